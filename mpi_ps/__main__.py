@@ -1,0 +1,3 @@
+from mpi_ps.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,63 @@
+"""The `mpi-ps` program. Each command is a module with `configure(parser)` and `run(arguments)`."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from mpi_ps import __version__
+from mpi_ps.cluster import launcher, signals
+from mpi_ps.errors import ConfigError, Error, from_os_error
+
+COMMANDS = {
+    "train": "start or resume a job",
+    "demo": "train on a generated graph and print the score",
+    "init": "write a commented config",
+    "prepare": "parse data once into a memory-mapped form",
+    "eval": "score a run",
+    "export": "write a run's vectors or weights for other tools",
+    "neighbours": "print the ids nearest to one",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}; see {self.prog} --help")
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = Parser(prog="mpi-ps", description="Parameter-server training for HPC batch jobs.")
+    parser.add_argument("--version", action="version", version=f"mpi-ps {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if words[:1] == [name]:  # Only the chosen command pays for its imports.
+            module = import_module(f"{__name__}.{name}")
+            module.configure(command)
+            command.set_defaults(execute=module.run)
+    arguments = parser.parse_args(words)
+    import_module("mpi_ps.report.progress").log_to_console()
+    return arguments.execute(arguments) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["train"] and argv is None:
+        signals.install()  # Before the slow imports: a signal that comes early must not kill the rank.
+    try:
+        return _dispatch(words)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except (Error, OSError) as caught:
+        error = caught if isinstance(caught, Error) else from_os_error(caught)
+        if launcher.rank() == 0:
+            print(f"mpi-ps: error: {error}", file=sys.stderr, flush=True)
+        elif not error.agreed:
+            time.sleep(2)  # A launcher may end all ranks at the first exit; rank 0 must speak before that.
+        return error.exit_code

@@ -1,0 +1,22 @@
+import argparse
+import sys
+from pathlib import Path
+
+from mpi_ps.cli.options import add_run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("output", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--format",
+        choices=["text", "binary", "npy", "hdf5", "tsv"],
+        help="unset, it follows the suffix (.bin, .npy, .h5, .tsv), and is otherwise word2vec text",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from mpi_ps.results.export import export_run
+
+    written = export_run(arguments.run, arguments.output, arguments.format)
+    print("wrote", " and ".join(map(str, written)), file=sys.stderr)

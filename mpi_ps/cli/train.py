@@ -1,0 +1,27 @@
+import argparse
+import os
+import sys
+import time
+
+from mpi_ps.cli.options import add_config, positive
+from mpi_ps.cluster import launcher
+from mpi_ps.errors import EXIT_RESUMABLE, ConfigError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument("-n", "--ranks", type=positive, help="start this many ranks on this machine, without mpirun")
+    parser.add_argument("--max-time", metavar="TIME", help="save and exit with 75 before this time, such as 90m")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    started = time.monotonic()
+    overrides = arguments.set + ([f"run.max_time={arguments.max_time}"] if arguments.max_time else [])
+    if (arguments.ranks or 1) > 1:
+        if launcher.announced()[1] > 1:
+            raise ConfigError("-n starts the ranks itself; use either it or mpirun or srun")
+        command = [*launcher.mpirun(arguments.ranks), sys.executable, "-m", "mpi_ps", "train"]
+        os.execvp(command[0], [*command, *(f"--set={value}" for value in overrides), str(arguments.config.absolute())])
+    from mpi_ps import job
+
+    return 0 if job.run(arguments.config, overrides, started=started).finished else EXIT_RESUMABLE

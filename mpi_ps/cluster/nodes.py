@@ -1,0 +1,33 @@
+"""What a node gives its ranks: cores and memory."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def usable_cores() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0))
+
+
+def own_cores(rank: int, places: list[tuple[str, frozenset[int]]]) -> int:
+    """A rank's share of its cores, given every rank's host and cores."""
+    host, cores = places[rank]
+    return max(1, len(cores) // sum(other == host and not cores.isdisjoint(theirs) for other, theirs in places))
+
+
+def memory_limit() -> int:
+    """The bytes that this job may use on this node: the least of the machine's, its cgroups' and Slurm's."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            folder = Path("/sys/fs/cgroup", controller, name.lstrip("/"))
+            for group in (folder, *folder.parents):
+                with suppress(OSError, ValueError):  # No such limit, or "max".
+                    limits.append(int((group / ("memory.limit_in_bytes" if controller else "memory.max")).read_text()))
+    per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_core:
+        limits.append(megabytes << 20)
+    return min(limits)

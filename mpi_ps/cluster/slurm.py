@@ -1,0 +1,29 @@
+"""What Slurm says about the running job."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+
+
+def parse_time(text: str) -> float:
+    """Seconds in one of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    days, _, rest = text.rpartition("-")
+    parts = [int(part) for part in rest.split(":")]
+    if len(parts) > 3:
+        raise ValueError(text)
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
+def seconds_left() -> float | None:
+    """Until the wall-time limit, or None outside a job or with no limit."""
+    if end := os.environ.get("SLURM_JOB_END_TIME"):
+        return float(end) - time.time()
+    if job := os.environ.get("SLURM_JOB_ID"):  # Slurm before 23.02 has to be asked.
+        with suppress(OSError, ValueError, subprocess.SubprocessError):
+            command = ["squeue", "--noheader", "--jobs", job, "--Format", "JobID:24,TimeLeft:24"]
+            table = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout
+            # One task of an array has the array's own id, and asking for that lists them all.
+            return parse_time(dict(line.split() for line in table.splitlines()).get(job, ""))
+    return None

@@ -1,0 +1,90 @@
+"""What the trainer, the engines and the checkpoints agree on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Rate: TypeAlias = Callable[[float], float]
+
+CHUNK_BYTES = 4 << 20  # Bulk work on arrays goes in parts of this size, so that temporaries stay small.
+
+
+@dataclass
+class Piece:
+    """The part of a named global array that this rank holds. `data` is a live view: loading fills it in place."""
+
+    name: str
+    shape: tuple[int, ...]
+    rows: range
+    data: Array
+    first_column: int = 0
+
+
+@dataclass
+class Stats:
+    """Sums over a span on one rank; the trainer adds up the ranks."""
+
+    loss: float = 0.0
+    samples: int = 0
+    bytes_sent: int = 0
+    staleness: Counter[int] = field(default_factory=Counter)
+
+    def __add__(self, other: "Stats") -> "Stats":
+        return Stats(
+            self.loss + other.loss,
+            self.samples + other.samples,
+            self.bytes_sent + other.bytes_sent,
+            self.staleness + other.staleness,
+        )
+
+
+class Engine:
+    """Trains spans of steps. Every method is collective, and returns with no message in flight."""
+
+    total_steps: int
+    stride = 1  # A span may end only at a multiple of this, or at the last step.
+
+    def run(self, steps: range, rate: Rate) -> Stats:
+        raise NotImplementedError
+
+    def pieces(self) -> list[Piece]:
+        """This rank's part of the state. Over all ranks, the pieces cover every array once."""
+        raise NotImplementedError
+
+    def restored(self, step: int) -> None:
+        """Called once the pieces were overwritten with the state to go on from at this step."""
+
+    def close(self) -> None:
+        """Frees what MPI holds for the engine."""
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+    """Zeros that start on a cache line."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def chunks(count: int, item_bytes: int) -> Iterator[slice]:
+    size = max(1, CHUNK_BYTES // max(1, item_bytes))
+    for start in range(0, count, size):
+        yield slice(start, min(start + size, count))
+
+
+def even_part(count: int, index: int, parts: int) -> range:
+    return range(count * index // parts, count * (index + 1) // parts)
+
+
+def as_slice(rows: range) -> slice:
+    return slice(rows.start, rows.stop, rows.step)
+
+
+def starts_of(counts: Array) -> Array:
+    """Offsets of consecutive runs of these lengths, with the total at the end."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

@@ -1,0 +1,158 @@
+"""What all embedding jobs share: the engines, the warm start and the forecast."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from mpi_ps.cluster.world import World
+from mpi_ps.config import Config
+from mpi_ps.core import Engine, Piece, even_part
+from mpi_ps.data.prepared import Prepared
+from mpi_ps.embedding.blocks import STAGING_BYTES, BlockEngine, choose_layout
+from mpi_ps.embedding.columns import ColumnEngine, column_roles
+from mpi_ps.embedding.rounds import Layout, Ring
+from mpi_ps.embedding.task import SideBySide, Task, padded
+from mpi_ps.embedding.warm_start import copy_rows, match_rows
+from mpi_ps.errors import ConfigError
+from mpi_ps.jobs.base import INTERPRETER_BYTES, Forecast, Job, whole
+from mpi_ps.schedule import ScheduleSettings
+from mpi_ps.settings import Count, Settings
+from mpi_ps.trainer import Course
+
+
+class VectorSettings(Settings):
+    dim: Annotated[Count, Field(le=1 << 14)] = 128
+    """The length of a vector."""
+    negatives: Annotated[Count, Field(le=1000)] = 5
+    """Negatives for each sample. Groups of 16 samples share theirs."""
+    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.75
+    """Negatives are drawn by degree or count to this power; 0 is uniform."""
+    init_from: str | None = None
+    """A run folder or a word2vec file (`.bin` is binary) to start from. Ids that it lacks start fresh."""
+
+
+class EngineSettings(Settings):
+    engine: Literal["blocks", "columns"] = "blocks"
+    """`blocks` gives each rank some rows; `columns` gives each server some columns of every row."""
+    batch: Annotated[Count, Field(le=1 << 27)] | None = None
+    """Samples (LINE) or tokens in a step, over all ranks. Unset, it follows from the size of the data."""
+    column_batch: Annotated[Count, Field(le=1 << 16)] = 1024
+    """For `columns`: samples in one exchange. Larger hides a network's latency, and is staler."""
+
+
+class EmbeddingConfig(Config):
+    schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=1e-4)
+
+
+class EmbeddingJob(Job):
+    data: Prepared
+    tasks: list[Task]
+    unit: str
+
+    def settle(self, *keys: str) -> None:
+        """Called by a kind once it has its data and tasks, with the keys of its own that a resume cannot change."""
+        task = self.tasks[0]
+        self.total_steps = task.total_steps
+        self.identity = self.settings("model.kind", "model.dim", *keys) | {
+            "the number of ids": task.rows,
+            "the data (data.path and how it is read)": self.data.fingerprint,
+            "train.batch": task.samples.batch,
+        }
+        self.facts = {"vectors": [task.source for task in self.tasks], "contexts": [task.target for task in self.tasks]}
+
+    def task(self, source: str, target: str, weights: str, samples: Any) -> Task:
+        model = self.config.model
+
+        def noise(rows: range) -> np.ndarray:
+            return self.data[weights][rows.start :: rows.step].astype(np.float64) ** model.noise_power
+
+        return Task(
+            source, target, len(self.data[weights]), model.dim, model.negatives, noise, samples, self.config.run.seed
+        )
+
+    def _check_roles(self, ranks: int) -> None:
+        servers = self.config.cluster.servers
+        if servers and self.config.train.engine == "blocks":
+            raise ConfigError(
+                'cluster.servers is set, but the blocks engine has none; unset it or set train.engine = "columns"'
+            )
+        if servers >= ranks:
+            raise ConfigError(
+                f"cluster.servers = {servers} leaves no worker among {ranks} ranks; start more ranks or fewer servers"
+            )
+
+    def start(self, world: World) -> Engine:
+        train = self.config.train
+        return SideBySide(
+            [
+                BlockEngine(task, world)
+                if train.engine == "blocks"
+                else ColumnEngine(task, world, self.config.cluster.servers, train.column_batch)
+                for task in self.tasks
+            ]
+        )
+
+    def warm_start(self, pieces: list[Piece]) -> None:
+        if source := self.config.model.init_from:
+            match = self.inputs.on_root(
+                lambda: match_rows(Path(source), self.data["ids"], self.tasks, self.inputs.cache)
+            )
+            copy_rows(match, pieces)
+
+    def course(self, header: dict[str, Any]) -> Course:
+        return Course(header, self.unit, self.tasks[0].samples.batch, [whole("ids", self.data["ids"])])
+
+    def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
+        self._check_roles(ranks)
+        forecast = Forecast(
+            ["idle"] * ranks,
+            ["nothing"] * ranks,
+            [INTERPRETER_BYTES] * ranks,
+            [0.0] * ranks,
+            0,
+            self.data["ids"].nbytes,
+        )
+        for task in self.tasks:
+            forecast.checkpoint_bytes += len({task.source, task.target}) * task.rows * task.dim * 4
+            if self.config.train.engine == "blocks":
+                _add_blocks(forecast, task, choose_layout(task.rows, ranks, task.source == task.target))
+            else:
+                _add_columns(forecast, task, self.config.cluster.servers, self.config.train.column_batch)
+        return forecast
+
+
+def _add_blocks(forecast: Forecast, task: Task, layout: Layout) -> None:
+    row_bytes, ranks = padded(task.dim) * 4, layout.ranks
+    cost = task.samples.cost(ranks)
+    block_bytes = -(-task.rows // layout.target_blocks) * (row_bytes + 8)
+    swaps = 0.0
+    if ranks > 1:  # In the tournament, rank 0 keeps one block, and the last rank keeps one each round.
+        swaps = 2 * (ranks - 1) if isinstance(layout, Ring) else layout.rounds * (2 - 2 / ranks)
+    swaps *= cost.passes / task.total_steps
+    for rank in range(ranks):
+        forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"1 row in {ranks} of {task.rows:,}"
+        forecast.memory[rank] += (
+            task.rows // ranks * (row_bytes * len({task.source, task.target}) + 8) + cost.block_memory
+        )
+        forecast.bytes_per_step[rank] += swaps * block_bytes + cost.routed_share * cost.per_step * 8 / ranks
+    forecast.messages_per_step += swaps * -(-block_bytes // STAGING_BYTES)
+
+
+def _add_columns(forecast: Forecast, task: Task, dedicated: int, batch: int) -> None:
+    workers, servers = column_roles(len(forecast.roles), dedicated, task.dim)
+    cost, dots = task.samples.cost(len(workers)), 4 * (task.negatives + 1)
+    share = cost.per_step / len(workers)
+    for rank in workers:
+        forecast.roles[rank] = "worker"
+        forecast.memory[rank] += cost.worker_memory
+        forecast.bytes_per_step[rank] += share * (cost.sample_bytes + dots) * (len(servers) - (rank in servers))
+    for i, rank in enumerate(servers):
+        columns = even_part(task.dim, i, len(servers))
+        forecast.roles[rank] = "worker and server" if rank in workers else "server"
+        forecast.holdings[rank] = f"columns {columns.start} to {columns.stop - 1}"
+        forecast.memory[rank] += task.rows * (padded(len(columns)) * 4 * len({task.source, task.target}) + 8)
+        forecast.memory[rank] += int(cost.per_step * cost.sample_bytes)
+        forecast.bytes_per_step[rank] += share * dots * (len(workers) - (rank in workers))
+    forecast.messages_per_step += (len(forecast.roles) > 1) * (2 + cost.per_step / batch)

@@ -1,0 +1,288 @@
+# Logistic updates with negative sampling, shared by every embedding model and both engines.
+#
+# A sample is a row of ids: its sources (one, or a bag padded with -1 whose mean is used), then its target.
+# GROUP samples share their negatives. A group is scored from copies of its rows, and the changes computed
+# from those copies are added to the tables, so repeated rows need no special care.
+
+cdef enum:
+    GROUP = 16
+    TILE = 5  # Negatives held in registers at once.
+    TOUCH_SLOTS = 16384
+
+GROUP_SIZE = GROUP
+ROW_MULTIPLE = 16
+
+
+cdef struct Work:
+    vec *source
+    vec *target
+    Py_ssize_t length  # of a row, in vectors
+    const int32_t *samples
+    Py_ssize_t count
+    Py_ssize_t bag
+    const int32_t *negatives
+    Py_ssize_t k
+    Py_ssize_t tiles
+    int32_t *touches  # Hashed counts, sources then targets; NULL when nothing is damped.
+    float touch_limit
+
+
+cdef inline Py_ssize_t members(const Work *w, Py_ssize_t group) noexcept nogil:
+    return min(<Py_ssize_t>GROUP, w.count - group * GROUP)
+
+
+cdef inline const int32_t *sample_at(const Work *w, Py_ssize_t index) noexcept nogil:
+    return w.samples + min(index, w.count - 1) * (w.bag + 1)
+
+
+cdef inline void mean_of_bag(const Work *w, const int32_t *sample, vec *out) noexcept nogil:
+    cdef Py_ssize_t size = 1, c, j
+    cdef vec total
+    while size < w.bag and sample[size] >= 0:
+        size += 1
+    for c in range(w.length):
+        total = w.source[sample[0] * w.length + c]
+        for j in range(1, size):
+            total = total + w.source[sample[j] * w.length + c]
+        out[c] = total * splat(<float>1 / size)
+
+
+cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *scores) noexcept nogil:
+    """Fills copies (sources, targets, negatives) and scores[0:k + 1][GROUP], the edge's row first."""
+    cdef Py_ssize_t n = w.length, i, j, c, tile
+    cdef vec parts[TILE + 1][GROUP]
+    cdef vec a0, a1, a2, a3, a4, positive, x, y
+    cdef vec *noise = copies + 2 * GROUP * n
+    cdef const vec *u
+    cdef const vec *v
+    cdef const vec *next_u
+    cdef const vec *next_v
+    cdef const int32_t *sample
+    for j in range(w.tiles * TILE):
+        v = w.target + w.negatives[group * w.k + min(j, w.k - 1)] * n
+        for c in range(n):
+            noise[j * n + c] = v[c]
+    for tile in range(w.tiles):
+        for i in range(GROUP):
+            sample = sample_at(w, group * GROUP + i)
+            u, v = w.source + sample[0] * n, w.target + sample[w.bag] * n
+            if w.bag > 1:
+                u = copies + i * n
+                if tile == 0:
+                    mean_of_bag(w, sample, copies + i * n)
+            sample = sample_at(w, (group + 1) * GROUP + i)
+            next_u, next_v = w.source + sample[0] * n, w.target + sample[w.bag] * n
+            a0 = a1 = a2 = a3 = a4 = positive = splat(0)
+            for c in range(n):
+                prefetch(next_u + c)
+                prefetch(next_v + c)
+                x, y = u[c], v[c]
+                copies[i * n + c], copies[(GROUP + i) * n + c] = x, y
+                positive = positive + x * y
+                a0 = a0 + x * noise[c]
+                a1 = a1 + x * noise[n + c]
+                a2 = a2 + x * noise[2 * n + c]
+                a3 = a3 + x * noise[3 * n + c]
+                a4 = a4 + x * noise[4 * n + c]
+            parts[0][i], parts[1][i], parts[2][i] = positive, a0, a1
+            parts[3][i], parts[4][i], parts[5][i] = a2, a3, a4
+        for j in range(0 if tile == 0 else 1, min(<Py_ssize_t>TILE, w.k - tile * TILE) + 1):
+            for i in range(GROUP // LANES):
+                (<vec *>(scores + (tile * TILE + j) * GROUP))[i] = sum_each(&parts[j][i * LANES])
+        noise += TILE * n
+    if (group + 1) * GROUP < w.count:
+        for j in range(w.k):
+            v = w.target + w.negatives[(group + 1) * w.k + j] * n
+            for c in range(n):
+                prefetch(v + c)
+
+
+cdef double coefficients_of_group(float *scores, Py_ssize_t k, Py_ssize_t count, float rate) noexcept nogil:
+    """Replaces a group's scores by update coefficients, zero past count; returns its summed loss."""
+    cdef float live[GROUP]
+    cdef Py_ssize_t i, j
+    cdef vec loss, total = splat(0), mask, sign
+    cdef vec *row
+    for i in range(GROUP):
+        live[i] = i < count
+    for j in range(k + 1):
+        row, sign = <vec *>(scores + j * GROUP), splat(-1 if j == 0 else 1)
+        for i in range(GROUP // LANES):
+            mask = (<vec *>live)[i]
+            row[i] = sigmoid_softplus(sign * row[i], &loss) * (mask * sign * splat(-rate))
+            total = total + mask * loss
+    return sum_lanes(total)
+
+
+cdef inline int32_t *touches_of(const Work *w, bint target, int32_t row) noexcept nogil:
+    return w.touches + target * TOUCH_SLOTS + (row & (TOUCH_SLOTS - 1))
+
+
+cdef void count_touches(const Work *w, Py_ssize_t group, int32_t sign) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef const int32_t *sample
+    for i in range(members(w, group)):
+        sample = sample_at(w, group * GROUP + i)
+        for j in range(w.bag + 1):
+            if sample[j] >= 0:
+                touches_of(w, j == w.bag, sample[j])[0] += sign
+    for j in range(w.k):
+        touches_of(w, True, w.negatives[group * w.k + j])[0] += sign * members(w, group)
+
+
+cdef inline float damping(const Work *w, bint target, int32_t row) noexcept nogil:
+    """Changes computed from one stale value overshoot when many add up, so a hub gets touch_limit's worth."""
+    if w.touches == NULL or touches_of(w, target, row)[0] <= w.touch_limit:
+        return 1
+    return w.touch_limit / touches_of(w, target, row)[0]
+
+
+cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const float *coefficients,
+                      vec *bag_changes) noexcept nogil:
+    cdef Py_ssize_t n = w.length, count = members(w, group), i, j, c, tile, used
+    cdef vec *u[GROUP]
+    cdef vec *v[GROUP]
+    cdef vec *negative[TILE]
+    cdef float u_scale[GROUP]
+    cdef float v_scale[GROUP]
+    cdef float negative_scale[TILE]
+    cdef float g[TILE + 1][GROUP]
+    cdef vec d[TILE]
+    cdef vec n0, n1, n2, n3, n4, d0, d1, d2, d3, d4, x, change
+    cdef const vec *noise = copies + 2 * GROUP * n
+    cdef const int32_t *sample
+    cdef int32_t row
+    for i in range(count):
+        sample = sample_at(w, group * GROUP + i)
+        u[i], u_scale[i] = w.source + sample[0] * n, damping(w, False, sample[0])
+        v[i], v_scale[i] = w.target + sample[w.bag] * n, damping(w, True, sample[w.bag]) * coefficients[i]
+        if w.bag > 1:
+            u[i], u_scale[i] = bag_changes + i * n, 1
+    if w.bag > 1:
+        memset(bag_changes, 0, GROUP * n * sizeof(vec))
+    memcpy(g[0], coefficients, sizeof(g[0]))
+    for tile in range(w.tiles):
+        used = min(<Py_ssize_t>TILE, w.k - tile * TILE)
+        for j in range(TILE):
+            if j < used:
+                row = w.negatives[group * w.k + tile * TILE + j]
+                negative[j], negative_scale[j] = w.target + row * n, damping(w, True, row)
+                memcpy(g[j + 1], coefficients + (1 + tile * TILE + j) * GROUP, sizeof(g[0]))
+            else:
+                memset(g[j + 1], 0, sizeof(g[0]))
+        for c in range(n):
+            n0, n1, n2, n3, n4 = noise[c], noise[n + c], noise[2 * n + c], noise[3 * n + c], noise[4 * n + c]
+            d0 = d1 = d2 = d3 = d4 = splat(0)
+            for i in range(count):
+                x = copies[i * n + c]
+                change = (splat(g[0][i]) * copies[(GROUP + i) * n + c] + splat(g[1][i]) * n0 + splat(g[2][i]) * n1
+                          + splat(g[3][i]) * n2 + splat(g[4][i]) * n3 + splat(g[5][i]) * n4)
+                d0 = d0 + splat(g[1][i]) * x
+                d1 = d1 + splat(g[2][i]) * x
+                d2 = d2 + splat(g[3][i]) * x
+                d3 = d3 + splat(g[4][i]) * x
+                d4 = d4 + splat(g[5][i]) * x
+                u[i][c] = u[i][c] + splat(u_scale[i]) * change
+                v[i][c] = v[i][c] + splat(v_scale[i]) * x
+            d[0], d[1], d[2], d[3], d[4] = d0, d1, d2, d3, d4
+            for j in range(used):
+                negative[j][c] = negative[j][c] + splat(negative_scale[j]) * d[j]
+        noise += TILE * n
+        memset(g[0], 0, sizeof(g[0]))  # The edge itself belongs to the first tile.
+        memset(v_scale, 0, sizeof(v_scale))
+    if w.bag > 1:
+        for i in range(count):
+            sample = sample_at(w, group * GROUP + i)
+            for j in range(w.bag):
+                if sample[j] < 0:
+                    break
+                x = splat(damping(w, False, sample[j]))
+                for c in range(n):
+                    w.source[sample[j] * n + c] = w.source[sample[j] * n + c] + x * u[i][c]
+
+
+def to_coefficients(float[:, :, ::1] scores, Py_ssize_t count, float rate):
+    """Turns scores[group, k + 1, GROUP] of count samples into coefficients in place; returns the summed loss."""
+    require(scores.shape[2] == GROUP, "scores must be (groups, k + 1, GROUP_SIZE)")
+    cdef Py_ssize_t group
+    cdef double loss = 0
+    with nogil:
+        for group in range(scores.shape[0]):
+            loss += coefficients_of_group(&scores[group, 0, 0], scores.shape[1] - 1, count - group * GROUP, rate)
+    return loss
+
+
+cdef class Batch:
+    """Scratch space for up to `capacity` samples: train() at once, or score() now and apply() later."""
+
+    cdef Work work
+    cdef Py_ssize_t groups, group_length, columns
+    cdef vec *copies
+    cdef vec *bag_changes
+    cdef int32_t[::1] touches
+    cdef float[::1] scratch, scores
+    cdef object bound  # Keeps the arrays that work points into alive.
+
+    def __init__(self, Py_ssize_t columns, Py_ssize_t k, Py_ssize_t capacity, float touch_limit):
+        require(columns > 0 and columns % ROW_MULTIPLE == 0 and k > 0, "rows must be padded, and k positive")
+        self.columns, self.groups = columns, (capacity + GROUP - 1) // GROUP
+        self.work.length, self.work.k, self.work.tiles = columns // LANES, k, (k + TILE - 1) // TILE
+        self.work.touch_limit = touch_limit
+        self.group_length = (2 * GROUP + self.work.tiles * TILE) * self.work.length
+        self.scratch = np.zeros(self.groups * self.group_length * LANES + GROUP * columns + 16, np.float32)
+        self.bag_changes = <vec *>((<size_t>&self.scratch[0] + 63) & ~<size_t>63)
+        self.copies = self.bag_changes + GROUP * self.work.length
+        self.scores = np.zeros((k + 1) * GROUP, np.float32)
+        self.touches = np.zeros(2 * TOUCH_SLOTS, np.int32)
+
+    cdef Py_ssize_t bind(self, float[:, ::1] source, float[:, ::1] target, const int32_t[:, ::1] samples,
+                         const int32_t[::1] negatives) except -1:
+        cdef Py_ssize_t groups = (samples.shape[0] + GROUP - 1) // GROUP
+        require(source.shape[1] == self.columns == target.shape[1], "the tables have another width")
+        require(samples.shape[1] > 1 and negatives.shape[0] >= groups * self.work.k, "each group needs k negatives")
+        self.work.count, self.work.bag = samples.shape[0], samples.shape[1] - 1
+        if groups:
+            self.work.source, self.work.target = <vec *>&source[0, 0], <vec *>&target[0, 0]
+            self.work.samples, self.work.negatives = &samples[0, 0], &negatives[0]
+        return groups
+
+    def train(self, source, target, samples, negatives, float rate, bint damped):
+        """Scores and updates group by group; returns the summed loss."""
+        cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
+        cdef double loss = 0
+        self.work.touches = &self.touches[0] if damped else NULL
+        with nogil:
+            for group in range(groups):
+                score_group(&self.work, group, self.copies, &self.scores[0])
+                loss += coefficients_of_group(&self.scores[0], self.work.k, members(&self.work, group), rate)
+                if damped:
+                    count_touches(&self.work, group, 1)
+                apply_group(&self.work, group, self.copies, &self.scores[0], self.bag_changes)
+                if damped:
+                    count_touches(&self.work, group, -1)
+        self.work.count = 0
+        return loss
+
+    def score(self, source, target, samples, negatives, float[:, :, ::1] out):
+        """Writes the dot products over these tables' columns to out[group, k + 1, GROUP]."""
+        cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
+        require(groups <= min(self.groups, out.shape[0]), "the batch is too large")
+        require(out.shape[1] == self.work.k + 1 and out.shape[2] == GROUP, "out must be (groups, k + 1, GROUP_SIZE)")
+        self.bound = source, target, samples, negatives
+        with nogil:
+            for group in range(groups):
+                score_group(&self.work, group, self.copies + group * self.group_length, &out[group, 0, 0])
+
+    def apply(self, const float[:, :, ::1] coefficients):
+        """Updates the rows last scored, from the values they had then."""
+        cdef Py_ssize_t group, groups = (self.work.count + GROUP - 1) // GROUP
+        require(coefficients.shape[0] >= groups and coefficients.shape[1] == self.work.k + 1
+                and coefficients.shape[2] == GROUP, "coefficients must have the shape of the scores")
+        self.work.touches = &self.touches[0]
+        with nogil:
+            for group in range(groups):
+                count_touches(&self.work, group, 1)
+            for group in range(groups):
+                apply_group(&self.work, group, self.copies + group * self.group_length,
+                            &coefficients[group, 0, 0], self.bag_changes)
+            memset(self.work.touches, 0, 2 * TOUCH_SLOTS * sizeof(int32_t))

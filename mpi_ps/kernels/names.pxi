@@ -1,0 +1,101 @@
+# A hash table from byte strings to consecutive numbers.
+
+cdef enum:
+    LOOKAHEAD = 16
+
+
+cdef inline uint64_t name_code(const uint8_t *text, Py_ssize_t size) noexcept nogil:
+    """Up to 7 bytes are their own code, so they compare without a second cache miss. Never 0."""
+    cdef uint64_t code = 0
+    cdef Py_ssize_t i
+    if size < 8:
+        for i in range(size):
+            code = code << 8 | text[i]
+        return code | <uint64_t>(size + 1) << 56
+    for i in range(size):
+        code = (code ^ text[i]) * 0x100000001B3ULL + (code >> 29)
+    return code | 1ULL << 63
+
+
+cdef class NameTable:
+    """Numbers names in order of first appearance, and keeps them as one newline-ended string."""
+
+    cdef uint64_t[:, ::1] slots  # (code, number); code 0 is free
+    cdef uint8_t[::1] text
+    cdef int64_t[::1] starts
+    cdef Py_ssize_t count
+
+    def __init__(self):
+        self.slots = np.zeros((1024, 2), np.uint64)
+        self.text = np.empty(1024, np.uint8)
+        self.starts = np.zeros(1024, np.int64)
+
+    def __len__(self):
+        return self.count
+
+    cdef inline Py_ssize_t home(self, uint64_t code) noexcept nogil:
+        return random_bits(code, 0) & (self.slots.shape[0] - 1)
+
+    cdef reserve(self, Py_ssize_t names, Py_ssize_t size):
+        cdef uint64_t[:, ::1] old = self.slots
+        cdef Py_ssize_t i, slot, capacity = old.shape[0]
+        if self.starts[self.count] + size > self.text.shape[0]:
+            self.text = np.resize(self.text, 2 * (self.starts[self.count] + size))
+        if self.count + names >= self.starts.shape[0]:
+            self.starts = np.resize(self.starts, 2 * (self.count + names))
+        while 3 * (self.count + names) > 2 * capacity:
+            capacity *= 2
+        if capacity > old.shape[0]:
+            self.slots = np.zeros((capacity, 2), np.uint64)
+            for i in range(old.shape[0]):
+                if old[i, 0]:
+                    slot = self.home(old[i, 0])
+                    while self.slots[slot, 0]:
+                        slot = (slot + 1) & (capacity - 1)
+                    self.slots[slot, 0], self.slots[slot, 1] = old[i, 0], old[i, 1]
+
+    def number(self, const uint8_t[::1] text, const int64_t[:, ::1] spans, bint add):
+        """Each field's number. A new name is added or, without `add`, gets -1."""
+        cdef Py_ssize_t total = spans.shape[0], i, slot, size, found
+        if add:
+            require(self.count + total < 2**31, "too many names")
+            self.reserve(total, text.shape[0] + total)
+        result = np.empty(total, np.int32)
+        cdef int32_t[::1] out = result
+        cdef uint64_t[::1] codes = np.zeros(total + LOOKAHEAD, np.uint64)
+        cdef const uint8_t *name
+        with nogil:
+            for i in range(total):
+                codes[i] = name_code(&text[spans[i, 0]], spans[i, 1] - spans[i, 0])
+            for i in range(total):
+                prefetch(&self.slots[self.home(codes[i + LOOKAHEAD]), 0])
+                name, size, slot = &text[spans[i, 0]], spans[i, 1] - spans[i, 0], self.home(codes[i])
+                while self.slots[slot, 0]:
+                    found = self.slots[slot, 1]
+                    if self.slots[slot, 0] == codes[i] and (size < 8 or (
+                            self.starts[found + 1] - self.starts[found] == size + 1
+                            and memcmp(&self.text[self.starts[found]], name, size) == 0)):
+                        break
+                    slot = (slot + 1) & (self.slots.shape[0] - 1)
+                else:
+                    found = self.count if add else -1
+                    if add:
+                        self.slots[slot, 0], self.slots[slot, 1] = codes[i], found
+                        memcpy(&self.text[self.starts[found]], name, size)
+                        self.text[self.starts[found] + size] = 10
+                        self.starts[found + 1] = self.starts[found] + size + 1
+                        self.count += 1
+                out[i] = found
+        return result
+
+    def joined(self, const int64_t[::1] order):
+        """The names with these numbers, each followed by a newline, as an array of bytes."""
+        result = np.empty(np.diff(self.starts[:self.count + 1])[order].sum(), np.uint8)
+        cdef uint8_t[::1] out = result
+        cdef Py_ssize_t i, size, at = 0
+        with nogil:
+            for i in range(order.shape[0]):
+                size = self.starts[order[i] + 1] - self.starts[order[i]]
+                memcpy(&out[at], &self.text[self.starts[order[i]]], size)
+                at += size
+        return result

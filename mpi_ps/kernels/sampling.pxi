@@ -1,0 +1,128 @@
+# Counter-based draws: the value at (key, index) never depends on what was drawn before.
+
+cdef inline uint64_t random_bits(uint64_t key, uint64_t index) noexcept nogil:
+    cdef uint64_t z = key + (index + 1) * 0x9E3779B97F4A7C15ULL  # SplitMix64
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return z ^ (z >> 31)
+
+
+cdef inline float unit_float(uint64_t bits) noexcept nogil:
+    return <float><int32_t>(bits >> 40) * <float>(1.0 / 16777216)
+
+
+cdef inline int64_t pick(const uint32_t *alias, int64_t count, uint64_t bits) noexcept nogil:
+    """An index below count, by the alias table or, without one, uniformly."""
+    cdef uint64_t slot = high_product(bits, count)
+    if alias == NULL:
+        return slot
+    cdef uint64_t other = alias[2 * slot + 1]
+    # Arithmetic, not a branch: the coin is unpredictable.
+    return other ^ ((slot ^ other) & -<uint64_t>(((bits * count) >> 32) < alias[2 * slot]))
+
+
+def fill_uniform(float[:, :] out, uint64_t key, const int64_t[::1] rows, int64_t first_column):
+    """Writes U[0, 1) values that depend only on the key and on each cell's global row and column."""
+    require(rows.shape[0] == out.shape[0], "one global row is needed for each row")
+    cdef Py_ssize_t i, j
+    cdef uint64_t row_key
+    with nogil:
+        for i in range(out.shape[0]):
+            row_key = random_bits(key, rows[i])
+            for j in range(out.shape[1]):
+                out[i, j] = unit_float(random_bits(row_key, first_column + j))
+
+
+def build_alias(const double[::1] weights, uint32_t[:, ::1] out):
+    """Walker's alias table: row i of out is (chance of keeping i, scaled to 2^32; the index drawn otherwise)."""
+    cdef int64_t count = weights.shape[0], i, small = 0, large = count, light, heavy
+    require(out.shape[0] == count and out.shape[1] == 2 and count <= 0xFFFFFFFFLL, "out must be (len(weights), 2)")
+    total = np.sum(weights)
+    cdef double[::1] scaled = np.asarray(weights) / total * count if total > 0 else np.ones(count)
+    cdef uint32_t[::1] stack = np.empty(count, np.uint32)  # Light indices grow from the front, heavy from the back.
+    with nogil:
+        for i in range(count):
+            out[i, 0], out[i, 1] = 0, i
+            if scaled[i] < 1:
+                stack[small] = i
+                small += 1
+            else:
+                large -= 1
+                stack[large] = i
+        while small > 0 and large < count:
+            small -= 1
+            light, heavy = stack[small], stack[large]
+            out[light, 0], out[light, 1] = <uint32_t>(scaled[light] * 4294967296.0), heavy
+            scaled[heavy] -= 1 - scaled[light]
+            if scaled[heavy] < 1:
+                stack[small] = heavy
+                small += 1
+                large += 1
+
+
+def draw_indices(const uint32_t[:, ::1] alias, uint64_t key, int32_t[::1] out):
+    require(alias.shape[0] > 0 or out.shape[0] == 0, "nothing to draw from")
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(out.shape[0]):
+            out[i] = pick(&alias[0, 0], alias.shape[0], random_bits(key, i))
+
+
+def draw_edges(const int32_t[:, ::1] edges, const uint32_t[:, ::1] alias, const int64_t[::1] starts,
+               const int64_t[::1] stops, const int64_t[::1] counts, uint64_t key, int32_t[:, ::1] out):
+    """For each cell c in turn, writes counts[c] draws from edges[starts[c]:stops[c]]. No alias means equal weights."""
+    require(edges.shape[1] == 2 == out.shape[1] and np.sum(counts) == out.shape[0], "out must hold every draw")
+    cdef int64_t cell, i, done = 0, size
+    cdef const uint32_t *table = NULL
+    cdef const uint64_t *pairs
+    cdef bint weighted = alias is not None
+    with nogil:
+        for cell in range(counts.shape[0]):
+            size = stops[cell] - starts[cell]
+            if counts[cell] == 0:
+                continue
+            pairs = <const uint64_t *>&edges[starts[cell], 0]
+            if weighted:
+                table = &alias[starts[cell], 0]
+            for i in range(done, done + counts[cell]):
+                memcpy(&out[i, 0], pairs + pick(table, size, random_bits(key, i)), 8)
+            done += counts[cell]
+
+
+def shuffle_pairs(int32_t[:, ::1] pairs, uint64_t key):
+    require(pairs.shape[1] == 2, "pairs have two columns")
+    cdef Py_ssize_t i, j
+    cdef uint64_t held
+    with nogil:
+        for i in range(1, pairs.shape[0]):
+            j = high_product(random_bits(key, i), i + 1)
+            memcpy(&held, &pairs[i, 0], 8)
+            pairs[i, 0], pairs[i, 1] = pairs[j, 0], pairs[j, 1]
+            memcpy(&pairs[j, 0], &held, 8)
+
+
+def bin_pairs(const int32_t[:, ::1] pairs, const float[::1] weights, const int32_t[:, ::1] cell_of, uint32_t buckets,
+              int64_t[::1] cursors, int32_t[:, ::1] out, float[::1] out_weights):
+    """One pass of a stable counting sort by (cell, bucket); with no `out` it only counts.
+
+    Row r lies in block r % blocks at r // blocks, and that is the number written.
+    cell_of[source block, target block] is -1 for pairs to leave out.
+    """
+    cdef uint32_t source_blocks = cell_of.shape[0], target_blocks = cell_of.shape[1], source, target
+    cdef Py_ssize_t i, cell, place
+    cdef bint fill = out is not None, weighted = out_weights is not None
+    require(cursors.shape[0] >= (np.max(cell_of) + 1) * buckets, "one cursor is needed for each bucket")
+    with nogil:
+        for i in range(pairs.shape[0]):
+            source, target = pairs[i, 0], pairs[i, 1]
+            cell = cell_of[source % source_blocks, target % target_blocks]
+            if cell < 0:
+                continue
+            source, target = source // source_blocks, target // target_blocks
+            cell = cell * buckets + (source % buckets if buckets > 1 else 0)
+            place = cursors[cell]
+            cursors[cell] += 1
+            if fill:
+                out[place, 0], out[place, 1] = source, target
+                if weighted:
+                    out_weights[place] = weights[i]

@@ -1,0 +1,81 @@
+/* One vector type as wide as the build's instruction set. GCC and Clang lower it to any CPU. */
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define LANES 16
+#define EVEN 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
+#define ODD 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#elif defined(__AVX2__)
+#define LANES 8
+#define EVEN 0, 2, 4, 6, 8, 10, 12, 14
+#define ODD 1, 3, 5, 7, 9, 11, 13, 15
+#else
+#define LANES 4
+#define EVEN 0, 2, 4, 6
+#define ODD 1, 3, 5, 7
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#ifdef __clang__
+#define PICK(a, b, lanes) __builtin_shufflevector(a, b, lanes)
+#else
+#define PICK(a, b, lanes) __builtin_shuffle(a, b, (ivec){lanes})
+#endif
+
+static inline vec splat(float x) { return x - (vec){0}; }
+static inline vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+static inline void prefetch(const void *address) { __builtin_prefetch(address, 1, 2); }
+static inline uint64_t high_product(uint64_t a, uint64_t b) { return (uint64_t)(((unsigned __int128)a * b) >> 64); }
+
+/* Lane i of the result is the sum of parts[i]. Overwrites parts. */
+static inline vec sum_each(vec *parts) {
+#pragma GCC unroll 4
+    for (int count = LANES / 2; count >= 1; count /= 2)
+#pragma GCC unroll 8
+        for (int i = 0; i < count; i++)
+            parts[i] = PICK(parts[2 * i], parts[2 * i + 1], EVEN) + PICK(parts[2 * i], parts[2 * i + 1], ODD);
+    return parts[0];
+}
+
+static inline float sum_lanes(vec x) {
+    float total = 0;
+    for (int i = 0; i < LANES; i++) total += x[i];
+    return total;
+}
+
+/* exp(x) for x <= 0, as 2^n times a Taylor series of the remainder. Below -60 it stays at exp(-60),
+   so that no product of it is denormal. A NaN stays a NaN. */
+static inline vec exp_negative(vec x) {
+    const float shifter = 12582912.0f; /* 1.5 * 2^23: adding it rounds to an integer */
+    x = choose(x < -60.0f, splat(-60.0f), x);
+    vec shifted = x * 1.44269504f + shifter;
+    vec n = shifted - shifter;
+    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    vec p = 1.0f + r * (1.0f + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
+    return p * (vec)(((ivec)shifted - (ivec)splat(shifter) + 127) << 23);
+}
+
+/* Returns sigmoid(x) and writes log(1 + exp(x)), the loss whose slope that is. */
+static inline vec sigmoid_softplus(vec x, vec *softplus) {
+    ivec positive = x > 0.0f;
+    vec e = exp_negative(choose(positive, -x, x));
+    vec inverse = 1.0f / ((1.0f + e) * (2.0f + e));
+    vec z = e * (1.0f + e) * inverse, z2 = z * z; /* log(1 + e) = 2 atanh(e / (2 + e)) */
+    *softplus = choose(positive, x, splat(0)) +
+                z * (2.0f + z2 * (2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7 + z2 * (2.0f / 9 + z2 * (2.0f / 11))))));
+    return choose(positive, splat(1), e) * (2.0f + e) * inverse;
+}
+
+/* 2 for AVX-512, 1 for AVX2, else 0. */
+static inline int cpu_level(void) {
+#if defined(__x86_64__)
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+    return 1 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"));
+#else
+    return 0;
+#endif
+}

@@ -1,0 +1,27 @@
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
+
+import numpy as np
+
+cdef extern from "simd.h" nogil:
+    enum: LANES
+    # Declared as a float so that Cython passes + - * through to C's vector operators.
+    ctypedef float vec
+    vec splat(float x)
+    vec sum_each(vec *parts)
+    float sum_lanes(vec x)
+    vec exp_negative(vec x)
+    vec sigmoid_softplus(vec x, vec *softplus)
+    void prefetch(const void *address)
+    uint64_t high_product(uint64_t a, uint64_t b)
+    int cpu_level()
+
+
+def best_level():
+    return cpu_level()
+
+
+cdef int require(bint condition, str message) except -1:
+    if not condition:
+        raise ValueError(message)
+    return 0

@@ -1,0 +1,117 @@
+"""Scores node vectors: classification of labelled nodes, and prediction of held-out links."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_auc_score
+
+from mpi_ps import rng
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.core import Array
+from mpi_ps.data.edge_readers import GraphSettings, read_edges
+from mpi_ps.data.graph import arcs
+from mpi_ps.data.prepared import MANIFEST, Prepared, open_prepared, split_names
+from mpi_ps.data.text import DelimitedSettings, read_rows, shown
+from mpi_ps.errors import DataError
+from mpi_ps.results.embeddings import Embeddings, unit_length
+
+log = logging.getLogger(__name__)
+
+SPLITS = 5
+MAX_LABELS = 10_000
+MAX_LINKS = 200_000  # More would not move the third decimal.
+
+
+def read_labels(path: Path, model: Embeddings, settings: DelimitedSettings) -> dict[str, set[str]]:
+    """Rows of an id and its labels. An id may come again; leading rows whose id is no node are a title or header."""
+    labels: dict[str, set[str]] = {}
+    unknown = []
+    for rows in read_rows(path, settings):
+        for row in range(len(rows)):
+            name, *own = rows.strings(row)
+            if name not in model:
+                unknown += [f"{shown(name)} on line {rows.lines[row]}"] * bool(labels)
+            elif any(own):
+                labels.setdefault(name, set()).update(filter(None, own))
+    if len(labels) < 4:
+        raise DataError(
+            f"{path}: only {len(labels)} nodes of this run have labels; each line should be an id and its labels"
+        )
+    if unknown:
+        log.warning(f"{path}: left out {len(unknown):,} rows whose id is not in the graph, such as {unknown[0]}")
+    return labels
+
+
+def classify_nodes(vectors: Array, labels: list[set[str]], train_share: float) -> dict[str, float]:
+    """One-vs-rest logistic regression on unit vectors, predicting as many labels as a node has."""
+    classes = {name: i for i, name in enumerate(sorted(set().union(*labels)))}
+    if not 2 <= len(classes) <= MAX_LABELS:
+        raise DataError(f"{len(classes):,} distinct labels; give from 2 to {MAX_LABELS:,}, after an id on each line")
+    truth = np.zeros((len(labels), len(classes)), bool)
+    for row, own in enumerate(labels):
+        truth[row, [classes[name] for name in own]] = True
+    features, scores = unit_length(vectors).astype(np.float64), []
+    for seed in range(SPLITS):
+        order = np.random.default_rng(seed).permutation(len(labels))
+        train, test = np.split(order, [max(1, int(train_share * len(labels)))])
+        margins = np.empty((len(test), len(classes)))
+        for column, target in enumerate(truth[train].T):
+            if target.all() or not target.any():
+                margins[:, column] = np.inf if target[0] else -np.inf
+            else:
+                classifier = LogisticRegression(C=10, solver="liblinear", dual=True, max_iter=10_000, random_state=0)
+                margins[:, column] = classifier.fit(features[train], target).decision_function(features[test])
+        predicted = (-margins).argsort(axis=1).argsort(axis=1) < truth[test].sum(axis=1, keepdims=True)
+        scores.append([f1_score(truth[test], predicted, average=kind, zero_division=0) for kind in ("micro", "macro")])
+    micro, macro = np.mean(scores, axis=0).tolist()
+    return {"micro_f1": micro, "macro_f1": macro, "labelled_nodes": len(labels)}
+
+
+def training_graph(checkpoint: Checkpoint) -> Prepared | None:
+    folders = [path.parent for path in checkpoint.folder.parents[1].glob(f"prepared/graph-*/{MANIFEST}")]
+    folders += [path.parent for path in Path(checkpoint.config["data"]["path"]).glob(MANIFEST)]
+    graphs = (open_prepared(folder, "graph") for folder in folders)
+    return next((graph for graph in graphs if graph.fingerprint in checkpoint.identity.values()), None)
+
+
+def read_links(settings: GraphSettings, model: Embeddings) -> Array:
+    edges = read_edges(settings)
+    rows = np.array(
+        [model.index.get(name, -1) for name in split_names(edges.names.joined(np.arange(len(edges.names))))]
+    )
+    links = np.concatenate([rows[np.column_stack(part[:2])] for part in edges.parts])
+    known = (links >= 0).all(axis=1)
+    if not known.all():
+        log.warning(f"{settings.path}: left out {(~known).sum():,} edges with a node that is not in the graph")
+    return links[known]
+
+
+def predict_links(checkpoint: Checkpoint, model: Embeddings, links: Array, graph: Prepared | None) -> dict[str, float]:
+    """The area under the ROC curve of the links against as many random pairs that are not edges."""
+    if not len(links):
+        raise DataError("no held-out edge joins two nodes of this run; check the file, or raise data.holdout")
+    random, nodes = rng.generator("links"), len(model)
+    known = links.astype(np.int64) @ [nodes, 1]
+    links = random.permutation(links)[:MAX_LINKS]
+    others = random.integers(nodes, size=(4 * len(links) + 100, 2))
+    codes, reverse = others @ [nodes, 1], others @ [1, nodes]
+    free = (others[:, 0] != others[:, 1]) & ~np.isin(codes, known) & ~np.isin(reverse, known)
+    for pairs, _ in arcs(graph) if graph else ():
+        free &= ~np.isin(codes, pairs.astype(np.int64) @ [nodes, 1])
+    if not free.any():
+        raise DataError("nearly every pair of nodes is an edge, so there are no others to compare links with")
+    u, v = np.concatenate([links, others[free][: len(links)]]).T
+    dots = np.zeros(len(u))
+    for source, target in zip(checkpoint.facts["vectors"], checkpoint.facts["contexts"], strict=True):
+        vectors, contexts = checkpoint.read(source), checkpoint.read(target)
+        for a, b in [(u, v)] if checkpoint.config["data"]["directed"] else [(u, v), (v, u)]:
+            dots += np.einsum("ij,ij->i", vectors[a], contexts[b])
+    cosines = np.einsum("ij,ij->i", unit_length(model.vectors[u]), unit_length(model.vectors[v]))
+    truth = np.arange(len(u)) < len(links)
+    return {
+        "link_auc": float(roc_auc_score(truth, dots)),
+        "link_auc_cosine": float(roc_auc_score(truth, cosines)),
+        "links": len(links),
+    }

@@ -1,0 +1,31 @@
+"""Randomness as a function of (seed, purpose, counters): resume needs no generator state."""
+
+import numpy as np
+import xxhash
+
+from mpi_ps.core import Array, chunks
+from mpi_ps.kernels import native
+
+
+def key(*parts: int | str) -> int:
+    """A stable 64-bit hash, the same in every process and release."""
+    return xxhash.xxh3_64_intdigest("\0".join(map(str, parts)).encode())
+
+
+def generator(*parts: int | str) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(key(*parts)))
+
+
+def fill_uniform(out: Array, stream: int, rows: range, low: float, high: float, first_column: int = 0) -> None:
+    """Fills some rows and columns of a matrix with the values that they have whoever else holds the rest."""
+    for part in chunks(len(rows), out[:1].nbytes):
+        some = rows[part]
+        native.fill_uniform(out[part], stream, np.arange(some.start, some.stop, some.step), first_column)
+        out[part] *= high - low
+        out[part] += low
+
+
+def alias_table(weights: Array) -> Array:
+    table = np.empty((len(weights), 2), np.uint32)
+    native.build_alias(np.ascontiguousarray(weights, np.float64), table)
+    return table

@@ -1,0 +1,49 @@
+"""Builds the kernels once for each instruction set; `mpi_ps.kernels` picks one at import."""
+
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+X86_FLAGS = {
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
+}
+CHECKED = os.environ.get("MPI_PS_BOUNDS_CHECK") == "1"
+
+
+def kernels(name: str, source: str, flags: list[str]) -> Extension:
+    return Extension(
+        f"mpi_ps.{name}",
+        [source],
+        include_dirs=["mpi_ps/kernels"],
+        depends=["mpi_ps/kernels/simd.h"],
+        extra_compile_args=FLAGS + flags,
+    )
+
+
+extensions = cythonize(
+    [kernels("_kernels", "mpi_ps/_kernels.pyx", [])],
+    build_dir="build/cython",
+    force=CHECKED,
+    compiler_directives={
+        "language_level": 3,
+        "boundscheck": CHECKED,
+        "wraparound": False,
+        "cdivision": True,
+        "initializedcheck": False,
+    },
+)
+if platform.machine() in ("x86_64", "AMD64"):
+    generated = Path(extensions[0].sources[0])
+    for isa, flags in X86_FLAGS.items():
+        # A copy gives each build an object file of its own.
+        source = shutil.copy2(generated, generated.with_stem(f"_kernels_{isa}"))
+        rename = f"-DPyInit__kernels=PyInit__kernels_{isa}"
+        extensions.append(kernels(f"_kernels_{isa}", str(source), [*flags, rename]))
+
+setup(ext_modules=extensions, options={"build_ext": {"parallel": len(extensions)}})
