@@ -239,4 +239,5 @@ class Trainer:
 
     def _show(self, state: str) -> None:
         if self.progress:
-            self.progress.show(self.meter.status(state, self.state.step, self.store.committed))
+            saves = {"last_checkpoint": self.store.committed, "checkpoint_stall": self.store.copy_seconds}
+            self.progress.show(self.meter.status(state, self.state.step) | saves)

@@ -48,6 +48,7 @@ class Store:
         self.header: dict[str, Any] = {}
         self.committed: int | None = None
         self.started = self.longest_save = 0.0  # From the start of a save to its commit.
+        self.copy_seconds = 0.0  # How long the last save held up training.
         self.stalled = 0.0  # Seconds that training has waited for checkpoints.
 
     def open(self, folder: Path) -> Checkpoint:
@@ -100,6 +101,7 @@ class Store:
             record = write_shard(self._temporary / f"shard-{self.world.rank}.h5", pieces)
         self.sealing = self.background.submit(seal_shard, self._temporary, record)
         self._count_stall(self.started, waited)
+        self.copy_seconds = time.perf_counter() - self.started
 
     def advance(self, wait: bool) -> None:
         """Commits the checkpoint in progress if every shard is on disk; with `wait`, sees it through."""

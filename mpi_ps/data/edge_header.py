@@ -13,6 +13,7 @@ _STEM = "(node|vertex|id|user|item|protein|gene|name|v|n)"
 _SOURCE = re.compile(rf"(source|src|from|start|origin|head)(node)?(id)?|{_STEM}(id)?[1a]|u")
 _TARGET = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail)(node)?(id)?|{_STEM}(id)?[2b]|v")
 _WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|score")
+_NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
 MAX_TITLE_ROWS = 5
 SAMPLE_ROWS = 1000
 
@@ -72,7 +73,7 @@ def find_columns(rows: Rows, header: bool | None, weighted: bool | None, chosen:
         skipped = max(skipped, 1)
     width = len(sample[min(skipped, len(sample) - 1)])
     names = sample[skipped - 1] if skipped else []
-    if len(names) < width and not _names_both_ends(names):
+    if len(names) != width and not _names_both_ends(names):
         names = []
     for row in range(skipped):
         role = "the header" if names and row == skipped - 1 else "a title"
@@ -88,10 +89,13 @@ def find_columns(rows: Rows, header: bool | None, weighted: bool | None, chosen:
         weight = rest[0] if rest else None
     elif weight in (source, target):
         weight = None
+    if weight is None and not chosen and len(names) == 3 and {source, target} == {0, 1}:
+        numeric = all(len(row) > 2 and is_number(row[2]) for row in sample[skipped:])
+        if weighted or (weighted is None and numeric and _find(_NO_WEIGHT, names[2:]) is None):
+            log.info(f"{rows.path}: column {shown(names[2])} is the weight (data.weighted = false overrides)")
+            weight = 2
     if weight is None and weighted:
-        if len(names) != 3 or {source, target} != {0, 1}:
-            raise rows.error(0, "data.weighted is set, but no column is named weight; name it in data.columns")
-        weight = 2
+        raise rows.error(0, "data.weighted is set, but no column is named weight; name it in data.columns")
     if weight is None and weighted is None and len(names) > 2 and not chosen:
         log.info(f"{rows.path}: no column is named weight, so all edges weigh 1 (data.columns picks one)")
     assert source is not None and target is not None

@@ -184,7 +184,8 @@ def find_separator(chunk: bytes, comments: str) -> str | None:
         return ""
     if all(len(fields) > 2 and is_number(fields[-1]) and "," in fields[-1] for fields in spaced):
         return "\t" if all("\t" in line for line in body) else ""
-    for separator in "\t;,|":
+    mixed = len({len(line.split()) for line in lines}) == 1 and not all("\t" in line for line in lines)
+    for separator in "\t;,|"[mixed:]:
         lacking = [line for line in body if separator not in line]
         mixed_with_spaces = separator == "\t" and any(" " in line for line in lacking)
         if 2 * len(lacking) < len(body) + (separator in lines[0]) and not mixed_with_spaces:

@@ -120,25 +120,27 @@ class BlockEngine(Engine):
             if not self.active:
                 continue
             self._bring(round_)
-            cells = self.layout.cells(self.world.rank, round_)
-            for source, target in cells:
-                pairs = self.feed.draw(self.open_pass, (source, target), start, stop)
-                alias = self.blocks[target].alias[: len(self._rows(target))]
-                tables = (
-                    self.blocks[source].vectors if self.resident is None else self.resident,
-                    self.blocks[target].vectors,
-                )
+            for cell in self.layout.cells(self.world.rank, round_):
+                pairs = self.feed.draw(self.open_pass, cell, start, stop)
                 for at in range(0, len(pairs), SLICE):
-                    some = pairs[at : at + SLICE]
-                    negatives = self.task.draw_negatives(
-                        alias, len(some), round_, source, target, int(start * 2**40), at
-                    )
                     now = rate((round_ + start + (stop - start) * at / len(pairs)) * steps_per_round)
-                    self.stats.loss += self.kernel.train(*tables, some, negatives, now, self.damped)
+                    self._train(cell, pairs[at : at + SLICE], now, rng.key(round_, *cell, int(start * 2**40), at))
                     self.transfers.advance()
-                self.stats.samples += len(pairs)
         self.transfers.finish()
         return self.stats
+
+    def _negatives(self, block: int, samples: int, counter: int) -> Array:
+        return self.task.draw_negatives(self.blocks[block].alias[: len(self._rows(block))], samples, counter, block)
+
+    def _train(self, cell: tuple[int, int], pairs: Array, rate: float, counter: int) -> None:
+        source, target = cell
+        negatives = self._negatives(target, len(pairs), counter)
+        if self.resident is None and source != target:
+            # With one table and negatives from the other block alone, the two blocks would just move apart as wholes.
+            negatives[counter % 2 :: 2] = ~self._negatives(source, len(pairs), counter)[counter % 2 :: 2]
+        sources = self.blocks[source].vectors if self.resident is None else self.resident
+        self.stats.loss += self.kernel.train(sources, self.blocks[target].vectors, pairs, negatives, rate, self.damped)
+        self.stats.samples += len(pairs)
 
     def _parts(self, steps: range, rounds: int) -> Iterator[tuple[int, float, float]]:
         # Cut at every step, so that the result is the same wherever spans end.

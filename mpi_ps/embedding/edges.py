@@ -13,14 +13,16 @@ from mpi_ps.embedding.rounds import Layout, Stripes
 from mpi_ps.embedding.task import SampleCost
 from mpi_ps.kernels import native
 
-MIN_PASSES = 20
-SAMPLES_PER_ROW_MOVED = 16  # In a longer run, passes are as short as this much work per transferred row allows.
+MIN_PASSES, AMPLE_PASSES = 20, 120
+SAMPLES_PER_ROW_MOVED = 16
 BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
 
 
 def count_passes(samples: int, rows: int, ranks: int) -> int:
-    return max(MIN_PASSES, samples // (ranks * max(SAMPLES_PER_ROW_MOVED * rows, 1 << 15)))
+    """More passes mix the blocks better, and each moves a table through every rank."""
+    affordable = samples // max(SAMPLES_PER_ROW_MOVED * rows, 1 << 15)
+    return max(MIN_PASSES, min(AMPLE_PASSES, affordable), affordable // ranks)
 
 
 class EdgeCells:

@@ -1,8 +1,9 @@
 # Logistic updates with negative sampling, shared by every embedding model and both engines.
 #
 # A sample is a row of ids: its sources (one, or a bag padded with -1 whose mean is used), then its target.
-# GROUP samples share their negatives. A group is scored from copies of its rows, and the changes computed
-# from those copies are added to the tables, so repeated rows need no special care.
+# GROUP samples share their negatives: rows of the target table or, written as ~row, of the source table.
+# A group is scored from copies of its rows, and the changes computed from those copies are added to the
+# tables, so repeated rows need no special care.
 
 cdef enum:
     GROUP = 16
@@ -25,6 +26,7 @@ cdef struct Work:
     Py_ssize_t tiles
     int32_t *touches  # Hashed counts, sources then targets; NULL when nothing is damped.
     float touch_limit
+    bint fused  # Scoring and applying alternate, so each prefetches half of the next group.
 
 
 cdef inline Py_ssize_t members(const Work *w, Py_ssize_t group) noexcept nogil:
@@ -33,6 +35,11 @@ cdef inline Py_ssize_t members(const Work *w, Py_ssize_t group) noexcept nogil:
 
 cdef inline const int32_t *sample_at(const Work *w, Py_ssize_t index) noexcept nogil:
     return w.samples + min(index, w.count - 1) * (w.bag + 1)
+
+
+cdef inline vec *negative_at(const Work *w, Py_ssize_t group, Py_ssize_t j) noexcept nogil:
+    cdef int32_t row = w.negatives[group * w.k + j]
+    return w.target + row * w.length if row >= 0 else w.source + ~row * w.length
 
 
 cdef inline void mean_of_bag(const Work *w, const int32_t *sample, vec *out) noexcept nogil:
@@ -59,7 +66,7 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
     cdef const vec *next_v
     cdef const int32_t *sample
     for j in range(w.tiles * TILE):
-        v = w.target + w.negatives[group * w.k + min(j, w.k - 1)] * n
+        v = negative_at(w, group, min(j, w.k - 1))
         for c in range(n):
             noise[j * n + c] = v[c]
     for tile in range(w.tiles):
@@ -71,7 +78,8 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
                 if tile == 0:
                     mean_of_bag(w, sample, copies + i * n)
             sample = sample_at(w, (group + 1) * GROUP + i)
-            next_u, next_v = w.source + sample[0] * n, w.target + sample[w.bag] * n
+            next_u = w.source + sample[0] * n
+            next_v = next_u if w.fused else w.target + sample[w.bag] * n
             a0 = a1 = a2 = a3 = a4 = positive = splat(0)
             for c in range(n):
                 prefetch(next_u + c)
@@ -92,7 +100,7 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
         noise += TILE * n
     if (group + 1) * GROUP < w.count:
         for j in range(w.k):
-            v = w.target + w.negatives[(group + 1) * w.k + j] * n
+            v = negative_at(w, group + 1, j)
             for c in range(n):
                 prefetch(v + c)
 
@@ -143,6 +151,7 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
     cdef vec *u[GROUP]
     cdef vec *v[GROUP]
     cdef vec *negative[TILE]
+    cdef const vec *ahead[GROUP]
     cdef float u_scale[GROUP]
     cdef float v_scale[GROUP]
     cdef float negative_scale[TILE]
@@ -158,6 +167,7 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
         v[i], v_scale[i] = w.target + sample[w.bag] * n, damping(w, True, sample[w.bag]) * coefficients[i]
         if w.bag > 1:
             u[i], u_scale[i] = bag_changes + i * n, 1
+        ahead[i] = w.target + sample_at(w, (group + 1) * GROUP + i)[w.bag] * n
     if w.bag > 1:
         memset(bag_changes, 0, GROUP * n * sizeof(vec))
     memcpy(g[0], coefficients, sizeof(g[0]))
@@ -166,7 +176,7 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
         for j in range(TILE):
             if j < used:
                 row = w.negatives[group * w.k + tile * TILE + j]
-                negative[j], negative_scale[j] = w.target + row * n, damping(w, True, row)
+                negative[j], negative_scale[j] = negative_at(w, group, tile * TILE + j), damping(w, True, row)
                 memcpy(g[j + 1], coefficients + (1 + tile * TILE + j) * GROUP, sizeof(g[0]))
             else:
                 memset(g[j + 1], 0, sizeof(g[0]))
@@ -174,6 +184,7 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
             n0, n1, n2, n3, n4 = noise[c], noise[n + c], noise[2 * n + c], noise[3 * n + c], noise[4 * n + c]
             d0 = d1 = d2 = d3 = d4 = splat(0)
             for i in range(count):
+                prefetch(ahead[i] + c)
                 x = copies[i * n + c]
                 change = (splat(g[0][i]) * copies[(GROUP + i) * n + c] + splat(g[1][i]) * n0 + splat(g[2][i]) * n1
                           + splat(g[3][i]) * n2 + splat(g[4][i]) * n3 + splat(g[5][i]) * n4)
@@ -250,7 +261,7 @@ cdef class Batch:
         """Scores and updates group by group; returns the summed loss."""
         cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
         cdef double loss = 0
-        self.work.touches = &self.touches[0] if damped else NULL
+        self.work.touches, self.work.fused = &self.touches[0] if damped else NULL, True
         with nogil:
             for group in range(groups):
                 score_group(&self.work, group, self.copies, &self.scores[0])
@@ -268,6 +279,7 @@ cdef class Batch:
         cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
         require(groups <= min(self.groups, out.shape[0]), "the batch is too large")
         require(out.shape[1] == self.work.k + 1 and out.shape[2] == GROUP, "out must be (groups, k + 1, GROUP_SIZE)")
+        self.work.fused = False
         self.bound = source, target, samples, negatives
         with nogil:
             for group in range(groups):

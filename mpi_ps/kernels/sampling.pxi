@@ -72,21 +72,28 @@ def draw_edges(const int32_t[:, ::1] edges, const uint32_t[:, ::1] alias, const 
                const int64_t[::1] stops, const int64_t[::1] counts, uint64_t key, int32_t[:, ::1] out):
     """For each cell c in turn, writes counts[c] draws from edges[starts[c]:stops[c]]. No alias means equal weights."""
     require(edges.shape[1] == 2 == out.shape[1] and np.sum(counts) == out.shape[0], "out must hold every draw")
-    cdef int64_t cell, i, done = 0, size
+    cdef int64_t cell, i, done = 0, size, stop, run
+    cdef int64_t picked[64]
     cdef const uint32_t *table = NULL
     cdef const uint64_t *pairs
+    cdef uint64_t *drawn
     cdef bint weighted = alias is not None
     with nogil:
         for cell in range(counts.shape[0]):
-            size = stops[cell] - starts[cell]
-            if counts[cell] == 0:
-                continue
-            pairs = <const uint64_t *>&edges[starts[cell], 0]
-            if weighted:
-                table = &alias[starts[cell], 0]
-            for i in range(done, done + counts[cell]):
-                memcpy(&out[i, 0], pairs + pick(table, size, random_bits(key, i)), 8)
-            done += counts[cell]
+            size, stop = stops[cell] - starts[cell], done + counts[cell]
+            while done < stop:  # In runs, so that the cache misses of each stage overlap.
+                run = min(64, stop - done)
+                pairs, drawn = <const uint64_t *>&edges[starts[cell], 0], <uint64_t *>&out[done, 0]
+                if weighted:
+                    table = &alias[starts[cell], 0]
+                    for i in range(run):
+                        prefetch(table + 2 * high_product(random_bits(key, done + i), size))
+                for i in range(run):
+                    picked[i] = pick(table, size, random_bits(key, done + i))
+                    prefetch(pairs + picked[i])
+                for i in range(run):
+                    memcpy(drawn + i, pairs + picked[i], 8)
+                done += run
 
 
 def shuffle_pairs(int32_t[:, ::1] pairs, uint64_t key):

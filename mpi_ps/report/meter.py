@@ -39,7 +39,7 @@ class Meter:
         self.loss = span.loss / span.samples if span.samples else self.loss
         return span
 
-    def status(self, state: str, step: int, last_checkpoint: int | None) -> dict[str, Any]:
+    def status(self, state: str, step: int) -> dict[str, Any]:
         ranks: list[dict[str, Any]] = [
             {
                 "rank": rank,
@@ -69,7 +69,6 @@ class Meter:
             "seconds_left": (self.total_steps - step) / steps_per_second
             if steps_per_second and state != "finished"
             else 0,
-            "last_checkpoint": last_checkpoint,
             "staleness": staleness_summary(sum((total.staleness for total in self.totals), Counter())),
             "stragglers": [rank for rank, cost in costs.items() if cost > slow],
             "ranks": ranks,

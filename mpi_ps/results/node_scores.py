@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, roc_auc_score
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from mpi_ps import rng
 from mpi_ps.checkpoint.reader import Checkpoint
@@ -20,6 +20,7 @@ from mpi_ps.results.embeddings import Embeddings, unit_length
 log = logging.getLogger(__name__)
 
 SPLITS = 5
+INVERSE_PENALTY = 10  # C, as in liblinear.
 MAX_LABELS = 10_000
 MAX_LINKS = 200_000  # More would not move the third decimal.
 
@@ -44,6 +45,30 @@ def read_labels(path: Path, model: Embeddings, settings: DelimitedSettings) -> d
     return labels
 
 
+def _fit_one_vs_rest(features: Array, truth: Array) -> Array:
+    """liblinear's objective for all labels at once: matrix products make it many times quicker than label by label."""
+    curvature, axes = np.linalg.eigh(features.T.astype(np.float64) @ features)
+    scale = 1 / np.sqrt(1 + INVERSE_PENALTY * 0.05 * curvature.clip(0))[:, None]  # Whitening saves most iterations.
+    white, signs = (features @ axes * scale.T).astype(np.float32), np.where(truth, -1, 1).astype(np.float32)
+
+    def objective(flat: Array) -> tuple[float, Array]:
+        weights = flat.reshape(-1, truth.shape[1])
+        wrong = white @ weights.astype(np.float32) * signs
+        losses = np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong)))
+        slope = INVERSE_PENALTY * white.T @ (np.exp(wrong - losses) * signs) + weights * scale**2
+        return INVERSE_PENALTY * losses.sum(dtype=np.float64) + ((weights * scale) ** 2).sum() / 2, slope.ravel()
+
+    with threadpool_limits(1):  # NumPy's and SciPy's thread pools would spin against each other.
+        best = minimize(objective, np.zeros(len(scale) * truth.shape[1]), jac=True, method="L-BFGS-B", tol=1e-7).x
+    return axes @ (best.reshape(-1, truth.shape[1]) * scale)
+
+
+def _area_under_roc(positives: Array, negatives: Array) -> float:
+    ordered = np.sort(negatives)
+    beaten = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
+    return float(beaten.mean() / (2 * len(negatives)))
+
+
 def classify_nodes(vectors: Array, labels: list[set[str]], train_share: float) -> dict[str, float]:
     """One-vs-rest logistic regression on unit vectors, predicting as many labels as a node has."""
     classes = {name: i for i, name in enumerate(sorted(set().union(*labels)))}
@@ -52,19 +77,14 @@ def classify_nodes(vectors: Array, labels: list[set[str]], train_share: float) -
     truth = np.zeros((len(labels), len(classes)), bool)
     for row, own in enumerate(labels):
         truth[row, [classes[name] for name in own]] = True
-    features, scores = unit_length(vectors).astype(np.float64), []
+    features, scores = np.column_stack([unit_length(vectors), np.ones(len(vectors), np.float32)]), []
     for seed in range(SPLITS):
         order = np.random.default_rng(seed).permutation(len(labels))
         train, test = np.split(order, [max(1, int(train_share * len(labels)))])
-        margins = np.empty((len(test), len(classes)))
-        for column, target in enumerate(truth[train].T):
-            if target.all() or not target.any():
-                margins[:, column] = np.inf if target[0] else -np.inf
-            else:
-                classifier = LogisticRegression(C=10, solver="liblinear", dual=True, max_iter=10_000, random_state=0)
-                margins[:, column] = classifier.fit(features[train], target).decision_function(features[test])
+        margins = features[test] @ _fit_one_vs_rest(features[train], truth[train])
         predicted = (-margins).argsort(axis=1).argsort(axis=1) < truth[test].sum(axis=1, keepdims=True)
-        scores.append([f1_score(truth[test], predicted, average=kind, zero_division=0) for kind in ("micro", "macro")])
+        hits, marked = (predicted & truth[test]).sum(axis=0), predicted.sum(axis=0) + truth[test].sum(axis=0)
+        scores.append([2 * hits.sum() / marked.sum(), np.mean(2 * hits / np.maximum(marked, 1))])
     micro, macro = np.mean(scores, axis=0).tolist()
     return {"micro_f1": micro, "macro_f1": macro, "labelled_nodes": len(labels)}
 
@@ -109,9 +129,5 @@ def predict_links(checkpoint: Checkpoint, model: Embeddings, links: Array, graph
         for a, b in [(u, v)] if checkpoint.config["data"]["directed"] else [(u, v), (v, u)]:
             dots += np.einsum("ij,ij->i", vectors[a], contexts[b])
     cosines = np.einsum("ij,ij->i", unit_length(model.vectors[u]), unit_length(model.vectors[v]))
-    truth = np.arange(len(u)) < len(links)
-    return {
-        "link_auc": float(roc_auc_score(truth, dots)),
-        "link_auc_cosine": float(roc_auc_score(truth, cosines)),
-        "links": len(links),
-    }
+    auc, cosine_auc = (_area_under_roc(*np.split(scores, [len(links)])) for scores in (dots, cosines))
+    return {"link_auc": auc, "link_auc_cosine": cosine_auc, "links": len(links)}

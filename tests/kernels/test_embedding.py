@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from mpi_ps import kernels
+
+GROUP = 16
+
+
+@pytest.fixture(params=kernels.SUPPORTED)
+def native(request):
+    return kernels.build_for(request.param)
+
+
+def reference_batch(source, target, samples, negatives, rate, limit=np.inf):
+    """One batch from the values before it, in float64."""
+    before = {"source": source.copy(), "target": target.copy()}
+    changes, touches, loss = [], {}, 0.0
+    for i, sample in enumerate(samples):
+        bag = [row for row in sample[:-1] if row >= 0]
+        mean = before["source"][bag].mean(axis=0)
+        total = 0
+        for j, row in enumerate([sample[-1], *negatives[i // GROUP]]):
+            table, row = ("target", row) if row >= 0 else ("source", ~row)
+            x = mean @ before[table][row]
+            loss += np.logaddexp(0, -x if j == 0 else x)
+            coefficient = rate * ((j == 0) - expit(x))
+            total = total + coefficient * before[table][row]
+            changes.append((table, row, coefficient * mean))
+        changes += [("source", row, total) for row in bag]
+    for table, row, _ in changes:
+        touches[table, row] = touches.get((table, row), 0) + 1
+    for table, row, change in changes:
+        (source if table == "source" else target)[row] += change * min(1, limit / touches[table, row])
+    return loss
+
+
+def problem(k, bag, count=41, rows=23, scale=0.4):
+    random = np.random.default_rng(k)
+    tables = random.normal(0, scale, (2, rows, 48)).astype(np.float32)
+    samples = random.integers(rows, size=(count, bag + 1), dtype=np.int32)
+    samples[:, :bag][np.arange(bag) >= random.integers(1, bag + 1, (count, 1))] = -1
+    return tables, samples, random.integers(rows, size=(-(-count // GROUP), k), dtype=np.int32)
+
+
+@pytest.mark.parametrize("k", [1, 5, 12])
+@pytest.mark.parametrize("bag", [1, 4])
+@pytest.mark.parametrize("one_table", [False, True])
+def test_training_matches_numpy_group_by_group(native, k, bag, one_table):
+    tables, samples, negatives = problem(k, bag)
+    negatives[0, 0] = ~negatives[0, 0]
+    expected, other = tables.astype(np.float64), 0 if one_table else 1
+    expected_loss = sum(
+        reference_batch(expected[0], expected[other], samples[i * GROUP :][:GROUP], negatives[i:], 0.01)
+        for i in range(3)
+    )
+    loss = native.Batch(48, k, GROUP, 32).train(tables[0], tables[other], samples, negatives.ravel(), 0.01, False)
+    np.testing.assert_allclose(tables, expected, atol=3e-6)
+    assert loss == pytest.approx(expected_loss, rel=1e-5)
+
+
+@pytest.mark.parametrize("bag", [1, 4])
+def test_column_shards_match_numpy_and_damp_hubs(native, bag):
+    tables, samples, negatives = problem(7, bag)
+    expected = tables.astype(np.float64)
+    expected_loss = reference_batch(*expected, samples, negatives, 0.05, limit=6)
+    shards = [np.ascontiguousarray(part) for part in np.split(tables, [16], axis=2)]
+    batches = [native.Batch(shard.shape[2], 7, len(samples), 6) for shard in shards]
+    partial = np.empty((2, 3, 8, GROUP), np.float32)
+    for batch, shard, out in zip(batches, shards, partial, strict=True):
+        batch.score(*shard, samples, negatives.ravel(), out)
+    total = partial.sum(axis=0)
+    assert native.to_coefficients(total, len(samples), 0.05) == pytest.approx(expected_loss, rel=1e-5)
+    for batch in batches:
+        batch.apply(total)
+    np.testing.assert_allclose(np.concatenate(shards, axis=2), expected, atol=3e-6)
+
+
+def test_large_scores_are_not_skipped(native):
+    scores = np.tile(np.linspace(-200, 200, GROUP, dtype=np.float32), (1, 2, 1))
+    x = scores[0, 0].astype(np.float64)
+    loss = native.to_coefficients(scores, GROUP, 1.0)
+    np.testing.assert_allclose(scores[0], [1 - expit(x), -expit(x)], atol=1e-6)
+    assert loss == pytest.approx((np.logaddexp(0, x) + np.logaddexp(0, -x)).sum(), rel=1e-6)
+
+
+def test_a_nan_reaches_the_loss(native):
+    assert np.isnan(native.to_coefficients(np.full((1, 2, GROUP), np.nan, np.float32), GROUP, 1.0))
+
+
+def test_draws_follow_the_weights_and_never_a_zero(native):
+    weights = np.array([0, 1, 2, 0, 5, 0.01, 30, 0])
+    alias, drawn = np.empty((8, 2), np.uint32), np.empty(400_000, np.int32)
+    native.build_alias(weights, alias)
+    native.draw_indices(alias, 7, drawn)
+    expected = weights / weights.sum() * len(drawn)
+    assert (np.abs(np.bincount(drawn, minlength=8) - expected) <= 4 * np.sqrt(expected)).all()
+
+
+def test_g9_offsets_past_two_to_the_31(native, tmp_path):
+    edges = np.memmap(tmp_path / "edges", np.int32, "w+", shape=(2**31 + 10, 2))  # Sparse: only a page is touched.
+    edges[2**31 + 5] = 3, 4
+    out = np.empty((2, 2), np.int32)
+    native.draw_edges(edges, None, np.array([2**31 + 5]), np.array([2**31 + 6]), np.array([2]), 1, out)
+    assert out.tolist() == [[3, 4], [3, 4]]
+    table = np.memmap(tmp_path / "table", np.float32, "w+", shape=(2**27 + 2, 16))
+    last = len(table) - 1
+    table[last] = 1
+    native.Batch(16, 1, GROUP, 32).train(
+        table, table, np.array([[last, last - 1]], np.int32), np.zeros(1, np.int32), 1, False
+    )
+    assert table[last - 1].tolist() == [0.5] * 16

@@ -1,0 +1,130 @@
+"""Running the program as a user does, and reading what it left."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import h5py
+import numpy as np
+import psutil
+
+from mpi_ps.checkpoint.reader import checkpoint_folders
+from mpi_ps.cluster import launcher
+
+ROOT = Path(__file__).parents[1]
+TIMEOUT = 120
+ENVIRONMENT = {
+    **os.environ,
+    "PYTHONPATH": str(ROOT / "tests"),
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
+
+
+@cache
+def mpirun(ranks):
+    return launcher.mpirun(ranks) if ranks else []
+
+
+def kill_tree(process):
+    with suppress(psutil.Error):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.Error):
+                member.send_signal(signal.SIGKILL)
+
+
+@contextmanager
+def started(*words, ranks=0, env=None, cwd=None):
+    """Python with these arguments, under mpirun unless ranks is 0."""
+    command = [*mpirun(ranks), sys.executable, *map(str, words)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=ENVIRONMENT | (env or {}), cwd=cwd, **pipes) as process:
+        try:
+            yield process
+        finally:
+            kill_tree(process)
+
+
+def finish(process, code=0):
+    process.out, process.err = process.communicate(timeout=TIMEOUT)
+    assert code is None or process.returncode == code, f"exit {process.returncode}\n{process.out}\n{process.err}"
+    return process
+
+
+def python(*words, code=0, **options):
+    with started(*words, **options) as process:
+        return finish(process, code)
+
+
+def cli(*words, **options):
+    return python("-m", "mpi_ps", *words, **options)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+class Run:
+    """A run folder and its settings. Keyword arguments name keys with __ for the dot."""
+
+    def __init__(self, kind, folder, **settings):
+        self.kind, self.dir, self.settings = kind, folder, settings
+
+    def fork(self, name, **settings):
+        return Run(self.kind, self.dir.with_name(name), **self.settings | settings)
+
+    def words(self, **settings):
+        values = {"run__dir": self.dir} | self.settings | settings
+        sets = [f"--set={key.replace('__', '.')}={value}" for key, value in values.items()]
+        return [ROOT / "configs" / f"{self.kind}.toml", *sets]
+
+    def start(self, ranks=0, env=None, **settings):
+        return started("-m", "mpi_ps", "train", *self.words(**settings), ranks=ranks, env=env)
+
+    def train(self, ranks=0, code=0, env=None, **settings):
+        with self.start(ranks, env, **settings) as process:
+            return finish(process, code)
+
+    def checkpoints(self):
+        return checkpoint_folders(self.dir)
+
+    def arrays(self, folder=None):
+        """Every array of a checkpoint, read by h5py alone."""
+        found = {}
+        with h5py.File((folder or self.checkpoints()[0]) / "index.h5") as file:
+            file.visititems(
+                lambda name, item: found.update({name: item[:]}) if getattr(item, "is_virtual", 0) else None
+            )
+        return found
+
+    def metrics(self):
+        return [json.loads(line) for line in (self.dir / "metrics.jsonl").read_text().splitlines()]
+
+    def status(self):
+        return json.loads((self.dir / "status.json").read_text())
+
+    def score(self, *words):
+        return json.loads(cli("eval", self.dir, "--json", *words).out)
+
+    def rank_pid(self, rank):
+        return json.loads((self.dir / "ranks" / f"{rank}.json").read_text())["pid"]
+
+
+def assert_same_bits(first, second):
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def errors(process):
+    return [line for line in process.err.splitlines() if line.startswith("mpi-ps: error")]
