@@ -31,6 +31,7 @@ def micro_f1(ids: list[str], vectors: np.ndarray, labels: Path) -> float:
 
 
 def word2vec_f1(path: Path, labels: Path) -> float:
+    (path.parent / "vectors.npy").unlink(missing_ok=True)
     prepare_vectors(path, path.parent)
     return micro_f1(split_names(np.load(path.parent / "ids.npy")), np.load(path.parent / "vectors.npy"), labels)
 

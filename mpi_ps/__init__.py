@@ -7,27 +7,53 @@ from mpi_ps.errors import ConfigError, DataError, Error, StorageError, TrainingE
 
 if TYPE_CHECKING:
     from mpi_ps.api import load, train
+    from mpi_ps.dense.client import Client, Table, serve
+    from mpi_ps.dense.consistency import Consistency
     from mpi_ps.job import Result
+    from mpi_ps.model import Batch, DataInfo, Model, Param, Step
     from mpi_ps.results.embeddings import Embeddings
+    from mpi_ps.results.language_model import LanguageModel
+    from mpi_ps.results.predictor import Predictor
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
+    "Client",
     "ConfigError",
+    "Consistency",
     "DataError",
+    "DataInfo",
     "Embeddings",
     "Error",
+    "LanguageModel",
+    "Model",
+    "Param",
+    "Predictor",
     "Result",
+    "Step",
     "StorageError",
+    "Table",
     "TrainingError",
     "load",
+    "serve",
     "train",
 ]
 
 # Imported on first use, which keeps `mpi-ps --help` quick.
-_HOMES = {"train": "api", "load": "api", "Result": "job", "Embeddings": "results.embeddings"}
+_HOMES = {
+    "api": ("load", "train"),
+    "dense.client": ("Client", "Table", "serve"),
+    "dense.consistency": ("Consistency",),
+    "job": ("Result",),
+    "model": ("Batch", "DataInfo", "Model", "Param", "Step"),
+    "results.embeddings": ("Embeddings",),
+    "results.language_model": ("LanguageModel",),
+    "results.predictor": ("Predictor",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(f"{__name__}.{_HOMES[name]}:{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return resolve_name(f"{__name__}.{module}:{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

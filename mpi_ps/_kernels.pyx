@@ -3,5 +3,8 @@
 include "kernels/simd.pxi"
 include "kernels/sampling.pxi"
 include "kernels/embedding.pxi"
+include "kernels/optimizers.pxi"
+include "kernels/softmax.pxi"
+include "kernels/windows.pxi"
 include "kernels/fields.pxi"
 include "kernels/names.pxi"

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from mpi_ps import job
+from mpi_ps import job, jobs
 from mpi_ps.checkpoint.reader import open_run
 from mpi_ps.config import ConfigSource, Overrides
-from mpi_ps.results.embeddings import Embeddings
 from mpi_ps.trainer import Callback
 
 
@@ -19,8 +19,9 @@ def train(config: ConfigSource, overrides: Overrides = (), *, callbacks: Sequenc
     return job.run(config, overrides, callbacks)
 
 
-def load(run_dir: str | os.PathLike[str]) -> Embeddings:
-    """The model of a run, or of one checkpoint folder. It needs no MPI, and works while the run trains."""
-    model = Embeddings(open_run(Path(run_dir)))
-    model.vectors  # noqa: B018  Read now, before a running job prunes the checkpoint.
+def load(run_dir: str | os.PathLike[str]) -> Any:
+    """The best or newest model of a run, or that of one checkpoint folder: `Embeddings`, a `Predictor` or a
+    `LanguageModel`. It needs no MPI, and works while the run trains."""
+    model = jobs.load(open_run(Path(run_dir)))[0]
+    getattr(model, "vectors", None)  # Read now, before a running job prunes the checkpoint.
     return model

@@ -67,8 +67,8 @@ def section_type(annotation: Any) -> type[BaseModel] | None:
 def dotted_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in schema.model_fields.items():
         yield prefix + name
-        if (inner := section_type(field.annotation)) not in (None, schema):
-            yield from dotted_keys(inner, f"{prefix}{name}.")  # type: ignore[arg-type]
+        if inner := section_type(field.annotation):
+            yield from dotted_keys(inner, f"{prefix}{name}.")
 
 
 class Draft:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 Rate: TypeAlias = Callable[[float], float]
 
+INTERPRETER_BYTES = 85 << 20  # A rank before it holds any data: Python, NumPy, HDF5, MPI and small buffers.
 CHUNK_BYTES = 4 << 20  # Bulk work on arrays goes in parts of this size, so that temporaries stay small.
 
 
@@ -23,6 +24,7 @@ class Piece:
     rows: range
     data: Array
     first_column: int = 0
+    copy: bool = False  # Another rank holds the same values: it is loaded, but not saved.
 
 
 @dataclass
@@ -43,6 +45,33 @@ class Stats:
         )
 
 
+@dataclass
+class Forecast:
+    """A job on some number of ranks, before it runs. Lists have one entry for each rank."""
+
+    roles: list[str]
+    holdings: list[str]
+    memory: list[int]  # Shared memory counts for the rank that updates it.
+    mapped: list[
+        int
+    ]  # Prepared data that the rank reads again and again: held once on a node, and only if there is room.
+    bytes_per_step: list[float]
+    messages_per_step: float  # Waited for one after another, so each costs a latency.
+    checkpoint_bytes: int
+
+    @classmethod
+    def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":
+        return cls(
+            ["idle"] * ranks,
+            ["nothing"] * ranks,
+            [INTERPRETER_BYTES] * ranks,
+            [0] * ranks,
+            [0.0] * ranks,
+            0,
+            checkpoint_bytes,
+        )
+
+
 class Engine:
     """Trains spans of steps. Every method is collective, and returns with no message in flight."""
 
@@ -53,7 +82,7 @@ class Engine:
         raise NotImplementedError
 
     def pieces(self) -> list[Piece]:
-        """This rank's part of the state. Over all ranks, the pieces cover every array once."""
+        """This rank's part of the state. Over all ranks, the pieces that are not copies cover every array once."""
         raise NotImplementedError
 
     def restored(self, step: int) -> None:

@@ -36,6 +36,7 @@ class Result:
     finished: bool  # False if the run was saved and stopped, and training again will go on.
     step: int
     metrics: dict[str, Any]  # The last record of metrics.jsonl.
+    updates: Sequence[Any] = ()  # With cluster.update_log = "memory", the last ones that this rank applied.
 
 
 def run(
@@ -54,7 +55,8 @@ def run(
             with world.alike():
                 job = job_type(config, Inputs(run_dir, world.on_root))
             finished, step = _train(job, world, callbacks, started)
-            return Result(run_dir, finished, step, world.on_root(lambda: (read_metrics(run_dir) or [{}])[-1]))
+            metrics: dict[str, Any] = world.on_root(lambda: (read_metrics(run_dir) or [{}])[-1])
+            return Result(run_dir, finished, step, metrics, list(job.updates))
 
 
 def _train(job: Job, world: World, callbacks: Sequence[Callback], started: float) -> tuple[bool, int]:
@@ -95,6 +97,9 @@ def _train(job: Job, world: World, callbacks: Sequence[Callback], started: float
         deadline = _deadline(config, started) if world.is_root else math.inf
         stop_reason = Trainer(engine, course, config, store, state, world).train(deadline)
         engine.close()
+    if not stop_reason:
+        world.activity = "writing the outputs"
+        world.on_root(job.finish)
     if stop_reason:
         log.info(f"stopped by {stop_reason} and saved at step {state.step}; run the same command to go on")
     else:
@@ -123,7 +128,7 @@ def _stop_rules(config: dict[str, Any]) -> list[Any]:
 
 def _check_fits(job: Job, local_ranks: list[int], world: World) -> None:
     forecast = job.forecast(world.size, job.config.cluster.ranks_per_node or len(local_ranks))
-    needed, limit = sum(forecast.memory[rank] for rank in local_ranks) + forecast.shared_memory, nodes.memory_limit()
+    needed, limit = sum(forecast.memory[rank] for rank in local_ranks), nodes.memory_limit()
     if job.config.cluster.check_memory and needed > limit:
         raise ConfigError(
             f"the job needs about {needed / 1e9:.2f} GB of memory on {world.host}, which allows {limit / 1e9:.2f} GB; "

@@ -27,5 +27,5 @@ def fill_uniform(out: Array, stream: int, rows: range, low: float, high: float, 
 
 def alias_table(weights: Array) -> Array:
     table = np.empty((len(weights), 2), np.uint32)
-    native.build_alias(np.ascontiguousarray(weights, np.float64), table)
+    native.build_alias(weights, table)
     return table

@@ -26,7 +26,7 @@ class ScheduleSettings(Settings):
     warmup: Whole = 0
     """Steps over which the rate first rises linearly."""
 
-    def rate(self, base: float, step: float, total_steps: int, examples_per_step: int) -> float:
+    def rate(self, base: float, step: float, total_steps: int, examples_per_step: float) -> float:
         done = min(1.0, max(0.0, step - self.warmup) / max(1, total_steps - self.warmup))
         match self.kind:
             case "step":

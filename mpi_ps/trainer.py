@@ -2,21 +2,20 @@
 
 import logging
 import math
-import resource
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mpi_ps.checkpoint.reader import checkpoint_folder
 from mpi_ps.checkpoint.store import Store
-from mpi_ps.cluster import signals
+from mpi_ps.cluster import nodes, signals
 from mpi_ps.cluster.world import World
 from mpi_ps.config import Config
 from mpi_ps.core import Engine, Piece, Stats
-from mpi_ps.errors import TrainingError
+from mpi_ps.errors import ConfigError, TrainingError, suggestion
 from mpi_ps.report.meter import Meter, RankReport, staleness_summary
 from mpi_ps.report.metrics import MetricsLog
 from mpi_ps.report.progress import Progress
@@ -26,6 +25,7 @@ log = logging.getLogger(__name__)
 
 SPAN_SECONDS = 0.25  # Short enough that a checkpoint can start before a launcher follows TERM with KILL.
 
+Evaluation = tuple[int, Callable[[], dict[str, float]]]  # Steps between two, and the collective that scores.
 Callback = Callable[[dict[str, Any]], bool | None]
 
 
@@ -54,9 +54,9 @@ class Course:
 
     header: dict[str, Any]
     unit: str
-    units_per_step: int
+    units_per_step: float
     constants: list[Piece] = field(default_factory=list)  # Saved by rank 0 and never restored, such as the ids.
-    evaluations: dict[str, tuple[int, Callable[[], dict[str, float]]]] = field(default_factory=dict)  # split -> every
+    evaluations: Mapping[str, Evaluation] = field(default_factory=dict)  # By split.
     monitor: str = "loss"
     patience: int | None = None
     rate_floor: float = 0.0
@@ -100,8 +100,9 @@ class Trainer:
                 self.store.advance(wait=True)
             raise
         finally:
-            for output in filter(None, (self.metrics, self.progress)):
-                output.close()
+            if self.metrics and self.progress:
+                self.metrics.close()
+                self.progress.close()
 
     def _loop(self, deadline: float) -> str | None:
         state, world, every = self.state, self.world, self.config.checkpoint.every
@@ -156,7 +157,7 @@ class Trainer:
         reason = signals.received[0] if signals.received else None
         if time.monotonic() + span_seconds + 1.5 * self.store.longest_save >= deadline:
             reason = "the time limit"
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        peak = nodes.peak_memory()
         return RankReport(
             stats, self.world.host, span_seconds, now, self.world.waited, self.store.stalled, peak, reason
         )
@@ -177,15 +178,20 @@ class Trainer:
 
     def _review(self, steps: range) -> None:
         """Evaluates and writes a record of the metrics, where either is due."""
-        state, scores, rate = self.state, {}, self.rate(steps.stop - 1)
+        state, scores, rate = self.state, dict[str, float](), self.rate(steps.stop - 1)
         for split, (every, evaluate) in self.course.evaluations.items():
             if self._crossed(steps, every):
                 self.world.activity = f"evaluating the {split} data at step {state.step}"
                 scores |= {f"{split}_{name}": value for name, value in evaluate().items()}
         if scores:
             log.info(f"step {state.step}: " + ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
-        if (score := scores.get(f"valid_{self.course.monitor}")) is not None:
-            self._judge(score)
+        if valid := [name.removeprefix("valid_") for name in scores if name.startswith("valid_")]:
+            with self.world.alike():
+                if (monitor := self.course.monitor) not in valid:
+                    raise ConfigError(
+                        f"train.monitor = {monitor!r} is no score of this model; {suggestion(monitor, valid)}"
+                    )
+            self._judge(scores[f"valid_{monitor}"])
         if not scores and not self._crossed(steps, self.log_every):
             return
         if state.step >= self.config.schedule.warmup and self.rate(state.step) < self.course.rate_floor:

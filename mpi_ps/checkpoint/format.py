@@ -83,7 +83,7 @@ def write_shard(path: Path, pieces: list[Piece]) -> ShardRecord:
     """Copies the pieces into the operating system's file cache; `seal_shard` makes them durable."""
     by_name = defaultdict(list)
     for piece in pieces:
-        if piece.data.size:
+        if piece.data.size and not piece.copy:
             by_name[piece.name].append(piece)
     record, skeleton = ShardRecord(path.name, {}, []), _Skeleton()
     with h5py.File(skeleton, "w", alignment_threshold=1 << 16, alignment_interval=4096) as file:

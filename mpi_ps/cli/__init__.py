@@ -18,6 +18,10 @@ COMMANDS = {
     "init": "write a commented config",
     "prepare": "parse data once into a memory-mapped form",
     "eval": "score a run",
+    "predict": "write a model's output for each example",
+    "score": "print a language model's log probabilities",
+    "rescore": "rerank a Moses n-best list with a language model",
+    "replay": "apply a run's update log to a checkpoint",
     "export": "write a run's vectors or weights for other tools",
     "neighbours": "print the ids nearest to one",
 }

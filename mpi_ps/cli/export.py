@@ -10,13 +10,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", type=Path, metavar="FILE")
     parser.add_argument(
         "--format",
-        choices=["text", "binary", "npy", "hdf5", "tsv"],
-        help="unset, it follows the suffix (.bin, .npy, .h5, .tsv), and is otherwise word2vec text",
+        choices=["text", "binary", "npy", "hdf5", "tsv", "npz", "safetensors"],
+        help="unset, it follows the suffix (.bin, .npy, .h5, .tsv, .npz, .safetensors), and is otherwise word2vec text",
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.results.export import export_run
+    from mpi_ps import jobs
+    from mpi_ps.checkpoint.reader import open_run
+    from mpi_ps.results.export import export
 
-    written = export_run(arguments.run, arguments.output, arguments.format)
+    written = export(jobs.load(open_run(arguments.run))[0], arguments.output, arguments.format)
     print("wrote", " and ".join(map(str, written)), file=sys.stderr)

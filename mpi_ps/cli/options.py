@@ -39,3 +39,9 @@ def print_values(values: Mapping[str, Any], as_json: bool) -> None:
     width = max(map(len, values), default=0)
     for name, value in values.items():
         print(f"{name:{width}}  {f'{value:.4f}' if isinstance(value, float) else value}")
+
+
+def add_backoff(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arpa", type=Path, help="a back-off model to interpolate a language model with")
+    parser.add_argument("--tune", type=Path, metavar="TEXT", help="to fit the interpolation on (default: data.valid)")
+    parser.add_argument("--weight", type=float, help="the network's share of the interpolation, instead of fitting it")

@@ -31,3 +31,8 @@ def memory_limit() -> int:
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_core:
         limits.append(megabytes << 20)
     return min(limits)
+
+
+def peak_memory() -> int:
+    """This process's own high-water mark; getrusage would report its parent's if that was higher."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10

@@ -109,8 +109,8 @@ def _read_edge_list(head: Rows, rest: Iterator[Rows], settings: GraphSettings, e
         optional = not columns.named and not settings.weighted
         weights = None if columns.weight is None else _weights(rows, columns.weight, settings.decimal, optional)
         # Numbered row by row, so that the result does not depend on where chunks end.
-        fields = (rows.first[:, None] + [columns.source, columns.target]).ravel()
-        ids = edges.number(rows, rows.spans.take(fields, axis=0), np.arange(len(fields)) >> 1)
+        spans = rows.columns([columns.source, columns.target])
+        ids = edges.number(rows, spans, np.arange(len(spans)) >> 1)
         edges.parts.append((ids[0::2], ids[1::2], weights))
 
 

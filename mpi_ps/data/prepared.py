@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import DTypeLike
 
 from mpi_ps.core import Array
 from mpi_ps.errors import DataError
@@ -72,6 +73,23 @@ def save_arrays(folder: Path, **arrays: Array | None) -> None:
     for name, array in arrays.items():
         if array is not None:
             np.save(folder / f"{name}.npy", array, allow_pickle=False)
+
+
+class ArrayWriter:
+    """Writes a `.npy` file a few rows at a time. NumPy pads the header so that the row count can grow in place."""
+
+    def __init__(self, folder: Path, name: str, dtype: DTypeLike) -> None:
+        self.path, self.dtype = folder / f"{name}.npy", np.dtype(dtype)
+        self.path.touch()
+        self.rows = 0
+
+    def append(self, rows: Array) -> None:
+        self.rows += len(rows)
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.rows, *rows.shape[1:])}
+        with self.path.open("r+b") as stream:
+            np.lib.format.write_array_header_1_0(stream, header)
+            stream.seek(0, os.SEEK_END)
+            stream.write(np.ascontiguousarray(rows, self.dtype).data)
 
 
 def write_prepared(folder: Path, kind: str, build: Builder) -> Prepared:

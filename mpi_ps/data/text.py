@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from mpi_ps.settings import Settings
 
 CHUNK_CHARACTERS = 1 << 18
 MAX_LINE_CHARACTERS = 1 << 26
+MISSING = {"", "na", "n/a", "nan", "null", "?"}
 SEPARATORS = {"space": "", "tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|"}
 Separator = Literal["auto", "space", "tab", "semicolon", "comma", "pipe"]
 
@@ -96,6 +97,11 @@ def read_chunks(path: Path, encoding: str = "utf-8", whole_lines: bool = True) -
             raise DataError(f"{path}:{line}: a byte that is not valid {encoding}; {fix}") from None
 
 
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+    for line, chunk in read_chunks(path, encoding):
+        yield from enumerate(chunk.decode().split("\n")[:-1], line)
+
+
 @dataclass
 class Rows:
     """The non-empty rows of one chunk. Fields stay in `text`; a span is a field's (start, end) there."""
@@ -116,6 +122,10 @@ class Rows:
 
     def column(self, index: int) -> Array:
         return self.spans.take(self.first + index, axis=0)
+
+    def columns(self, indices: Sequence[int]) -> Array:
+        """The spans of these columns, row by row."""
+        return self.spans.take(np.add.outer(self.first, indices).ravel(), axis=0)
 
     def fields_from(self, index: int) -> tuple[Array, Array]:
         """The spans of every row's fields from this column on, and the row that each is in."""
@@ -155,6 +165,16 @@ def shown(text: str) -> str:
 
 def is_number(text: str) -> bool:
     return re.fullmatch(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", text, re.IGNORECASE) is not None
+
+
+def finite_numbers(rows: Rows, spans: Array, owner: Array, decimal: str = ".", names: list[str] | None = None) -> Array:
+    values = rows.numbers(spans, decimal)
+    if (bad := first_true(~(np.abs(values) < 3e38))) is not None:
+        text, column = rows.string(spans[bad]), f"column {names[bad % len(names)]}: " if names else ""
+        cause = "a value is missing" if text.lower() in MISSING else f"{shown(text)} is not a finite number"
+        fix = 'set data.decimal = ","' if is_number(text) and "," in text else "put a number there or remove the row"
+        raise rows.error(owner[bad], f"{column}{cause}; {fix}")
+    return values
 
 
 def split_rows(

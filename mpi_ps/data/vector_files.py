@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.core import Array
-from mpi_ps.data.prepared import join_names, save_arrays
+from mpi_ps.core import Array, chunks
+from mpi_ps.data.prepared import ArrayWriter, join_names, save_arrays
 from mpi_ps.data.text import first_true, open_bytes, plain_suffix, read_chunks, split_rows
 from mpi_ps.errors import DataError
 
@@ -46,35 +46,32 @@ def _binary_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
         declared = _sizes(stream.readline(100).decode("latin-1").split())
         if not declared or declared[1] > MAX_DIM:
             raise DataError(f"{path}:1: expected the number of vectors and their length; give a word2vec file")
-        buffer, at, size = b"", 0, 4 * declared[1]
-        for number in range(1, declared[0] + 1):
-            if len(buffer) - at < size + (1 << 16):
-                buffer, at = buffer[at:] + stream.read(1 << 20), 0
-            try:
-                space = buffer.index(b" ", at)
-                name, values = (
-                    buffer[at:space].lstrip(b"\n").decode(),
-                    np.frombuffer(buffer, "<f4", declared[1], space + 1),
-                )
-                if "\n" in name or not np.isfinite(values).all():
-                    raise ValueError
-            except ValueError:
-                raise DataError(f"{path}: vector {number} is cut off or damaged; copy the file again") from None
-            at = space + 1 + size
-            yield [name], values[None]
+        (count, dim), buffer, at = declared, b"", 0
+        for part in chunks(count, 4 * dim):
+            names, vectors = list[str](), np.empty((part.stop - part.start, dim), np.float32)
+            for row in vectors:
+                if len(buffer) - at < 4 * dim + (1 << 16):
+                    buffer, at = buffer[at:] + stream.read(1 << 20), 0
+                try:
+                    space = buffer.index(b" ", at)
+                    name, row[:] = buffer[at:space].lstrip(b"\n").decode(), np.frombuffer(buffer, "<f4", dim, space + 1)
+                    if "\n" in name or not np.isfinite(row).all():
+                        raise ValueError
+                except ValueError:
+                    number = part.start + len(names) + 1
+                    raise DataError(f"{path}: vector {number} is cut off or damaged; copy the file again") from None
+                names.append(name)
+                at = space + 1 + 4 * dim
+            yield names, vectors
 
 
 def prepare_vectors(path: Path, folder: Path) -> dict[str, Any]:
-    names, dim = [], 0
-    with (folder / "values").open("wb") as raw:
-        for some, values in (_binary_parts if plain_suffix(path) == ".bin" else _text_parts)(path):
-            names += some
-            dim = values.shape[1]
-            raw.write(values.tobytes())
+    names, dim, vectors = [], 0, ArrayWriter(folder, "vectors", np.float32)
+    for some, values in (_binary_parts if plain_suffix(path) == ".bin" else _text_parts)(path):
+        names += some
+        dim = values.shape[1]
+        vectors.append(values)
     if not names or not dim:
         raise DataError(f"{path}: no vectors found; give a word2vec file or a run folder")
-    save_arrays(
-        folder, ids=join_names(names), vectors=np.memmap(folder / "values", np.float32, "r", shape=(len(names), dim))
-    )
-    (folder / "values").unlink()
+    save_arrays(folder, ids=join_names(names))
     return {"dim": dim}

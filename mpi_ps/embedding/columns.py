@@ -34,7 +34,8 @@ class ColumnEngine(Engine):
             self.columns = even_part(task.dim, self.servers.index(world.rank), len(self.servers))
             width = padded(len(self.columns))
             self.tables = {name: aligned_zeros((task.rows, width)) for name in (task.source, task.target)}
-            self.kernels = [native.Batch(width, task.negatives, self.batch, TOUCH_LIMIT) for _ in range(2)]
+            limit = min(TOUCH_LIMIT, task.rows)  # With few rows, all changes point the same way.
+            self.kernels = [native.Batch(width, task.negatives, self.batch, limit) for _ in range(2)]
             self.alias = rng.alias_table(task.noise(range(task.rows)))
         for piece in self.pieces():
             task.initialise(piece)
@@ -50,7 +51,7 @@ class ColumnEngine(Engine):
         self.stats = Stats()
         for step in steps:
             count, samples = self._share_samples(step)
-            negatives = self.task.draw_negatives(self.alias, count, step) if self.tables else samples
+            negatives = self.task.draw_negatives(self.alias, groups_of(count), step) if self.tables else samples
             starts = range(0, count, self.batch)
             in_flight: Requests = []
             lag = self.world.size > 1

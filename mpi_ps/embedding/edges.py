@@ -49,7 +49,7 @@ class EdgeCells:
         self.alias = None
         if sorted_weights is not None:
             self.alias = np.empty((len(self.edges), 2), np.uint32)
-            for i in np.flatnonzero(sizes):
+            for i in np.flatnonzero(sizes).tolist():
                 part = slice(self.starts[i], self.starts[i + 1])
                 mass[i] = (own := sorted_weights[part].astype(np.float64)).sum()
                 native.build_alias(own, self.alias[part])

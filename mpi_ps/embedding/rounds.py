@@ -85,7 +85,7 @@ class Tournament(Layout):
 def round_parts(start: Fraction, stop: Fraction) -> Iterator[tuple[int, float, float]]:
     """Cuts a stretch, measured in rounds, into (round, from share, to share)."""
     for round_ in range(floor(start), ceil(stop)):
-        yield round_, float(max(start - round_, 0)), float(min(stop - round_, 1))
+        yield round_, max(float(start - round_), 0.0), min(float(stop - round_), 1.0)
 
 
 def pair_moves(before: Array, after: Array, rank: int) -> list[tuple[int, int]]:

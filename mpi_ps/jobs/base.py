@@ -1,31 +1,15 @@
 """What each kind of job supplies: its config, its data and its engine."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.world import World
-from mpi_ps.config import Config
-from mpi_ps.core import Array, Engine, Piece
+from mpi_ps.core import Array, Engine, Forecast, Piece
 from mpi_ps.data.prepared import Builder, Prepared, cached, is_prepared, open_prepared, write_prepared
 from mpi_ps.data.text import require_file
 from mpi_ps.trainer import Course
-
-INTERPRETER_BYTES = 85 << 20  # A rank before it holds any data: Python, NumPy, HDF5, MPI and small buffers.
-
-
-@dataclass
-class Forecast:
-    """A job on some number of ranks, before it runs. Lists have one entry for each rank."""
-
-    roles: list[str]
-    holdings: list[str]
-    memory: list[int]
-    bytes_per_step: list[float]
-    messages_per_step: float  # Waited for one after another, so each costs a latency.
-    checkpoint_bytes: int
-    shared_memory: int = 0  # Held once on each node.
 
 
 class Inputs:
@@ -64,8 +48,8 @@ def whole(name: str, data: Array) -> Piece:
 class Job:
     """Constructing one reads the data and settles the sizes; it needs no MPI."""
 
-    schema: ClassVar[type[Config]]
     total_steps: int
+    updates: Iterable[Any] = ()
     identity: dict[str, Any]  # What must not change on resume, by the name that an error gives it.
     facts: dict[str, Any]  # What a reader of the checkpoint needs to know.
 
@@ -86,4 +70,12 @@ class Job:
         """Collective. Overwrites fresh weights with those of `model.init_from`, where that is set."""
 
     def course(self, header: dict[str, Any]) -> Course:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called on rank 0 once the run is finished and saved."""
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, config: Any) -> Any:
+        """The trained model, for use in one process."""
         raise NotImplementedError

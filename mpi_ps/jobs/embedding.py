@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.world import World
 from mpi_ps.config import Config
-from mpi_ps.core import Engine, Piece, even_part
+from mpi_ps.core import Engine, Forecast, Piece, Array, as_slice, even_part
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.embedding.blocks import STAGING_BYTES, BlockEngine, choose_layout
 from mpi_ps.embedding.columns import ColumnEngine, column_roles
@@ -16,7 +17,8 @@ from mpi_ps.embedding.rounds import Layout, Ring
 from mpi_ps.embedding.task import SideBySide, Task, padded
 from mpi_ps.embedding.warm_start import copy_rows, match_rows
 from mpi_ps.errors import ConfigError
-from mpi_ps.jobs.base import INTERPRETER_BYTES, Forecast, Job, whole
+from mpi_ps.jobs.base import Job, whole
+from mpi_ps.results.embeddings import Embeddings
 from mpi_ps.schedule import ScheduleSettings
 from mpi_ps.settings import Count, Settings
 from mpi_ps.trainer import Course
@@ -50,31 +52,39 @@ class EmbeddingJob(Job):
     data: Prepared
     tasks: list[Task]
     unit: str
+    mapped_bytes = extra_bytes = 0  # Of the data, on every rank.
+
+    @property
+    def ids(self) -> Array:
+        return self.data["ids"]
+
+    def engine_for(self, ranks: int) -> str:
+        return self.config.train.engine
 
     def settle(self, *keys: str) -> None:
         """Called by a kind once it has its data and tasks, with the keys of its own that a resume cannot change."""
         task = self.tasks[0]
-        self.total_steps = task.total_steps
+        self.total_steps, self.units_per_step = task.total_steps, task.samples.length / task.total_steps
         self.identity = self.settings("model.kind", "model.dim", *keys) | {
             "the number of ids": task.rows,
             "the data (data.path and how it is read)": self.data.fingerprint,
             "train.batch": task.samples.batch,
         }
-        self.facts = {"vectors": [task.source for task in self.tasks], "contexts": [task.target for task in self.tasks]}
+        self.facts = {"heldout": "heldout" in self.data, "vectors": [task.source for task in self.tasks], "contexts": [task.target for task in self.tasks]}
 
-    def task(self, source: str, target: str, weights: str, samples: Any) -> Task:
+    def task(self, source: str, target: str, weights: str, samples: Any, size: int) -> Task:
         model = self.config.model
 
         def noise(rows: range) -> np.ndarray:
-            return self.data[weights][rows.start :: rows.step].astype(np.float64) ** model.noise_power
+            return self.data[weights][as_slice(rows)].astype(np.float64) ** model.noise_power
 
         return Task(
-            source, target, len(self.data[weights]), model.dim, model.negatives, noise, samples, self.config.run.seed
+            source, target, size, model.dim, model.negatives, noise, samples, self.config.run.seed
         )
 
     def _check_roles(self, ranks: int) -> None:
         servers = self.config.cluster.servers
-        if servers and self.config.train.engine == "blocks":
+        if servers and self.engine_for(ranks) == "blocks":
             raise ConfigError(
                 'cluster.servers is set, but the blocks engine has none; unset it or set train.engine = "columns"'
             )
@@ -88,7 +98,7 @@ class EmbeddingJob(Job):
         return SideBySide(
             [
                 BlockEngine(task, world)
-                if train.engine == "blocks"
+                if self.engine_for(world.size) == "blocks"
                 else ColumnEngine(task, world, self.config.cluster.servers, train.column_batch)
                 for task in self.tasks
             ]
@@ -97,26 +107,25 @@ class EmbeddingJob(Job):
     def warm_start(self, pieces: list[Piece]) -> None:
         if source := self.config.model.init_from:
             match = self.inputs.on_root(
-                lambda: match_rows(Path(source), self.data["ids"], self.tasks, self.inputs.cache)
+                lambda: match_rows(Path(source), self.ids, self.tasks, self.inputs.cache)
             )
             copy_rows(match, pieces)
 
     def course(self, header: dict[str, Any]) -> Course:
-        return Course(header, self.unit, self.tasks[0].samples.batch, [whole("ids", self.data["ids"])])
+        return Course(header, self.unit, self.units_per_step, [whole("ids", self.ids)])
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, config: Any) -> Embeddings:
+        return Embeddings(checkpoint)
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         self._check_roles(ranks)
-        forecast = Forecast(
-            ["idle"] * ranks,
-            ["nothing"] * ranks,
-            [INTERPRETER_BYTES] * ranks,
-            [0.0] * ranks,
-            0,
-            self.data["ids"].nbytes,
-        )
+        forecast = Forecast.empty(ranks, self.ids.nbytes)
+        forecast.mapped = [self.mapped_bytes] * ranks
+        forecast.memory = [size + self.extra_bytes for size in forecast.memory]
         for task in self.tasks:
             forecast.checkpoint_bytes += len({task.source, task.target}) * task.rows * task.dim * 4
-            if self.config.train.engine == "blocks":
+            if self.engine_for(ranks) == "blocks":
                 _add_blocks(forecast, task, choose_layout(task.rows, ranks, task.source == task.target))
             else:
                 _add_columns(forecast, task, self.config.cluster.servers, self.config.train.column_batch)

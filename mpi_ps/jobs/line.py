@@ -47,7 +47,6 @@ def load_graph(settings: GraphSettings, inputs: Inputs) -> Prepared:
 
 
 class LineJob(EmbeddingJob):
-    schema = LineConfig
     unit = "samples"
 
     def __init__(self, config: LineConfig, inputs: Inputs) -> None:
@@ -62,7 +61,5 @@ class LineJob(EmbeddingJob):
             2: [("vertex", "context")],
             "both": [("first_order",) * 2, ("vertex", "context")],
         }
-        self.tasks = [self.task(source, target, "degree", samples) for source, target in tables[model.order]]
+        self.tasks = [self.task(source, target, "degree", samples, self.data.facts["nodes"]) for source, target in tables[model.order]]
         self.settle("model.order")
-        if "heldout" in self.data:
-            self.facts["graph"] = self.data.fingerprint

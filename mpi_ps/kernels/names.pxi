@@ -17,6 +17,17 @@ cdef inline uint64_t name_code(const uint8_t *text, Py_ssize_t size) noexcept no
     return code | 1ULL << 63
 
 
+def hash_names(const uint8_t[::1] text, const int64_t[:, ::1] spans, int64_t buckets):
+    """A stable bucket for each field. Trained models depend on it, so it must never change."""
+    result = np.empty(spans.shape[0], np.int64)
+    cdef int64_t[::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(spans.shape[0]):
+            out[i] = high_product(random_bits(name_code(&text[spans[i, 0]], spans[i, 1] - spans[i, 0]), 0), buckets)
+    return result
+
+
 cdef class NameTable:
     """Numbers names in order of first appearance, and keeps them as one newline-ended string."""
 

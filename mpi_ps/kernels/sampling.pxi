@@ -33,31 +33,39 @@ def fill_uniform(float[:, :] out, uint64_t key, const int64_t[::1] rows, int64_t
                 out[i, j] = unit_float(random_bits(row_key, first_column + j))
 
 
-def build_alias(const double[::1] weights, uint32_t[:, ::1] out):
-    """Walker's alias table: row i of out is (chance of keeping i, scaled to 2^32; the index drawn otherwise)."""
-    cdef int64_t count = weights.shape[0], i, small = 0, large = count, light, heavy
-    require(out.shape[0] == count and out.shape[1] == 2 and count <= 0xFFFFFFFFLL, "out must be (len(weights), 2)")
-    total = np.sum(weights)
-    cdef double[::1] scaled = np.asarray(weights) / total * count if total > 0 else np.ones(count)
-    cdef uint32_t[::1] stack = np.empty(count, np.uint32)  # Light indices grow from the front, heavy from the back.
+cdef void fill_alias(double *weights, int64_t count, uint32_t *stack, uint32_t *out) noexcept nogil:
+    """Walker's method. Overwrites weights; light indices grow from the front of the stack and heavy from its back."""
+    cdef int64_t i, small = 0, large = count, light, heavy
+    cdef double total = 0
+    for i in range(count):
+        total += weights[i]
+    for i in range(count):
+        weights[i] = weights[i] / total * count if total > 0 else 1
+        out[2 * i], out[2 * i + 1] = 0, i
+        if weights[i] < 1:
+            stack[small] = i
+            small += 1
+        else:
+            large -= 1
+            stack[large] = i
+    while small > 0 and large < count:
+        small -= 1
+        light, heavy = stack[small], stack[large]
+        out[2 * light], out[2 * light + 1] = <uint32_t>(weights[light] * 4294967296.0), heavy
+        weights[heavy] -= 1 - weights[light]
+        if weights[heavy] < 1:
+            stack[small] = heavy
+            small += 1
+            large += 1
+
+
+def build_alias(weights, uint32_t[:, ::1] out):
+    """Row i of out is (the chance of keeping i, scaled to 2^32; the index drawn otherwise)."""
+    cdef double[::1] scaled = np.array(weights, np.float64)
+    require(out.shape[0] == scaled.shape[0] < 2**32 and out.shape[1] == 2, "out must be (len(weights), 2)")
+    cdef uint32_t[::1] stack = np.empty(scaled.shape[0], np.uint32)
     with nogil:
-        for i in range(count):
-            out[i, 0], out[i, 1] = 0, i
-            if scaled[i] < 1:
-                stack[small] = i
-                small += 1
-            else:
-                large -= 1
-                stack[large] = i
-        while small > 0 and large < count:
-            small -= 1
-            light, heavy = stack[small], stack[large]
-            out[light, 0], out[light, 1] = <uint32_t>(scaled[light] * 4294967296.0), heavy
-            scaled[heavy] -= 1 - scaled[light]
-            if scaled[heavy] < 1:
-                stack[small] = heavy
-                small += 1
-                large += 1
+        fill_alias(&scaled[0], scaled.shape[0], &stack[0], &out[0, 0])
 
 
 def draw_indices(const uint32_t[:, ::1] alias, uint64_t key, int32_t[::1] out):
@@ -106,6 +114,23 @@ def shuffle_pairs(int32_t[:, ::1] pairs, uint64_t key):
             memcpy(&held, &pairs[i, 0], 8)
             pairs[i, 0], pairs[i, 1] = pairs[j, 0], pairs[j, 1]
             memcpy(&pairs[j, 0], &held, 8)
+
+
+def permute(int64_t[::1] places, int64_t count, uint64_t key):
+    """Replaces each place by the item there in a random order of range(count): a Feistel network, repeated until it fits."""
+    require(places.shape[0] == 0 or 0 <= np.min(places) <= np.max(places) < count, "a place is out of range")
+    cdef int half = (int(count).bit_length() + 1) // 2, turn
+    cdef uint64_t left, right, mask = (1ULL << half) - 1
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(places.shape[0]):
+            while True:
+                left, right = places[i] >> half, places[i] & mask
+                for turn in range(6):
+                    left, right = right, left ^ (random_bits(key, right * 8 + turn) & mask)
+                places[i] = left << half | right
+                if places[i] < count:
+                    break
 
 
 def bin_pairs(const int32_t[:, ::1] pairs, const float[::1] weights, const int32_t[:, ::1] cell_of, uint32_t buckets,

@@ -69,6 +69,30 @@ static inline vec sigmoid_softplus(vec x, vec *softplus) {
     return choose(positive, splat(1), e) * (2.0f + e) * inverse;
 }
 
+static inline vec clamp(vec x, vec limit) { return choose(x > limit, limit, choose(x < -limit, -limit, x)); }
+static inline vec larger(vec a, vec b) { return choose(a > b, a, b); }
+static inline int64_t fetch_and_add(int64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_SEQ_CST); }
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+static inline unsigned flush_denormals(void) { unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040); return mode; }
+static inline void restore_denormals(unsigned mode) { _mm_setcsr(mode); }
+#else
+static inline unsigned flush_denormals(void) { return 0; }
+static inline void restore_denormals(unsigned mode) {}
+#endif
+
+static inline vec square_root(vec x) {
+#if LANES == 16
+    return _mm512_sqrt_ps(x);
+#elif LANES == 8
+    return _mm256_sqrt_ps(x);
+#else
+    for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+#endif
+}
+
 /* 2 for AVX-512, 1 for AVX2, else 0. */
 static inline int cpu_level(void) {
 #if defined(__x86_64__)

@@ -1,20 +1,23 @@
-"""Writes vectors in the formats that other tools read."""
+"""Writes vectors and weights in the formats that other tools read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import h5py
 import numpy as np
+import safetensors.numpy
 
-from mpi_ps.checkpoint.reader import open_run
+from mpi_ps.core import Array
 from mpi_ps.data.text import shown
-from mpi_ps.errors import DataError
+from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.files import replacing
 from mpi_ps.results.embeddings import Embeddings
 
 SUFFIXES = {".bin": "binary", ".npy": "npy", ".h5": "hdf5", ".hdf5": "hdf5", ".tsv": "tsv"}
+SUFFIXES |= {".npz": "npz", ".safetensors": "safetensors"}
+WEIGHT_FORMATS = ("npz", "hdf5", "safetensors")
 
 
 def _refuse(ids: list[str], characters: str, form: str) -> None:
@@ -40,9 +43,9 @@ def _word2vec(model: Embeddings, out: IO[bytes], encode: Callable[[np.ndarray], 
         )
 
 
-def export_vectors(model: Embeddings, path: Path, form: str | None = None) -> list[Path]:
-    """Returns the files written. Nine digits give every float32 back exactly."""
-    form, written = form or SUFFIXES.get(path.suffix.lower(), "text"), [path]
+def export_vectors(model: Embeddings, path: Path, form: str) -> list[Path]:
+    """Nine digits give every float32 back exactly."""
+    written = [path]
     with replacing(path) as temporary, temporary.open("w+b" if form == "hdf5" else "wb") as out:
         if form == "text":
             pattern = b" ".join([b"%.9g"] * model.dim)
@@ -68,5 +71,26 @@ def export_vectors(model: Embeddings, path: Path, form: str | None = None) -> li
     return written
 
 
-def export_run(run_dir: Path, path: Path, form: str | None) -> list[Path]:
-    return export_vectors(Embeddings(open_run(run_dir)), path, form)
+def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -> list[Path]:
+    form = form or SUFFIXES.get(path.suffix.lower())
+    if form not in WEIGHT_FORMATS:
+        raise ConfigError(f"{path}: weights go to .npz, .h5 or .safetensors; name the file so, or give --format")
+    with replacing(path) as temporary, temporary.open("w+b") as out:
+        if form == "npz":
+            np.savez(out, allow_pickle=False, **weights)
+        elif form == "hdf5":
+            with h5py.File(out, "w") as file:
+                file.update(weights)
+        else:
+            out.write(safetensors.numpy.save({name: np.array(values, order="C") for name, values in weights.items()}))
+    return [path]
+
+
+def export(model: Any, path: Path, form: str | None) -> list[Path]:
+    """Returns the files written."""
+    if not isinstance(model, Embeddings):
+        return export_weights(model.model.exported(model.weights), path, form)
+    form = form or SUFFIXES.get(path.suffix.lower(), "text")
+    if form in ("npz", "safetensors"):
+        raise ConfigError(f"{path}: vectors go to word2vec text, .bin, .npy, .h5 or .tsv; choose one of them")
+    return export_vectors(model, path, form)

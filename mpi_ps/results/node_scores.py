@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from mpi_ps import rng
@@ -47,6 +46,8 @@ def read_labels(path: Path, model: Embeddings, settings: DelimitedSettings) -> d
 
 def _fit_one_vs_rest(features: Array, truth: Array) -> Array:
     """liblinear's objective for all labels at once: matrix products make it many times quicker than label by label."""
+    from scipy.optimize import minimize
+
     curvature, axes = np.linalg.eigh(features.T.astype(np.float64) @ features)
     scale = 1 / np.sqrt(1 + INVERSE_PENALTY * 0.05 * curvature.clip(0))[:, None]  # Whitening saves most iterations.
     white, signs = (features @ axes * scale.T).astype(np.float32), np.where(truth, -1, 1).astype(np.float32)
@@ -91,7 +92,7 @@ def classify_nodes(vectors: Array, labels: list[set[str]], train_share: float) -
 
 def training_graph(checkpoint: Checkpoint) -> Prepared | None:
     folders = [path.parent for path in checkpoint.folder.parents[1].glob(f"prepared/graph-*/{MANIFEST}")]
-    folders += [path.parent for path in Path(checkpoint.config["data"]["path"]).glob(MANIFEST)]
+    folders += [path.parent for path in Path(str(checkpoint.config["data"]["path"])).glob(MANIFEST)]
     graphs = (open_prepared(folder, "graph") for folder in folders)
     return next((graph for graph in graphs if graph.fingerprint in checkpoint.identity.values()), None)
 
@@ -126,7 +127,7 @@ def predict_links(checkpoint: Checkpoint, model: Embeddings, links: Array, graph
     dots = np.zeros(len(u))
     for source, target in zip(checkpoint.facts["vectors"], checkpoint.facts["contexts"], strict=True):
         vectors, contexts = checkpoint.read(source), checkpoint.read(target)
-        for a, b in [(u, v)] if checkpoint.config["data"]["directed"] else [(u, v), (v, u)]:
+        for a, b in [(u, v)] if graph and graph.facts["directed"] else [(u, v), (v, u)]:
             dots += np.einsum("ij,ij->i", vectors[a], contexts[b])
     cosines = np.einsum("ij,ij->i", unit_length(model.vectors[u]), unit_length(model.vectors[v]))
     auc, cosine_auc = (_area_under_roc(*np.split(scores, [len(links)])) for scores in (dots, cosines))

@@ -1,0 +1,59 @@
+"""Which examples make each step's batch: a pure function of the seed and the step."""
+
+import numpy as np
+
+from mpi_ps import rng
+from mpi_ps.core import Array
+from mpi_ps.kernels import native
+from mpi_ps.model import Batch
+
+
+def shuffled(count: int, places: Array, *purpose: int | str) -> Array:
+    """What stands at these places in a random order of `count` items. It needs no memory for the rest of the order."""
+    items = np.array(places, np.int64)
+    native.permute(items, count, rng.key(*purpose))
+    return items
+
+
+class Dataset:
+    evaluation_batch = 512
+    mapped_bytes = 0
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def take(self, examples: Array) -> Batch:
+        raise NotImplementedError
+
+    @property
+    def epoch_size(self) -> int:
+        return len(self)
+
+    def in_epoch(self, places: Array, seed: int, epoch: int) -> Array:
+        """The examples at these places of an epoch."""
+        return shuffled(len(self), places, seed, "order", epoch)
+
+
+class Subset(Dataset):
+    """A stretch of one fixed shuffle of a data set."""
+
+    def __init__(self, data: Dataset, places: range) -> None:
+        self.data, self.places, self.mapped_bytes = data, places, data.mapped_bytes
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, examples: Array) -> Batch:
+        return self.data.take(shuffled(len(self.data), examples + self.places.start, "split"))
+
+
+class Batches:
+    def __init__(self, data: Dataset, size: int, epochs: int, seed: int) -> None:
+        self.data, self.size, self.seed = data, size, seed
+        self.steps_per_epoch = -(-data.epoch_size // size)
+        self.total_steps = epochs * self.steps_per_epoch
+
+    def examples(self, step: int) -> Array:
+        epoch, number = divmod(step, self.steps_per_epoch)
+        places = np.arange(number * self.size, min(self.data.epoch_size, (number + 1) * self.size))
+        return self.data.in_epoch(places, self.seed, epoch)

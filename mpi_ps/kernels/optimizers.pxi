@@ -1,0 +1,184 @@
+# Sums gradients and updates weights and optimiser state in one pass over memory. The formulas are PyTorch's.
+
+cdef enum Kind:
+    SGD, MOMENTUM, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMW
+
+OPTIMIZERS = {"sgd": 0, "momentum": 1, "nesterov": 1, "adagrad": 1, "rmsprop": 1, "adadelta": 2, "adam": 2, "adamw": 2}
+
+
+cdef struct Rule:
+    Kind kind
+    float scale, clip, rate, decay, beta1, rest1, beta2, rest2, epsilon, correction1, correction2
+
+
+cdef inline vec step_vector(const Rule *r, Kind kind, vec g, vec *w, vec *a, vec *b) noexcept nogil:
+    """Updates one vector of weights w and state a, b. Returns zeros, or NaN where a value is not finite."""
+    cdef vec x = w[0], probe = g * splat(0), change, root
+    g = clamp(g * splat(r.scale), splat(r.clip))
+    if kind == ADAMW:
+        x = x * splat(1 - r.rate * r.decay)
+    else:
+        g = g + splat(r.decay) * x
+    if kind == SGD:
+        change = g
+    elif kind == MOMENTUM or kind == NESTEROV:
+        a[0] = change = splat(r.beta1) * a[0] + g
+        if kind == NESTEROV:
+            change = g + splat(r.beta1) * change
+    elif kind == ADAGRAD:
+        a[0] = root = a[0] + g * g
+        change = g / (square_root(root) + splat(r.epsilon))
+    elif kind == RMSPROP:
+        a[0] = root = splat(r.beta2) * a[0] + splat(r.rest2) * g * g
+        change = g / (square_root(root) + splat(r.epsilon))
+    elif kind == ADADELTA:
+        a[0] = root = splat(r.beta2) * a[0] + splat(r.rest2) * g * g
+        change = square_root((b[0] + splat(r.epsilon)) / (root + splat(r.epsilon))) * g
+        b[0] = splat(r.beta2) * b[0] + splat(r.rest2) * change * change
+    else:
+        a[0] = change = splat(r.beta1) * a[0] + splat(r.rest1) * g
+        b[0] = root = splat(r.beta2) * b[0] + splat(r.rest2) * g * g
+        change = change * splat(r.correction1) / (square_root(root) * splat(r.correction2) + splat(r.epsilon))
+    w[0] = x = x - splat(r.rate) * change
+    return probe + x * splat(0)
+
+
+cdef inline vec sum_at(const float **gradients, Py_ssize_t count, Py_ssize_t at) noexcept nogil:
+    cdef vec total = (<const vec *>(gradients[0] + at))[0]
+    cdef Py_ssize_t j
+    for j in range(1, count):
+        total = total + (<const vec *>(gradients[j] + at))[0]
+    return total
+
+
+cdef bint update_run(Rule rule, float *w, float *a, float *b, const float **gradients, Py_ssize_t count,
+                     Py_ssize_t at, Py_ssize_t length) noexcept nogil:
+    """False if a gradient or a new weight is not finite. State that the optimiser lacks may alias w."""
+    cdef Py_ssize_t i, j, whole = length - length % LANES
+    cdef vec probe = splat(0)
+    cdef vec rest[4]
+    for i from 0 <= i < whole by LANES:
+        probe = probe + step_vector(&rule, rule.kind, sum_at(gradients, count, at + i),
+                                    <vec *>(w + i), <vec *>(a + i), <vec *>(b + i))
+    if whole < length:  # The same vector code, so that a value does not depend on where its run ends.
+        memset(rest, 0, sizeof(rest))
+        for i in range(length - whole):
+            (<float *>&rest[0])[i], (<float *>&rest[1])[i], (<float *>&rest[2])[i] = w[whole + i], a[whole + i], b[whole + i]
+            for j in range(count):
+                (<float *>&rest[3])[i] += gradients[j][at + whole + i]
+        probe = probe + step_vector(&rule, rule.kind, rest[3], &rest[0], &rest[1], &rest[2])
+        for i in range(length - whole):
+            b[whole + i], a[whole + i] = (<float *>&rest[2])[i], (<float *>&rest[1])[i]
+            w[whole + i] = (<float *>&rest[0])[i]
+    return sum_lanes(probe) == 0
+
+
+cdef object pointers_to(list arrays, int64_t needed):
+    cdef const float[::1] array
+    cdef uint64_t[::1] pointers = np.empty(len(arrays), np.uint64)
+    require(len(arrays) > 0, "no gradients")
+    for i, array in enumerate(arrays):
+        require(array.shape[0] >= needed, "a gradient is too short")
+        pointers[i] = <size_t>&array[0]
+    return pointers
+
+
+cdef int64_t reach(const int64_t[:, ::1] runs, int column) noexcept nogil:
+    cdef int64_t i, end = 0
+    for i in range(runs.shape[0]):
+        end = max(end, runs[i, column] + runs[i, 2] if runs[i, column] >= 0 else 1LL << 62)
+    return end
+
+
+def update(str kind, float[:, ::1] memory, list gradients, const int64_t[:, ::1] runs, const float[:, ::1] scales,
+           float scale, float clip, float rate, float decay, double beta1, double beta2, float epsilon, int64_t version):
+    """Applies scale * sum(gradients) to memory[0], with optimiser state in memory[1:].
+
+    A run is (offset in memory, offset in the gradients, length). Its row of scales, or the only row, multiplies
+    (rate, decay); a negative rate means to subtract the gradient as it is. Returns the first run that is not finite, or -1.
+    """
+    require(memory.shape[0] == 1 + OPTIMIZERS[kind] and reach(runs, 0) <= memory.shape[1], "memory is too small")
+    require(scales.shape[0] in (1, runs.shape[0]), "scales must have one row, or one for each run")
+    cdef uint64_t[::1] pointers = pointers_to(gradients, reach(runs, 1))
+    cdef Rule base = Rule(<Kind><int>list(OPTIMIZERS).index(kind), scale, clip, rate, decay, beta1, 1 - beta1, beta2,
+                          1 - beta2, epsilon, 1 / (1 - beta1 ** version), (1 - beta2 ** version) ** -0.5), rule
+    cdef Py_ssize_t i, row, bad = -1, a = min(1, memory.shape[0] - 1), b = memory.shape[0] - 1
+    cdef unsigned int mode
+    if b == 1:
+        b = 0
+    with nogil:
+        mode = flush_denormals()  # State decays to denormals where gradients are zero, and those are slow.
+        for i in range(runs.shape[0]):
+            if i + 8 < runs.shape[0]:
+                for row in range(memory.shape[0]):
+                    prefetch(&memory[row, runs[i + 8, 0]])
+            rule, row = base, min(i, scales.shape[0] - 1)
+            rule.rate, rule.decay = rate * scales[row, 0], decay * scales[row, 1]
+            if scales[row, 0] < 0:
+                rule.kind, rule.rate, rule.decay, rule.clip = SGD, 1, 0, 3e38
+            if not update_run(rule, &memory[0, runs[i, 0]], &memory[a, runs[i, 0]], &memory[b, runs[i, 0]],
+                              <const float **>&pointers[0], pointers.shape[0], runs[i, 1], runs[i, 2]) and bad < 0:
+                bad = i
+        restore_denormals(mode)
+    return bad
+
+
+def sum_runs(float[::1] out, list sources, const int64_t[:, ::1] runs):
+    """For each run (offset in out, offset in the sources, length), writes the sources' sum."""
+    require(reach(runs, 0) <= out.shape[0], "out is too short")
+    cdef uint64_t[::1] pointers = pointers_to(sources, reach(runs, 1))
+    cdef const float **inputs = <const float **>&pointers[0]
+    cdef Py_ssize_t run, i, j, whole
+    cdef float *target
+    with nogil:
+        for run in range(runs.shape[0]):
+            target, whole = &out[runs[run, 0]], runs[run, 2] - runs[run, 2] % LANES
+            for i from 0 <= i < whole by LANES:
+                (<vec *>(target + i))[0] = sum_at(inputs, pointers.shape[0], runs[run, 1] + i)
+            for i in range(whole, runs[run, 2]):
+                target[i] = inputs[0][runs[run, 1] + i]
+                for j in range(1, pointers.shape[0]):
+                    target[i] += inputs[j][runs[run, 1] + i]
+
+
+def merge_rows(const int64_t[::1] rows, const float[:, ::1] values):
+    """The distinct rows, in order of first appearance, and the sum of the values of each."""
+    require(rows.shape[0] == values.shape[0], "one row number is needed for each row of values")
+    distinct, sums = np.empty(rows.shape[0], np.int64), np.empty((rows.shape[0], values.shape[1]), np.float32)
+    cdef int64_t[::1] found = distinct, slots = np.full(2 << int(rows.shape[0]).bit_length(), -1)
+    cdef float[:, ::1] total = sums
+    cdef Py_ssize_t i, j, slot, count = 0, mask = slots.shape[0] - 1, width = values.shape[1]
+    cdef float *target
+    cdef const float *source
+    with nogil:
+        for i in range(rows.shape[0]):
+            slot, source = random_bits(rows[i], 0) & mask, &values[i, 0]
+            while slots[slot] >= 0 and found[slots[slot]] != rows[i]:
+                slot = (slot + 1) & mask
+            if slots[slot] < 0:
+                slots[slot], found[count] = count, rows[i]
+                memcpy(&total[count, 0], source, width * sizeof(float))
+                count += 1
+            else:
+                target = &total[slots[slot], 0]
+                for j in range(width):
+                    target[j] += source[j]
+    return distinct[:count], sums[:count]
+
+
+def to_bfloat16(const float[::1] values):
+    """The top 16 bits of each value, rounded to even. It has float32's range, so nothing overflows."""
+    result = np.empty(values.shape[0], np.uint16)
+    cdef unsigned short[::1] out = result
+    cdef Py_ssize_t i
+    cdef uint32_t bits
+    with nogil:
+        for i in range(values.shape[0]):
+            memcpy(&bits, &values[i], 4)
+            out[i] = (bits + 0x7FFFU + (bits >> 16 & 1)) >> 16 if values[i] == values[i] else 0x7FC0
+    return result
+
+
+def next_ticket(int64_t[::1] counter):
+    """Adds 1 to counter[0] atomically, also across processes, and returns what it was."""
+    return fetch_and_add(&counter[0])

@@ -1,0 +1,50 @@
+"""Losses on a model's last layer. Each returns the summed loss and its gradient, and may overwrite the outputs."""
+
+import numpy as np
+
+from mpi_ps.core import Array
+from mpi_ps.kernels import native
+from mpi_ps.model import Batch, DataInfo
+from mpi_ps.models.layers import sigmoid
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def cross_entropy(logits: Array, targets: Array) -> tuple[Array, Array]:
+    """Each row's loss, and the gradient."""
+    logits = np.ascontiguousarray(logits, np.float32)
+    return native.cross_entropy(logits, np.ascontiguousarray(targets, np.int64)), logits
+
+
+def logistic(logits: Array, targets: Array) -> tuple[float, Array]:
+    softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+    return float((softplus - logits * targets).sum(dtype=np.float64)), sigmoid(logits) - targets
+
+
+def squared_error(outputs: Array, targets: Array) -> tuple[float, Array]:
+    errors = outputs - targets
+    return float(np.square(errors).sum(dtype=np.float64)), 2 * errors
+
+
+def supervised(outputs: Array, batch: Batch, info: DataInfo) -> tuple[float, Array]:
+    """Squared error for regression; for classes the softmax or, with one output for two classes, the logistic loss."""
+    if not info.classes:
+        return squared_error(outputs, batch.y)
+    if outputs.shape[1] == 1:
+        return logistic(outputs, batch.y[:, None].astype(np.float32))
+    losses, grad = cross_entropy(outputs, batch.y)
+    return float(losses.sum()), grad
+
+
+def predictions(outputs: Array, info: DataInfo) -> Array:
+    if not info.classes:
+        return outputs
+    return sigmoid(np.hstack([-outputs, outputs])) if outputs.shape[1] == 1 else np.exp(log_softmax(outputs))
+
+
+def scores(outputs: Array, batch: Batch, info: DataInfo) -> dict[str, float]:
+    extra = {"accuracy": float((predictions(outputs, info).argmax(axis=1) == batch.y).sum())} if info.classes else {}
+    return {"loss": supervised(outputs, batch, info)[0], **extra}

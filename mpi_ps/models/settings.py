@@ -1,0 +1,38 @@
+"""The keys that every model on the parameter server has."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from mpi_ps.model import DataInfo, Model
+from mpi_ps.params import ParamSettings
+from mpi_ps.plugins import load_class
+from mpi_ps.settings import Count, Settings
+
+Width = Annotated[Count, Field(le=1 << 20)]
+Widths = Annotated[list[Width], Field(max_length=256)]
+
+
+class ModelSettings(Settings):
+    kind: str
+    """Which model."""
+    init_from: str | None = None
+    """A run to fine-tune: parameters of the same name and shape start from its values."""
+    params: dict[str, ParamSettings] = {}
+    """Changes to single parameters, as `[model.params.NAME]`; a name may hold `*`."""
+
+
+class TableModelSettings(ModelSettings):
+    def build(self, info: DataInfo) -> Model:
+        raise NotImplementedError
+
+
+class OwnModelSettings(TableModelSettings):
+    kind: str
+    """`"module:Class"`, a subclass of `mpi_ps.Model`."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the class."""
+
+    def build(self, info: DataInfo) -> Model:
+        model: Any = load_class(self.kind, Model, "model.kind")
+        return model(info, **self.options)
