@@ -82,8 +82,7 @@ class BlockEngine(Engine):
         self.stats = Stats()
         self.open_pass = self.arranged = -1
         columns = padded(task.dim)
-        self.group = int(__import__("os").environ.get("G", 16))
-        self.kernel = native.Batch(columns, task.negatives, self.group, TOUCH_LIMIT, self.group)
+        self.kernel = native.Batch(columns, task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
         self.blocks: dict[int, Block] = {}
         top_share = 0.0
         for number in np.flatnonzero(self.holders == world.rank).tolist():
@@ -131,8 +130,7 @@ class BlockEngine(Engine):
         return self.stats
 
     def _negatives(self, block: int, samples: int, counter: int) -> Array:
-        alias = self.blocks[block].alias[: len(self._rows(block))]
-        return self.task.draw_negatives(alias, -(-samples // self.group), counter, block)
+        return self.task.draw_negatives(self.blocks[block].alias[: len(self._rows(block))], samples, counter, block)
 
     def _train(self, cell: tuple[int, int], pairs: Array, rate: float, counter: int) -> None:
         source, target = cell

@@ -51,7 +51,7 @@ class ColumnEngine(Engine):
         self.stats = Stats()
         for step in steps:
             count, samples = self._share_samples(step)
-            negatives = self.task.draw_negatives(self.alias, groups_of(count), step) if self.tables else samples
+            negatives = self.task.draw_negatives(self.alias, count, step) if self.tables else samples
             starts = range(0, count, self.batch)
             in_flight: Requests = []
             lag = self.world.size > 1

@@ -78,8 +78,8 @@ class Task:
         else:
             piece.data[:] = 0  # Takes the memory now, so that a job too large fails at its start.
 
-    def draw_negatives(self, alias: Array, groups: int, *counters: int) -> Array:
-        negatives = np.empty(groups * self.negatives, np.int32)
+    def draw_negatives(self, alias: Array, samples: int, *counters: int) -> Array:
+        negatives = np.empty(groups_of(samples) * self.negatives, np.int32)
         native.draw_indices(alias, rng.key(self.seed, "negatives", self.source, *counters), negatives)
         return negatives
 

@@ -22,7 +22,6 @@ cdef struct Work:
     Py_ssize_t count
     Py_ssize_t bag
     const int32_t *negatives
-    Py_ssize_t group  # Samples in a group: GROUP, or fewer.
     Py_ssize_t k
     Py_ssize_t tiles
     int32_t *touches  # Hashed counts, sources then targets; NULL when nothing is damped.
@@ -31,7 +30,7 @@ cdef struct Work:
 
 
 cdef inline Py_ssize_t members(const Work *w, Py_ssize_t group) noexcept nogil:
-    return min(w.group, w.count - group * w.group)
+    return min(<Py_ssize_t>GROUP, w.count - group * GROUP)
 
 
 cdef inline const int32_t *sample_at(const Work *w, Py_ssize_t index) noexcept nogil:
@@ -71,17 +70,14 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
         for c in range(n):
             noise[j * n + c] = v[c]
     for tile in range(w.tiles):
-        for i in range(w.group, GROUP):
-            for j in range(TILE + 1):
-                parts[j][i] = splat(0)
-        for i in range(w.group):
-            sample = sample_at(w, group * w.group + i)
+        for i in range(GROUP):
+            sample = sample_at(w, group * GROUP + i)
             u, v = w.source + sample[0] * n, w.target + sample[w.bag] * n
             if w.bag > 1:
                 u = copies + i * n
                 if tile == 0:
                     mean_of_bag(w, sample, copies + i * n)
-            sample = sample_at(w, (group + 1) * w.group + i)
+            sample = sample_at(w, (group + 1) * GROUP + i)
             next_u = w.source + sample[0] * n
             next_v = next_u if w.fused else w.target + sample[w.bag] * n
             a0 = a1 = a2 = a3 = a4 = positive = splat(0)
@@ -102,7 +98,7 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
             for i in range(GROUP // LANES):
                 (<vec *>(scores + (tile * TILE + j) * GROUP))[i] = sum_each(&parts[j][i * LANES])
         noise += TILE * n
-    if (group + 1) * w.group < w.count:
+    if (group + 1) * GROUP < w.count:
         for j in range(w.k):
             v = negative_at(w, group + 1, j)
             for c in range(n):
@@ -134,7 +130,7 @@ cdef void count_touches(const Work *w, Py_ssize_t group, int32_t sign) noexcept 
     cdef Py_ssize_t i, j
     cdef const int32_t *sample
     for i in range(members(w, group)):
-        sample = sample_at(w, group * w.group + i)
+        sample = sample_at(w, group * GROUP + i)
         for j in range(w.bag + 1):
             if sample[j] >= 0:
                 touches_of(w, j == w.bag, sample[j])[0] += sign
@@ -166,12 +162,12 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
     cdef const int32_t *sample
     cdef int32_t row
     for i in range(count):
-        sample = sample_at(w, group * w.group + i)
+        sample = sample_at(w, group * GROUP + i)
         u[i], u_scale[i] = w.source + sample[0] * n, damping(w, False, sample[0])
         v[i], v_scale[i] = w.target + sample[w.bag] * n, damping(w, True, sample[w.bag]) * coefficients[i]
         if w.bag > 1:
             u[i], u_scale[i] = bag_changes + i * n, 1
-        ahead[i] = w.target + sample_at(w, (group + 1) * w.group + i)[w.bag] * n
+        ahead[i] = w.target + sample_at(w, (group + 1) * GROUP + i)[w.bag] * n
     if w.bag > 1:
         memset(bag_changes, 0, GROUP * n * sizeof(vec))
     memcpy(g[0], coefficients, sizeof(g[0]))
@@ -207,7 +203,7 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
         memset(v_scale, 0, sizeof(v_scale))
     if w.bag > 1:
         for i in range(count):
-            sample = sample_at(w, group * w.group + i)
+            sample = sample_at(w, group * GROUP + i)
             for j in range(w.bag):
                 if sample[j] < 0:
                     break
@@ -238,10 +234,8 @@ cdef class Batch:
     cdef float[::1] scratch, scores
     cdef object bound  # Keeps the arrays that work points into alive.
 
-    def __init__(self, Py_ssize_t columns, Py_ssize_t k, Py_ssize_t capacity, float touch_limit, int group=GROUP):
+    def __init__(self, Py_ssize_t columns, Py_ssize_t k, Py_ssize_t capacity, float touch_limit):
         require(columns > 0 and columns % ROW_MULTIPLE == 0 and k > 0, "rows must be padded, and k positive")
-        require(0 < group <= GROUP, "the group is too large")
-        self.work.group = group
         self.columns, self.groups = columns, (capacity + GROUP - 1) // GROUP
         self.work.length, self.work.k, self.work.tiles = columns // LANES, k, (k + TILE - 1) // TILE
         self.work.touch_limit = touch_limit
@@ -254,7 +248,7 @@ cdef class Batch:
 
     cdef Py_ssize_t bind(self, float[:, ::1] source, float[:, ::1] target, const int32_t[:, ::1] samples,
                          const int32_t[::1] negatives) except -1:
-        cdef Py_ssize_t groups = (samples.shape[0] + self.work.group - 1) // self.work.group
+        cdef Py_ssize_t groups = (samples.shape[0] + GROUP - 1) // GROUP
         require(source.shape[1] == self.columns == target.shape[1], "the tables have another width")
         require(samples.shape[1] > 1 and negatives.shape[0] >= groups * self.work.k, "each group needs k negatives")
         self.work.count, self.work.bag = samples.shape[0], samples.shape[1] - 1
@@ -283,7 +277,7 @@ cdef class Batch:
     def score(self, source, target, samples, negatives, float[:, :, ::1] out):
         """Writes the dot products over these tables' columns to out[group, k + 1, GROUP]."""
         cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
-        require(groups <= min(self.groups, out.shape[0]) and self.work.group == GROUP, "too many or partial groups")
+        require(groups <= min(self.groups, out.shape[0]), "the batch is too large")
         require(out.shape[1] == self.work.k + 1 and out.shape[2] == GROUP, "out must be (groups, k + 1, GROUP_SIZE)")
         self.work.fused = False
         self.bound = source, target, samples, negatives
