@@ -111,7 +111,7 @@ class ColumnEngine(Engine):
             groups = self._groups(count, self.world.rank)
             total = self.partials[slot, :, : len(groups)].sum(axis=0)
             mine = len(range(count)[groups.start * native.GROUP_SIZE : groups.stop * native.GROUP_SIZE])
-            self.stats.loss += native.to_coefficients(total, mine, rate)
+            self.stats.loss += native.to_coefficients(total, mine, rate, self.task.offset)
             self.stats.samples += mine
             outgoing = [(server, total) for server in self.servers]
         if self.tables:

@@ -63,6 +63,7 @@ class Task:
     noise: Callable[[range], Array]  # The weights by which these rows are drawn as negatives.
     samples: Samples
     seed: int
+    offset: float = 0.0  # Added to every dot product.
 
     @property
     def total_steps(self) -> int:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from mpi_ps.data.edge_readers import GraphSettings
 from mpi_ps.data.graph import prepare_graph
@@ -23,6 +23,9 @@ class LineSettings(VectorSettings):
     """LINE (Tang et al. 2015)."""
     order: Annotated[Literal[1, 2, "both"], BeforeValidator(whole_number)] = 2
     """1 draws neighbours together, 2 nodes with the same neighbours; `both` joins the two, in 2 x `dim` values."""
+    offset: Annotated[float, Field(ge=-20, le=20)] = -0.5
+    """Added to order 1's dot products, since one table cannot make most of them negative. The original tool rounds
+    them down, to the same effect; 0 gives the paper's formula."""
 
 
 class LineTraining(EngineSettings):
@@ -62,4 +65,6 @@ class LineJob(EmbeddingJob):
             "both": [("first_order",) * 2, ("vertex", "context")],
         }
         self.tasks = [self.task(source, target, "degree", samples, self.data.facts["nodes"]) for source, target in tables[model.order]]
+        for task in self.tasks:
+            task.offset = model.offset if task.source == task.target else 0.0
         self.settle("model.order")

@@ -105,7 +105,8 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
                 prefetch(v + c)
 
 
-cdef double coefficients_of_group(float *scores, Py_ssize_t k, Py_ssize_t count, float rate) noexcept nogil:
+cdef double coefficients_of_group(float *scores, Py_ssize_t k, Py_ssize_t count, float rate,
+                                  float offset) noexcept nogil:
     """Replaces a group's scores by update coefficients, zero past count; returns its summed loss."""
     cdef float live[GROUP]
     cdef Py_ssize_t i, j
@@ -117,7 +118,7 @@ cdef double coefficients_of_group(float *scores, Py_ssize_t k, Py_ssize_t count,
         row, sign = <vec *>(scores + j * GROUP), splat(-1 if j == 0 else 1)
         for i in range(GROUP // LANES):
             mask = (<vec *>live)[i]
-            row[i] = sigmoid_softplus(sign * row[i], &loss) * (mask * sign * splat(-rate))
+            row[i] = sigmoid_softplus(sign * (row[i] + splat(offset)), &loss) * (mask * sign * splat(-rate))
             total = total + mask * loss
     return sum_lanes(total)
 
@@ -212,14 +213,15 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
                     w.source[sample[j] * n + c] = w.source[sample[j] * n + c] + x * u[i][c]
 
 
-def to_coefficients(float[:, :, ::1] scores, Py_ssize_t count, float rate):
+def to_coefficients(float[:, :, ::1] scores, Py_ssize_t count, float rate, float offset=0):
     """Turns scores[group, k + 1, GROUP] of count samples into coefficients in place; returns the summed loss."""
     require(scores.shape[2] == GROUP, "scores must be (groups, k + 1, GROUP_SIZE)")
     cdef Py_ssize_t group
     cdef double loss = 0
     with nogil:
         for group in range(scores.shape[0]):
-            loss += coefficients_of_group(&scores[group, 0, 0], scores.shape[1] - 1, count - group * GROUP, rate)
+            loss += coefficients_of_group(&scores[group, 0, 0], scores.shape[1] - 1, count - group * GROUP, rate,
+                                          offset)
     return loss
 
 
@@ -257,7 +259,7 @@ cdef class Batch:
             self.work.samples, self.work.negatives = &samples[0, 0], &negatives[0]
         return groups
 
-    def train(self, source, target, samples, negatives, float rate, bint damped):
+    def train(self, source, target, samples, negatives, float rate, bint damped, float offset=0):
         """Scores and updates group by group; returns the summed loss."""
         cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
         cdef double loss = 0
@@ -265,7 +267,7 @@ cdef class Batch:
         with nogil:
             for group in range(groups):
                 score_group(&self.work, group, self.copies, &self.scores[0])
-                loss += coefficients_of_group(&self.scores[0], self.work.k, members(&self.work, group), rate)
+                loss += coefficients_of_group(&self.scores[0], self.work.k, members(&self.work, group), rate, offset)
                 if damped:
                     count_touches(&self.work, group, 1)
                 apply_group(&self.work, group, self.copies, &self.scores[0], self.bag_changes)

@@ -78,8 +78,8 @@ def test_column_shards_match_numpy_and_damp_hubs(native, bag):
 
 def test_large_scores_are_not_skipped(native):
     scores = np.tile(np.linspace(-200, 200, GROUP, dtype=np.float32), (1, 2, 1))
-    x = scores[0, 0].astype(np.float64)
-    loss = native.to_coefficients(scores, GROUP, 1.0)
+    x = scores[0, 0].astype(np.float64) - 14
+    loss = native.to_coefficients(scores, GROUP, 1.0, -14)
     np.testing.assert_allclose(scores[0], [1 - expit(x), -expit(x)], atol=1e-6)
     assert loss == pytest.approx((np.logaddexp(0, x) + np.logaddexp(0, -x)).sum(), rel=1e-6)
 
