@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from mpi_ps.errors import ConfigError, DataError, Error, StorageError, TrainingError
 
 if TYPE_CHECKING:
-    from mpi_ps.api import load, train
+    from mpi_ps.adapters.torch import TorchModel
+    from mpi_ps.api import fit, load, train
     from mpi_ps.dense.client import Client, Table, serve
     from mpi_ps.dense.consistency import Consistency
     from mpi_ps.job import Result
@@ -33,7 +34,9 @@ __all__ = [
     "Step",
     "StorageError",
     "Table",
+    "TorchModel",
     "TrainingError",
+    "fit",
     "load",
     "serve",
     "train",
@@ -41,7 +44,8 @@ __all__ = [
 
 # Imported on first use, which keeps `mpi-ps --help` quick.
 _HOMES = {
-    "api": ("load", "train"),
+    "adapters.torch": ("TorchModel",),
+    "api": ("fit", "load", "train"),
     "dense.client": ("Client", "Table", "serve"),
     "dense.consistency": ("Consistency",),
     "job": ("Result",),

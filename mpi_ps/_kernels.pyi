@@ -30,7 +30,15 @@ def to_coefficients(scores: Array, count: int, rate: float, offset: float = 0) -
 class Batch:
     def __init__(self, columns: int, k: int, capacity: int, touch_limit: float) -> None: ...
     def train(
-        self, source: Array, target: Array, samples: Array, negatives: Array, rate: float, damped: bool, offset: float = 0) -> float: ...
+        self,
+        source: Array,
+        target: Array,
+        samples: Array,
+        negatives: Array,
+        rate: float,
+        damped: bool,
+        offset: float = 0,
+    ) -> float: ...
     def score(self, source: Array, target: Array, samples: Array, negatives: Array, out: Array) -> None: ...
     def apply(self, coefficients: Array) -> None: ...
 

@@ -1,6 +1,5 @@
 """The sections that every config has, and the reading and checking of one."""
 
-import copy
 import os
 import re
 import tomllib
@@ -10,6 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
+import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from mpi_ps.checkpoint.store import CheckpointSettings
@@ -158,11 +158,14 @@ def _nearest(key: str, valid: list[str]) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """A copy with only what TOML can hold; None is the same as unset."""
     if isinstance(value, Mapping):
-        return {key: _plain(inner) for key, inner in value.items()}
+        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else copy.copy(value)
+    return (
+        os.fspath(value) if isinstance(value, os.PathLike) else value.item() if isinstance(value, np.generic) else value
+    )
 
 
 def _parse_override(text: str) -> tuple[str, Any]:

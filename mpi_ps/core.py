@@ -52,12 +52,11 @@ class Forecast:
     roles: list[str]
     holdings: list[str]
     memory: list[int]  # Shared memory counts for the rank that updates it.
-    mapped: list[
-        int
-    ]  # Prepared data that the rank reads again and again: held once on a node, and only if there is room.
+    mapped: list[int]  # Also resident, but held once on a node: prepared data and other ranks' shared memory.
     bytes_per_step: list[float]
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
+    waves: int = 1  # Transfers in a step that wait for each other, such as a push and its answer.
 
     @classmethod
     def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":

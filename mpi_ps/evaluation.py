@@ -12,7 +12,9 @@ import numpy as np
 from mpi_ps import jobs
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, newest_good, open_run
 from mpi_ps.config import Draft
+from mpi_ps.data.batches import Dataset
 from mpi_ps.data.edge_readers import GraphSettings
+from mpi_ps.data.objects import load_splits
 from mpi_ps.data.table import Table
 from mpi_ps.data.table_sources import any_split
 from mpi_ps.dense.shard import Shard
@@ -90,10 +92,18 @@ def _data_path(request: Request, data: dict[str, Any]) -> Path:
 
 
 @contextmanager
-def _table(request: Request, checkpoint: Checkpoint, purpose: str) -> Iterator[tuple[Predictor, Table]]:
+def _table(request: Request, checkpoint: Checkpoint, purpose: str) -> Iterator[tuple[Predictor, Dataset]]:
+    data = checkpoint.config["data"]
+    if data.get("format") == "python" and not (request.data and request.data.exists()):
+        splits = load_splits(str(request.data or data["path"]))
+        yield (
+            load_as(Predictor, checkpoint, request.set, purpose)[0],
+            splits.get("test") or splits.get("valid") or splits["train"],
+        )
+        return
     overrides = [f"data.path={request.data}", f"data.labels={request.labels or ''}"] if request.data else []
     model, config = load_as(Predictor, checkpoint, ["data.format=auto", *overrides, *request.set], purpose)
-    source = any_split(_data_path(request, checkpoint.config["data"]), config.data, "test")
+    source = any_split(_data_path(request, data), config.data, "test")
     with tempfile.TemporaryDirectory() as scratch:
         prepared = prepared_table(source, config.data, model._terms.info.features, Inputs(Path(scratch)))
         yield model, Table(prepared, model._terms, source.path, labelled=purpose != "predict")

@@ -1,5 +1,8 @@
 """Randomness as a function of (seed, purpose, counters): resume needs no generator state."""
 
+import random
+import sys
+
 import numpy as np
 import xxhash
 
@@ -29,3 +32,12 @@ def alias_table(weights: Array) -> Array:
     table = np.empty((len(weights), 2), np.uint32)
     native.build_alias(weights, table)
     return table
+
+
+def seed_globals(*parts: int | str) -> None:
+    """Seeds the generators that the user's own code may draw from."""
+    seed = key(*parts) >> 32
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        (torch if torch.cuda.is_initialized() else torch.default_generator).manual_seed(seed)

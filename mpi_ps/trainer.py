@@ -23,6 +23,7 @@ from mpi_ps.settings import seconds
 
 log = logging.getLogger(__name__)
 
+STOP = "stop"  # Creating this file in the run folder works like a signal.
 SPAN_SECONDS = 0.25  # Short enough that a checkpoint can start before a launcher follows TERM with KILL.
 
 Evaluation = tuple[int, Callable[[], dict[str, float]]]  # Steps between two, and the collective that scores.
@@ -155,6 +156,9 @@ class Trainer:
 
     def _report(self, stats: Stats, now: float, span_seconds: float, deadline: float) -> RankReport:
         reason = signals.received[0] if signals.received else None
+        if self.world.is_root and (self.run_dir / STOP).exists():
+            (self.run_dir / STOP).unlink(missing_ok=True)
+            reason = f"the file {STOP} in the run folder"
         if time.monotonic() + span_seconds + 1.5 * self.store.longest_save >= deadline:
             reason = "the time limit"
         peak = nodes.peak_memory()

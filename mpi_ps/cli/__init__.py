@@ -16,6 +16,12 @@ COMMANDS = {
     "train": "start or resume a job",
     "demo": "train on a generated graph and print the score",
     "init": "write a commented config",
+    "submit": "queue a job on Slurm that requeues itself until it is done",
+    "plan": "predict a job's roles, memory, traffic and checkpoint size",
+    "doctor": "check MPI, the launcher, the CPU and the file system",
+    "status": "show how a run is doing",
+    "inspect": "list and verify a run's checkpoints",
+    "report": "write one HTML page about a run",
     "prepare": "parse data once into a memory-mapped form",
     "eval": "score a run",
     "predict": "write a model's output for each example",
@@ -24,6 +30,8 @@ COMMANDS = {
     "replay": "apply a run's update log to a checkpoint",
     "export": "write a run's vectors or weights for other tools",
     "neighbours": "print the ids nearest to one",
+    "line": "train with the original LINE tool's flags",
+    "word2vec": "train with the original word2vec tool's flags",
 }
 
 
@@ -37,7 +45,7 @@ def _dispatch(words: list[str]) -> int:
     parser.add_argument("--version", action="version", version=f"mpi-ps {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         if words[:1] == [name]:  # Only the chosen command pays for its imports.
             module = import_module(f"{__name__}.{name}")
             module.configure(command)

@@ -45,3 +45,19 @@ def add_backoff(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arpa", type=Path, help="a back-off model to interpolate a language model with")
     parser.add_argument("--tune", type=Path, metavar="TEXT", help="to fit the interpolation on (default: data.valid)")
     parser.add_argument("--weight", type=float, help="the network's share of the interpolation, instead of fitting it")
+
+
+def size(count: float) -> str:
+    from tqdm import tqdm
+
+    return str(tqdm.format_sizeof(count, "B")) if count else "0"
+
+
+def print_table(headings: list[str], rows: list[list[Any]], most: int = 32) -> None:
+    """A long table shows its first and last rows; --json has them all."""
+    if len(rows) > most:
+        rows = [*rows[: most // 2], ["..."] * len(headings), *rows[-most // 2 :]]
+    cells = [[str(cell) for cell in row] for row in [headings, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

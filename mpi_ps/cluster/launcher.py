@@ -1,9 +1,13 @@
 """What the launcher says about this process, known without starting MPI."""
 
 import os
+import shutil
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+from mpi_ps.errors import ConfigError
 
 # Innermost launcher first: under `mpirun` inside a Slurm job, Slurm's variables describe mpirun's helpers.
 _RANK_AND_SIZE = [
@@ -36,11 +40,6 @@ def on_terminal() -> bool:
 
 def mpirun(ranks: int) -> list[str]:
     """The command that starts ranks on this machine: the launcher installed beside Python, else the one on PATH."""
-    import shutil
-    import subprocess
-
-    from mpi_ps.errors import ConfigError
-
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     program = os.environ.get("MPI_PS_LAUNCHER") or shutil.which("mpiexec", path=search)
     if program is None:
@@ -56,3 +55,25 @@ def rank() -> int:
     if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
         return int(mpi.COMM_WORLD.rank)
     return announced()[0]
+
+
+def library() -> str:
+    """The MPI library's name and version. Asked in another process, so that this one need not start MPI."""
+    code = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
+    text = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60, check=False).stdout
+    return short_name(text)
+
+
+def short_name(version: str) -> str:
+    return " ".join(version.partition("\n")[0].partition(",")[0].split())
+
+
+def srun_plugin() -> str | None:
+    """None for a vendor's library, which the site's default suits."""
+    name = library()
+    return "pmi2" if name.startswith("MPICH") else "pmix" if name.startswith("Open MPI") else None
+
+
+def local_rank() -> int:
+    names = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+    return next((int(os.environ[name]) for name in names if name in os.environ), 0)

@@ -1,6 +1,7 @@
 """What a node gives its ranks: cores and memory."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,3 +37,7 @@ def memory_limit() -> int:
 def peak_memory() -> int:
     """This process's own high-water mark; getrusage would report its parent's if that was higher."""
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
+
+
+def shared_memory_limit() -> int:
+    return shutil.disk_usage("/dev/shm").free

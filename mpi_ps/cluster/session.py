@@ -32,7 +32,7 @@ def start_mpi() -> World:
         if size > 1:
             faulthandler.cancel_dump_traceback_later()
     if MPI.COMM_WORLD.size == 1 < size:
-        library = " ".join(MPI.Get_library_version().split("\n")[0].split()).split(",")[0]
+        library = launcher.short_name(MPI.Get_library_version())
         raise ConfigError(
             f"{variable} says that there are {size} tasks, but task {rank} started alone as rank 0 of 1: the launcher "
             f"does not match the MPI library ({library}). Use that library's own mpirun, or srun --mpi=pmi2 for MPICH "

@@ -1,9 +1,13 @@
 """What Slurm says about the running job."""
 
 import os
+import shutil
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
+
+from mpi_ps.errors import ConfigError
 
 
 def parse_time(text: str) -> float:
@@ -27,3 +31,15 @@ def seconds_left() -> float | None:
             # One task of an array has the array's own id, and asking for that lists them all.
             return parse_time(dict(line.split() for line in table.splitlines()).get(job, ""))
     return None
+
+
+def submit(script: str, run_dir: Path) -> str:
+    """Keeps the script in the run folder and queues it; returns the job's id."""
+    if not shutil.which("sbatch"):
+        raise ConfigError("sbatch was not found; run this on a login node, or see the script with --dry-run")
+    run_dir.mkdir(parents=True, exist_ok=True)
+    (run_dir / "job.sbatch").write_text(script, errors="surrogateescape")
+    done = subprocess.run(["sbatch", "--parsable", run_dir / "job.sbatch"], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ConfigError(f"Slurm refused {run_dir / 'job.sbatch'}: {done.stderr.strip()}")
+    return done.stdout.strip().partition(";")[0]

@@ -7,8 +7,10 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import DTypeLike
 
+from mpi_ps.cluster.nodes import shared_memory_limit
 from mpi_ps.cluster.world import World, message_parts
 from mpi_ps.core import Array, aligned_zeros, chunks
+from mpi_ps.errors import ConfigError
 
 
 def find_nodes(world: World, ranks_per_node: int | None) -> list[int]:
@@ -45,6 +47,11 @@ class Team:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self.size == 1 or not size:
             return aligned_zeros(shape, dtype)
+        if size > (free := shared_memory_limit()) and self.index == 0:  # It would end in a bus error.
+            raise ConfigError(
+                f"{size / 1e6:,.0f} MB of shared memory is needed on {self.world.host}, and /dev/shm has {free / 1e6:,.0f}; "
+                "enlarge it, or set cluster.ranks_per_node = 1"
+            )
         window = MPI.Win.Allocate_shared(size + 64 if self.index == 0 else 0, comm=self.comm)
         window.Lock_all(MPI.MODE_NOCHECK)
         self.windows.append(window)

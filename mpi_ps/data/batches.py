@@ -38,7 +38,7 @@ class Subset(Dataset):
     """A stretch of one fixed shuffle of a data set."""
 
     def __init__(self, data: Dataset, places: range) -> None:
-        self.data, self.places, self.mapped_bytes = data, places, data.mapped_bytes
+        self.data, self.places, self.mapped_bytes = data, places, data.mapped_bytes * len(places) // len(data)
 
     def __len__(self) -> int:
         return len(self.places)

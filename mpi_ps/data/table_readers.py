@@ -41,7 +41,7 @@ MAX_TITLE_ROWS = 5
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
-class _Labels:
+class Labels:
     """Class labels are numbered as they come; `Table` puts them in order."""
 
     def __init__(self, folder: Path, path: Path, settings: TableSettings) -> None:
@@ -94,7 +94,7 @@ class _Labels:
         return {"labels": split_names(self.names.joined(np.arange(len(self.names))))}
 
 
-def _read_libsvm(path: Path, settings: TableSettings, folder: Path, labels: _Labels) -> dict[str, Any]:
+def _read_libsvm(path: Path, settings: TableSettings, folder: Path, labels: Labels) -> dict[str, Any]:
     offsets, values = ArrayWriter(folder, "offsets", np.int64), ArrayWriter(folder, "values", np.float32)
     columns, highest = (
         ArrayWriter(folder, "columns", np.int64 if (settings.hash_features or 0) > MAX_INDEX else np.int32),
@@ -178,7 +178,7 @@ def _csv_layout(head: Rows, settings: TableSettings, features: int | None) -> tu
 
 
 def _read_csv(
-    path: Path, settings: TableSettings, folder: Path, labels: _Labels, features: int | None
+    path: Path, settings: TableSettings, folder: Path, labels: Labels, features: int | None
 ) -> dict[str, Any]:
     parts, x = read_rows(path, settings), ArrayWriter(folder, "x", np.float32)
     if (head := next(parts, None)) is None:
@@ -218,6 +218,8 @@ def _idx(path: Path) -> Array:
 
 
 def _open_arrays(source: Source, stack: ExitStack) -> tuple[Any, Any]:
+    if source.arrays:
+        return source.arrays
     if source.format in ("npz", "hdf5"):
         file = (
             np.load(source.path, allow_pickle=False)
@@ -250,7 +252,7 @@ def _array_parts(source: Source) -> Iterator[tuple[Array, Array | None]]:
         ) from None
 
 
-def _read_arrays(source: Source, folder: Path, labels: _Labels) -> dict[str, Any]:
+def _read_arrays(source: Source, folder: Path, labels: Labels) -> dict[str, Any]:
     x = None
     for inputs, targets in _array_parts(source):
         x = x or ArrayWriter(folder, "x", np.uint8 if inputs.dtype == np.uint8 else np.float32)
@@ -267,7 +269,7 @@ def _read_arrays(source: Source, folder: Path, labels: _Labels) -> dict[str, Any
 
 def prepare_table(source: Source, settings: TableSettings, features: int | None, folder: Path) -> dict[str, Any]:
     """`features`, where the training data has settled it, tells a CSV file without labels from one with them."""
-    labels = _Labels(folder, source.labels or source.path, settings)
+    labels = Labels(folder, source.labels or source.path, settings)
     if source.format == "libsvm":
         facts = _read_libsvm(source.path, settings, folder, labels)
     elif source.format == "csv":

@@ -4,7 +4,7 @@ import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import h5py
 from pydantic import Field
@@ -35,8 +35,9 @@ class TableSettings(DelimitedSettings):
     """Test data. Unset, the `test` split of `path`, where it has one."""
     valid_share: Share = 0.0
     """Without validation data: the share of the training data to set aside as that."""
-    format: Literal["auto", "libsvm", "csv", "idx", "npy", "npz", "hdf5"] = "auto"
-    """`auto` goes by the name, and tells LIBSVM from CSV by its `index:value` fields."""
+    format: Literal["auto", "libsvm", "csv", "idx", "npy", "npz", "hdf5", "python"] = "auto"
+    """`auto` goes by the name, and tells LIBSVM from CSV by its `index:value` fields. With `python`, `path` is a
+    `"module:function"` that returns your own data set."""
     task: Literal["classification", "regression", "unlabelled"] = "classification"
     """What the labels are."""
     label: Count | str | None = None
@@ -58,6 +59,7 @@ class Source:
     path: Path
     labels: Path | None = None
     keys: tuple[str, str | None] = ("", None)  # Of the inputs and the labels inside a container.
+    arrays: tuple[Any, Any] | None = None  # The inputs and labels themselves, for data in memory.
 
     @property
     def paths(self) -> list[Path]:

@@ -7,14 +7,20 @@ from mpi_ps.dense.settings import ServerSettings
 from mpi_ps.dense.topology import Topology
 from mpi_ps.placement import Slices
 
+BLAS_BYTES = 10 << 20
 HEADER_BYTES = 400  # A push's and its answer's.
 
 
 def forecast(
-    slices: Slices, topology: Topology, cluster: ServerSettings, layers: int, work_bytes: int, row_bytes: float
+    slices: Slices,
+    topology: Topology,
+    cluster: ServerSettings,
+    layers: int,
+    work_bytes: tuple[int, int],
+    row_bytes: float,
 ) -> Forecast:
-    """`layers` counts the weights and each optimiser state. `work_bytes` and `row_bytes` are a whole batch's
-    working memory, and the traffic of its sparse rows."""
+    """`layers` counts the weights and each optimiser state. `work_bytes` is the working memory of a whole batch and
+    of an evaluation; `row_bytes` is the size of a batch's sparse rows."""
     whole, dense = 4 * int(slices.sizes.sum()), 4 * int(slices.sizes[slices.dense].sum())
     result = Forecast.empty(len(topology.nodes), layers * whole)
     replicas, wire = len(topology.replicas), 0.5 if cluster.wire == "bfloat16" else 1.0
@@ -26,9 +32,8 @@ def forecast(
         for group in replica.groups:
             for rank in group:
                 result.roles[rank] = "worker"
-                result.memory[rank] += work_bytes // (
-                    len(topology.workers) if cluster.rule == "averaging" else len(group)
-                )
+                sharers = len(topology.workers) if cluster.rule == "averaging" else len(group)
+                result.memory[rank] += BLAS_BYTES + max(work_bytes[0] // sharers, work_bytes[1])
         for i, rank in enumerate(replica.servers):
             result.roles[rank] = "worker and server" if rank in replica.workers else "server"
             result.holdings[rank] = f"{(owners == i).sum()} slices, {held[i] / 1e6:.1f} MB"
@@ -42,6 +47,10 @@ def forecast(
         for team in teams:
             for member, rank in enumerate(team):
                 result.memory[rank] += dense  # Its gradient.
+                others = 1 - 1 / len(replica.servers if topology.in_memory else team)
+                result.mapped[rank] += int(
+                    others * (layers * whole if topology.in_memory and groups > 1 else 2 * dense)
+                )
                 if topology.in_memory:
                     continue
                 lanes = range(len(replica.servers))[member :: len(team)]
@@ -56,4 +65,5 @@ def forecast(
                         result.bytes_per_step[rank] += share * (wire * (held_dense[i] + rows) + HEADER_BYTES)
                         result.bytes_per_step[server] += share * (held_dense[i] + rows)
     result.messages_per_step = 0 if topology.in_memory else 2 + 2 * (whole > dense)
+    result.waves = 2 if len(topology.workers) < len(topology.nodes) else 1
     return result

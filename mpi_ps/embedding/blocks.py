@@ -139,7 +139,9 @@ class BlockEngine(Engine):
             # With one table and negatives from the other block alone, the two blocks would just move apart as wholes.
             negatives[counter % 2 :: 2] = ~self._negatives(source, len(pairs), counter)[counter % 2 :: 2]
         sources = self.blocks[source].vectors if self.resident is None else self.resident
-        self.stats.loss += self.kernel.train(sources, self.blocks[target].vectors, pairs, negatives, rate, self.damped, self.task.offset)
+        self.stats.loss += self.kernel.train(
+            sources, self.blocks[target].vectors, pairs, negatives, rate, self.damped, self.task.offset
+        )
         self.stats.samples += len(pairs)
 
     def _parts(self, steps: range, rounds: int) -> Iterator[tuple[int, float, float]]:

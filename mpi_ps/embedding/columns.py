@@ -85,7 +85,7 @@ class ColumnEngine(Engine):
         outgoing = [(server, mine) for server in self.servers if self.draw]
         incoming = [(worker, samples[starts[worker] : starts[worker + 1]]) for worker in self.workers if self.tables]
         self.world.wait(*self._post(outgoing, incoming, _SAMPLES))
-        if samples.shape[1] == 2:  # A batch should mix workers and contexts. Bags stay in order, where they share rows.
+        if samples.shape[1] == 2:  # A batch should mix workers and contexts. Bags come interleaved.
             native.shuffle_pairs(samples, rng.key(self.task.seed, "order", step))
         return int(starts[-1]), samples
 

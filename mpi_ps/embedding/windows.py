@@ -13,7 +13,7 @@ from mpi_ps.data.batches import shuffled
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.embedding.edges import MIN_PASSES, SAMPLES_PER_ROW_MOVED
 from mpi_ps.embedding.rounds import Layout
-from mpi_ps.embedding.task import SampleCost
+from mpi_ps.embedding.task import SampleCost, groups_of
 from mpi_ps.kernels import native
 
 PASS_PAIRS = (1 << 18, 1 << 22)  # The least and the most that a rank holds for one pass.
@@ -90,9 +90,13 @@ class WindowSamples:
         tokens = self.stream.tokens(first, min(self.length, stop + self.margin))
         tokens, places = native.subsample(tokens, self.rows, self.keep, rng.key(self.seed, "subsample"), first)
         centres = np.searchsorted(places, [start, stop]).tolist()
-        return native.window_samples(
-            tokens, places, centres[0], centres[1], self.window, self.bags, rng.key(self.seed, "width")
-        )
+        widths = rng.key(self.seed, "width")
+        samples = native.window_samples(tokens, places, centres[0], centres[1], self.window, self.bags, widths)
+        if not self.bags:
+            return samples
+        # A group shares its negatives, so it takes one window from each of several far-apart stretches.
+        order = np.arange(groups_of(len(samples)) * native.GROUP_SIZE).reshape(native.GROUP_SIZE, -1).T.ravel()
+        return samples.take(order[order < len(samples)], axis=0)
 
     def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
         def draw(start: int, stop: int) -> Array:

@@ -60,6 +60,9 @@ class Job:
         values = self.config.model_dump(mode="json")
         return {key: values[key.partition(".")[0]][key.partition(".")[2]] for key in keys}
 
+    def probe(self) -> None:
+        """Measures what `forecast` would otherwise estimate. It may take as long as a step."""
+
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         raise NotImplementedError
 

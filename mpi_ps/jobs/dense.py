@@ -2,6 +2,7 @@
 
 import logging
 import math
+import tracemalloc
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,7 +21,7 @@ from mpi_ps.dense.settings import ServerSettings
 from mpi_ps.dense.topology import arrange
 from mpi_ps.errors import ConfigError
 from mpi_ps.jobs.base import Job
-from mpi_ps.model import Model
+from mpi_ps.model import Batch, Model, Step
 from mpi_ps.optim import OptimizerSettings
 from mpi_ps.params import settle_params
 from mpi_ps.placement import Slices
@@ -63,6 +64,7 @@ class DenseConfig(Config):
 class DenseJob(Job):
     unit = "examples"
     engine: "DenseEngine"
+    probed_bytes: tuple[int, int] | None = None  # Working memory of a whole batch, and of an evaluation.
 
     def settle(self, model: Model, splits: dict[str, Dataset], fingerprint: str, *keys: str) -> None:
         """Called by a kind once it has its model and data, with the keys of its own that a resume cannot change."""
@@ -147,6 +149,23 @@ class DenseJob(Job):
     def units_per_step(self) -> float:
         return self.splits["train"].epoch_size / self.batches.steps_per_epoch
 
+    def probe(self) -> None:
+        def peak(batch: Batch, training: bool) -> int:
+            rows, params = self.model.lookups(batch), self.model.params
+            shapes = {name: (*rows[name].shape, *p.shape[1:]) if p.sparse else p.shape for name, p in params.items()}
+            weights, grads = ({name: np.zeros(shape, np.float32) for name, shape in shapes.items()} for _ in range(2))
+            tracemalloc.start()
+            self.model.gradient(weights, batch, grads, Step()) if training else self.model.evaluate(weights, batch)
+            used = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            return used + 4 * sum(weights[name].nbytes for name in rows)
+
+        checked = [
+            data.take(np.arange(min(len(data), data.evaluation_batch))) for data in list(self.splits.values())[1:]
+        ]
+        first = self.splits["train"].take(self.batches.examples(0))
+        self.probed_bytes = peak(first, True), max((peak(batch, False) for batch in checked), default=0)
+
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         topology = arrange(self.config.cluster, [rank // ranks_per_node for rank in range(ranks)])
         batch = self.splits["train"].take(self.batches.examples(0))
@@ -157,7 +176,7 @@ class DenseJob(Job):
         # About two values for each unit of each layer, forward and back.
         work = 8 * batch.size * sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
         layers = 1 + len(self.config.optimizer.state_names)
-        result = forecast(self.slices, topology, self.config.cluster, layers, work, rows)
+        result = forecast(self.slices, topology, self.config.cluster, layers, self.probed_bytes or (work, 0), rows)
         for rank in topology.workers:
-            result.mapped[rank] = self.splits["train"].mapped_bytes
+            result.mapped[rank] += sum(data.mapped_bytes for data in self.splits.values())
         return result

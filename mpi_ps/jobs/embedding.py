@@ -9,7 +9,7 @@ from pydantic import Field
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.world import World
 from mpi_ps.config import Config
-from mpi_ps.core import Engine, Forecast, Piece, Array, as_slice, even_part
+from mpi_ps.core import Array, Engine, Forecast, Piece, as_slice, even_part
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.embedding.blocks import STAGING_BYTES, BlockEngine, choose_layout
 from mpi_ps.embedding.columns import ColumnEngine, column_roles
@@ -70,7 +70,11 @@ class EmbeddingJob(Job):
             "the data (data.path and how it is read)": self.data.fingerprint,
             "train.batch": task.samples.batch,
         }
-        self.facts = {"heldout": "heldout" in self.data, "vectors": [task.source for task in self.tasks], "contexts": [task.target for task in self.tasks]}
+        self.facts = {
+            "heldout": "heldout" in self.data,
+            "vectors": [task.source for task in self.tasks],
+            "contexts": [task.target for task in self.tasks],
+        }
 
     def task(self, source: str, target: str, weights: str, samples: Any, size: int) -> Task:
         model = self.config.model
@@ -78,9 +82,7 @@ class EmbeddingJob(Job):
         def noise(rows: range) -> np.ndarray:
             return self.data[weights][as_slice(rows)].astype(np.float64) ** model.noise_power
 
-        return Task(
-            source, target, size, model.dim, model.negatives, noise, samples, self.config.run.seed
-        )
+        return Task(source, target, size, model.dim, model.negatives, noise, samples, self.config.run.seed)
 
     def _check_roles(self, ranks: int) -> None:
         servers = self.config.cluster.servers
@@ -106,9 +108,7 @@ class EmbeddingJob(Job):
 
     def warm_start(self, pieces: list[Piece]) -> None:
         if source := self.config.model.init_from:
-            match = self.inputs.on_root(
-                lambda: match_rows(Path(source), self.ids, self.tasks, self.inputs.cache)
-            )
+            match = self.inputs.on_root(lambda: match_rows(Path(source), self.ids, self.tasks, self.inputs.cache))
             copy_rows(match, pieces)
 
     def course(self, header: dict[str, Any]) -> Course:

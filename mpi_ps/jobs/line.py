@@ -64,7 +64,10 @@ class LineJob(EmbeddingJob):
             2: [("vertex", "context")],
             "both": [("first_order",) * 2, ("vertex", "context")],
         }
-        self.tasks = [self.task(source, target, "degree", samples, self.data.facts["nodes"]) for source, target in tables[model.order]]
+        self.tasks = [
+            self.task(source, target, "degree", samples, self.data.facts["nodes"])
+            for source, target in tables[model.order]
+        ]
         for task in self.tasks:
             task.offset = model.offset if task.source == task.target else 0.0
         self.settle("model.order")

@@ -1,9 +1,11 @@
 """The keys that every model on the parameter server has."""
 
+from inspect import signature
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from mpi_ps.errors import ConfigError
 from mpi_ps.model import DataInfo, Model
 from mpi_ps.params import ParamSettings
 from mpi_ps.plugins import load_class
@@ -33,6 +35,12 @@ class OwnModelSettings(TableModelSettings):
     options: dict[str, Any] = {}
     """Keyword arguments for the class."""
 
+    def model_class(self) -> Any:
+        return load_class(self.kind, Model, "model.kind")
+
     def build(self, info: DataInfo) -> Model:
-        model: Any = load_class(self.kind, Model, "model.kind")
-        return model(info, **self.options)
+        try:
+            signature(self.model_class()).bind(info, **self.options)
+        except TypeError as error:
+            raise ConfigError(f"{self.kind} is built as Class(data_info, **model.options): {error}") from None
+        return self.model_class()(info, **self.options)

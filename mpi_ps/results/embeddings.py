@@ -1,5 +1,6 @@
 """Trained vectors, by name."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -27,6 +28,9 @@ class Embeddings:
     def _parts(self) -> Iterator[tuple[slice, Array]]:
         """The vectors a few rows at a time, for a model larger than this machine's memory."""
         for rows in chunks(len(self), self.dim):
+            if "vectors" in vars(self):
+                yield rows, self.vectors[rows]
+                continue
             tables = [self._checkpoint.read(name, rows) for name in self._tables]
             yield rows, tables[0] if len(tables) == 1 else np.hstack([unit_length(table) for table in tables])
 
@@ -44,6 +48,12 @@ class Embeddings:
     @cached_property
     def _lengths(self) -> Array:
         return np.maximum(np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors)), 1e-30)
+
+    def _preceded_by(self, name: str) -> "Embeddings":
+        """With an untrained first row, as the original word2vec writes for the end of a sentence."""
+        other = copy.copy(self)
+        other.ids, other.vectors = [name, *self.ids], np.insert(self.vectors, 0, 0.5 / self.dim, axis=0)
+        return other
 
     def __len__(self) -> int:
         return len(self.ids)

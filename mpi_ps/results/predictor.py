@@ -53,7 +53,10 @@ class Predictor(Trained):
 
     def predict(self, x: Any) -> Array:
         """For raw inputs as an array or a SciPy sparse matrix: probabilities in the order of `classes`, or values."""
-        x = in_form(x if hasattr(x, "tocsr") else self._terms.scaled(np.asarray(x)), self._terms.info)
+        if hasattr(x, "tocsr") or self._terms.info.sparse:
+            x = in_form(x, self._terms.info)
+        else:
+            x = self._terms.scaled(np.asarray(x))
         batch = Batch(x, None, np.arange(x.shape[0]), x.shape[0])
         return self.model.predict(self._weights_for(batch), batch)
 

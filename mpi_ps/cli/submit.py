@@ -1,0 +1,60 @@
+import argparse
+import sys
+from pathlib import Path
+
+from mpi_ps.cli.options import add_config, positive
+from mpi_ps.cluster import launcher
+from mpi_ps.errors import ConfigError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument("-N", "--nodes", type=positive, default=1, help="(%(default)s)")
+    parser.add_argument("--ranks-per-node", type=positive, default=1, help="one for each core is best (%(default)s)")
+    parser.add_argument("--cpus-per-rank", type=positive, default=1, help="(%(default)s)")
+    parser.add_argument("-t", "--time", default="1:00:00", help="the wall-time limit of each job (%(default)s)")
+    parser.add_argument("-J", "--name", help="the job's name (default: the run folder's)")
+    parser.add_argument("--launcher", choices=["srun", "mpirun"], default="srun", help="(%(default)s)")
+    parser.add_argument("--mpi", help="srun's --mpi (default: pmi2 for MPICH, pmix for Open MPI)")
+    parser.add_argument("--container", type=Path, metavar="IMAGE", help="an Apptainer image that has mpi-ps")
+    parser.add_argument("--sweep", metavar="KEY=A,B,...", help="an array with one task for each value")
+    parser.add_argument(
+        "--sbatch", action="append", default=[], metavar="OPTION", help="such as --sbatch=--account=lab"
+    )
+    parser.add_argument("--max-requeues", type=positive, default=200, help="(%(default)s)")
+    parser.add_argument("--dry-run", action="store_true", help="print the script instead of submitting it")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from mpi_ps import jobs
+    from mpi_ps.cluster import slurm
+    from mpi_ps.cluster.batch_script import BatchJob
+    from mpi_ps.config import Draft
+
+    key, equals, values = (arguments.sweep or "").partition("=")
+    if arguments.sweep and not equals:
+        raise ConfigError("--sweep: write it as section.key=a,b,c")
+    sweep = [f"{key}={value}" for value in values.split(",")] if equals else []
+    for setting in [[value] for value in sweep] or [[]]:  # Refused now, not after hours in the queue.
+        config = jobs.checked(Draft(arguments.config, arguments.set + setting))[1]
+    program = ["mpi-ps"] if arguments.container else [sys.executable, "-m", "mpi_ps"]
+    run_dir = Path(config.run.dir).absolute()
+    script = BatchJob(
+        train=[*program, "train", str(arguments.config.absolute()), *(f"--set={value}" for value in arguments.set)],
+        run_dir=str(run_dir),
+        name=arguments.name or run_dir.name,
+        nodes=arguments.nodes,
+        ranks_per_node=arguments.ranks_per_node,
+        cpus_per_rank=arguments.cpus_per_rank,
+        time=arguments.time,
+        mpirun=launcher.mpirun(1)[0] if arguments.launcher == "mpirun" else None,
+        mpi=arguments.mpi or launcher.srun_plugin(),
+        container=str(arguments.container.absolute()) if arguments.container else None,
+        sweep=sweep,
+        options=arguments.sbatch,
+        max_requeues=arguments.max_requeues,
+    ).script()
+    if arguments.dry_run:
+        print(script, end="")
+    else:
+        print(f"Submitted batch job {slurm.submit(script, run_dir)}")

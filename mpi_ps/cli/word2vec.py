@@ -1,0 +1,29 @@
+import argparse
+import os
+
+from mpi_ps.cli.classic import add_shared, train_and_write
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_shared(parser, threads=min(12, len(os.sched_getaffinity(0))))
+    parser.add_argument("-window", default="5", help="(%(default)s)")
+    parser.add_argument("-sample", default="1e-3", help="the threshold for thinning out common words (%(default)s)")
+    parser.add_argument("-iter", default="5", help="epochs (%(default)s)")
+    parser.add_argument("-min-count", default="5", help="(%(default)s)")
+    parser.add_argument("-cbow", type=int, default=1, help="0 is skip-gram (%(default)s)")
+    parser.add_argument("-alpha", help="the first learning rate (0.05 for CBOW, 0.025 for skip-gram)")
+    parser.add_argument("-hs", choices=["0"], help="hierarchical softmax is not offered")
+    parser.add_argument("-classes", choices=["0"], help="word classes are not offered")
+    parser.add_argument("-debug", help="ignored")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = {
+        "model.mode": "cbow" if arguments.cbow else "skipgram",
+        "model.window": arguments.window,
+        "model.sample": arguments.sample,
+        "data.min_count": arguments.min_count,
+        "train.epochs": arguments.iter,
+        "optimizer.lr": arguments.alpha,
+    }
+    return train_and_write(arguments, "word2vec", settings, first_word="</s>")
