@@ -17,13 +17,11 @@ from mpi_ps.embedding.task import SampleCost, groups_of
 from mpi_ps.kernels import native
 
 PASS_PAIRS = (1 << 18, 1 << 22)  # The least and the most that a rank holds for one pass.
-REMAP_TOKENS = 1 << 20
 _TAG = 5
 
 
 class Stream(Protocol):
     length: int
-    readers: int
 
     def tokens(self, start: int, stop: int) -> Array:
         """Rows, with a negative number at each end of a line."""
@@ -32,26 +30,19 @@ class Stream(Protocol):
 class Epochs:
     """A corpus, again and again."""
 
-    readers = 17  # Text is often sorted by topic, so it is read at many places at once. Prime, to fall evenly on epochs.
-
     def __init__(self, corpus: Prepared, epochs: int) -> None:
         self.corpus, self.size = corpus, corpus.facts["tokens"]
         self.length = epochs * self.size
-        self.mapping, self.read = corpus["tokens"], 0
 
     def tokens(self, start: int, stop: int) -> Array:
-        if (read := self.read + stop - start) > REMAP_TOKENS:  # Lets go of the pages read so far.
-            self.mapping, read = self.corpus["tokens"], 0
-        tokens, self.read = self.mapping, read
+        tokens = self.corpus["tokens"]
         return np.concatenate(
-            [tokens[max(0, start - at) : stop - at] for at in range(start - start % self.size, stop + 1, self.size)]
+            [tokens[max(0, start - at) : stop - at] for at in range(start - start % self.size, stop, self.size)]
         )
 
 
 class Walks:
     """Rounds of one walk from each node, in a random order. Walk n is a function of n alone, so none is stored."""
-
-    readers = 1
 
     def __init__(self, graph: Prepared, walks: int, length: int, p: float, q: float, seed: int) -> None:
         self.graph, self.nodes, self.width = graph, graph.facts["nodes"], length + 1
@@ -100,15 +91,7 @@ class WindowSamples:
         tokens, places = native.subsample(tokens, self.rows, self.keep, rng.key(self.seed, "subsample"), first)
         centres = np.searchsorted(places, [start, stop]).tolist()
         widths = rng.key(self.seed, "width")
-        return native.window_samples(tokens, places, centres[0], centres[1], self.window, self.bags, widths)
-
-    def _read(self, start: int, stop: int) -> Array:
-        """A stretch of the run. Each reader moves through its own part of the stream, at the same pace."""
-        parts = []
-        for reader in range(self.stream.readers):
-            own = even_part(self.length, reader, self.stream.readers)
-            parts.append(self.between(*(own.start + len(own) * at // self.length for at in (start, stop))))
-        samples = np.concatenate(parts)
+        samples = native.window_samples(tokens, places, centres[0], centres[1], self.window, self.bags, widths)
         if not self.bags:
             return samples
         # A group shares its negatives, so it takes one window from each of several far-apart stretches.
@@ -118,7 +101,7 @@ class WindowSamples:
     def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
         def draw(start: int, stop: int) -> Array:
             part = even_part(stop - start, worker, workers)
-            return self._read(start + part.start, start + part.stop)
+            return self.between(start + part.start, start + part.stop)
 
         return draw
 
