@@ -1,4 +1,5 @@
 import hypothesis
+import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -30,3 +31,80 @@ def line(tmp_path, communities):
     """A LINE run of 100 steps."""
     settings = {"model__dim": 20, "train__samples": 1_000_000, "train__batch": 10_000}
     return Run("line", tmp_path / "run", data__path=communities / "edges.txt", **settings)
+
+
+@pytest.fixture(scope="session")
+def blobs(tmp_path_factory):
+    """Three classes in 40 dimensions that overlap a little, as x_train, y_train, x_test and y_test."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("blobs") / "blobs.npz"
+    y = random.integers(3, size=1597)
+    x = (random.normal(size=(len(y), 40)) + random.normal(size=(3, 40))[y] * 0.5).astype(np.float32)
+    np.savez(path, x_train=x[:797], y_train=y[:797], x_test=x[797:], y_test=y[797:])
+    return path
+
+
+@pytest.fixture
+def mlp(tmp_path, blobs):
+    """100 steps of a network whose first layer is several slices."""
+    settings = {"model__hidden": "[4000, 8]", "train__batch": 32, "train__epochs": 4}
+    return Run("mlp", tmp_path / "run", data__path=blobs, **settings)
+
+
+@pytest.fixture(scope="session")
+def clicks(tmp_path_factory):
+    """LIBSVM rows whose 300 features lie in several slices."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("clicks") / "clicks"
+    truth, rows = random.normal(size=300), []
+    for _ in range(800):
+        features = np.sort(random.choice(300, 12, replace=False))
+        rows.append(f"{np.sign(truth[features].sum()):+.0f} " + " ".join(f"{i * 1000}:1" for i in features))
+    path.write_text("\n".join(rows))
+    return path
+
+
+@pytest.fixture
+def logreg(tmp_path, clicks):
+    return Run("logreg", tmp_path / "run", data__path=clicks, train__batch=32, train__epochs=4)
+
+
+@pytest.fixture(scope="session")
+def topics(tmp_path_factory):
+    """Lines of 10 words, each line from one of 4 topics of 80 words. A word is its topic's letter and a number."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("topics") / "topics.txt"
+    path.write_text("".join(" ".join(f"{t}{n}" for n in random.integers(80, size=10)) + "\n" for t in "abcd" * 1250))
+    return path
+
+
+@pytest.fixture
+def word2vec(tmp_path, topics):
+    settings = {"model__dim": 20, "model__sample": 0.003, "train__epochs": 4, "train__batch": 2200}
+    return Run("word2vec", tmp_path / "run", data__path=topics, **settings)
+
+
+@pytest.fixture
+def node2vec(tmp_path, communities):
+    settings = {"model__dim": 20, "model__length": 19, "train__batch": 1200}
+    return Run("node2vec", tmp_path / "run", data__path=communities / "edges.txt", **settings)
+
+
+@pytest.fixture(scope="session")
+def chain(tmp_path_factory):
+    """Sentences of 7 of 12 words, where a word is followed by one of two: the best perplexity is (12 * 2^6)^(1/8)."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("chain")
+    for name, count in [("train", 800), ("valid", 100)]:
+        words = (random.integers(12, size=(count, 1)) + random.integers(1, 3, (count, 7)).cumsum(axis=1)) % 12
+        np.savetxt(folder / f"{name}.txt", words, "w%d")
+    return folder
+
+
+@pytest.fixture
+def cslm(tmp_path, chain):
+    settings = {"model__order": 8, "model__dim": 8, "model__hidden": "[32]", "model__dropout": 0.05}
+    settings |= {"train__batch": 256, "train__epochs": 4, "optimizer__lr": 0.03, "data__valid": chain / "valid.txt"}
+    return Run("cslm", tmp_path / "run", data__path=chain / "train.txt", **settings)
+
+
+@pytest.fixture
+def rnnlm(cslm):
+    settings = {key: value for key, value in cslm.settings.items() if key != "model__order"}
+    return Run("rnnlm", cslm.dir, **settings | {"model__hidden": 32, "train__batch": 32, "optimizer__clip_norm": 1})

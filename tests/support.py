@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 TIMEOUT = 120
 ENVIRONMENT = {
     **os.environ,
-    "PYTHONPATH": str(ROOT / "tests"),
+    "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)]),
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
@@ -79,6 +79,10 @@ class Run:
 
     def __init__(self, kind, folder, **settings):
         self.kind, self.dir, self.settings = kind, folder, settings
+
+    @property
+    def endless(self):
+        return {"train__samples": 10**13} if self.kind == "line" else {"train__epochs": 10**8}
 
     def fork(self, name, **settings):
         return Run(self.kind, self.dir.with_name(name), **self.settings | settings)

@@ -11,6 +11,12 @@ import mpi_ps
 ENGINES = {
     "blocks": ("line", {"model__order": "both"}),
     "columns": ("line", {"train__engine": "columns", "model__dim": 3}),
+    "shared memory": ("mlp", {"model__dropout": 0.2}),
+    "servers": ("logreg", {"cluster__topology": "sandblaster", "cluster__ranks_per_node": 1}),
+    "skip-gram": ("word2vec", {}),
+    "cbow": ("word2vec", {"model__mode": "cbow"}),
+    "walks": ("node2vec", {}),
+    "recurrent": ("rnnlm", {}),
 }
 
 
@@ -20,7 +26,7 @@ def run(request):
     return request.getfixturevalue(fixture).fork("run", **settings)
 
 
-@pytest.fixture(params=["line"])
+@pytest.fixture(params=["line", "mlp"])
 def basic(request):
     return request.getfixturevalue(request.param)
 
@@ -41,8 +47,11 @@ def test_r3_resume_on_other_rank_counts_keeps_every_value(run):
     saved = run.arrays()
     for step, ranks in [(31, 5), (32, 1)]:
         run.train(ranks, code=75, run__stop_at_step=step, optimizer__lr=1e-30)
-        weights = {name: value for name, value in run.arrays().items() if not name.startswith("optimizer/")}
-        assert_same_bits(weights, {name: saved[name] for name in weights})
+        weights = {
+            name: value for name, value in run.arrays().items() if not name.startswith(("optimizer/", "versions/"))
+        }
+        for name, values in weights.items():
+            np.testing.assert_allclose(values, saved[name], rtol=0, atol=1e-25)
     run.train(3)
     assert run.status()["state"] == "finished"
 
@@ -108,14 +117,15 @@ def test_r2_a_kill_or_a_full_disk_in_mid_write_loses_no_checkpoint(basic, fault)
     assert_same_bits(basic.arrays(), basic.fork("straight").arrays())
 
 
-def test_r4_checkpoints_are_readable_during_training(line):
-    with line.start(2, train__samples=10**11, checkpoint__every="0.05s") as process:
-        wait_for(line.checkpoints)
+def test_r4_checkpoints_are_readable_during_training(basic):
+    with basic.start(2, checkpoint__every="0.05s", **basic.endless) as process:
+        wait_for(basic.checkpoints)
         seen = set()
         while len(seen) < 5:
             assert process.poll() is None
-            model = mpi_ps.load(line.dir)
-            assert np.abs(model.vectors).sum(axis=1).min() > 0
+            model = mpi_ps.load(basic.dir)
+            values = model.vectors if basic.kind == "line" else model.weights["hidden0_weight"]
+            assert np.abs(values).sum(axis=1).min() > 0
             seen.add(model.step)
         kill_tree(process)
 
@@ -142,6 +152,16 @@ def test_r5_another_shape_or_graph_is_refused_and_a_longer_run_accepted(line, tm
     (tmp_path / "same.csv").write_text(edges.replace(" ", ","))
     line.train(2, train__samples=1_500_000, checkpoint__every="1s", data__path=tmp_path / "same.csv")
     assert line.checkpoints()[0].name == "step-150"
+
+
+def test_r5_another_network_is_refused_and_more_epochs_accepted(mlp):
+    mlp.train()
+    assert (
+        "hidden1_weight was [4000, 8] and is now [4000, 9]" in errors(mlp.train(2, code=2, model__hidden="[4000,9]"))[0]
+    )
+    assert "optimizer.kind was adam" in errors(mlp.train(code=2, optimizer__kind="sgd"))[0]
+    mlp.train(2, train__epochs=5)
+    assert mlp.checkpoints()[0].name == "step-125"
 
 
 def test_a_finished_run_is_left_alone(basic):

@@ -1,0 +1,68 @@
+"""Models, rules and callbacks of a user's own, which tests name in configs."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from examples.own_model import SoftmaxRegression
+
+import mpi_ps
+from mpi_ps.cluster import launcher
+
+
+class Counting(mpi_ps.Model):
+    """Notes the examples that it sees, and when. Its loss is an example's number."""
+
+    def __init__(self, data, folder, slow=0.0):
+        self.params, self.log = {"w": mpi_ps.Param((1,))}, Path(folder, f"seen-{launcher.rank()}")
+        self.delay = slow if launcher.rank() == 0 else 0
+
+    def gradient(self, weights, batch, grads, step):
+        time.sleep(self.delay)
+        with self.log.open("a") as log:
+            print(step.number, time.time(), *batch.index, file=log)
+        grads["w"][:] = -batch.size
+        return batch.index.sum()
+
+    def evaluate(self, weights, batch):
+        return {"loss": batch.index.sum()}
+
+
+class Faulty(SoftmaxRegression):
+    """Rank 1 misbehaves from step 30 on."""
+
+    def __init__(self, data, fault):
+        super().__init__(data)
+        self.fault = fault
+
+    def gradient(self, weights, batch, grads, step):
+        loss = super().gradient(weights, batch, grads, step)
+        if launcher.rank() == 1 and step.number == 30:
+            time.sleep(0.5)  # Lets the checkpoint of step 20 commit.
+            {
+                "raise": lambda: 1 / 0,
+                "exit": lambda: sys.exit(0),
+                "kill": lambda: os.kill(os.getpid(), 9),
+                "sleep": lambda: time.sleep(1e6),
+                "spin": lambda: spin(1e6),
+                "slow": lambda: spin(7),
+                "nan": lambda: grads["bias"].fill(np.nan),
+            }[self.fault]()
+        return loss
+
+
+def spin(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+class Halving(mpi_ps.Consistency):
+    def weight(self, staleness):
+        return 0.5
+
+
+def stop_at_50(record):
+    return record["step"] >= 50
