@@ -14,8 +14,10 @@ from typing import Any
 
 from mpi_ps.cluster.launcher import mpirun
 from mpi_ps.config import DEFAULT_CONFIGS
+from mpi_ps.report.metrics import read_metrics
 
 PEERS = Path(__file__).parent / "peers"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PEERS.parent), os.environ.get("PYTHONPATH")]))
 MPI_PS = [sys.executable, "-m", "mpi_ps"]
 
 
@@ -27,7 +29,7 @@ def output(command: list[Any], cores: int) -> tuple[str, float]:
     """What a command prints on this many cores, and the seconds that it takes."""
     start = time.perf_counter()
     done = subprocess.run([*pinned(cores), *map(str, command)], capture_output=True, text=True, timeout=7200)
-    if done.returncode:
+    if done.returncode not in (0, 75):
         sys.exit(f"{command} failed:\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}")
     return done.stdout, time.perf_counter() - start
 
@@ -47,7 +49,7 @@ def train(kind: str, run_dir: Path, ranks: int, settings: dict[str, Any], keep_d
     shutil.rmtree(run_dir / "checkpoints" if keep_data else run_dir, ignore_errors=True)
     (run_dir / "last-checkpoint").unlink(missing_ok=True)
     _, seconds = output([*mpirun(ranks), *MPI_PS, "train", *train_words(kind, run_dir, settings)], ranks)
-    last = json.loads((run_dir / "metrics.jsonl").read_text().splitlines()[-1])
+    last = (read_metrics(run_dir) or [{}])[-1]
     return json.loads((run_dir / "status.json").read_text()) | {"process_seconds": seconds, "last": last}
 
 

@@ -46,7 +46,7 @@ def blobs(tmp_path_factory):
 @pytest.fixture
 def mlp(tmp_path, blobs):
     """100 steps of a network whose first layer is several slices."""
-    settings = {"model__hidden": "[4000, 8]", "train__batch": 32, "train__epochs": 4}
+    settings = {"model__hidden": "[1700, 8]", "train__batch": 32, "train__epochs": 4}
     return Run("mlp", tmp_path / "run", data__path=blobs, **settings)
 
 

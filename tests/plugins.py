@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from examples.own_model import SoftmaxRegression
 
 import mpi_ps
+from examples.own_model import SoftmaxRegression
 from mpi_ps.cluster import launcher
 
 
@@ -48,7 +48,7 @@ class Faulty(SoftmaxRegression):
                 "sleep": lambda: time.sleep(1e6),
                 "spin": lambda: spin(1e6),
                 "slow": lambda: spin(7),
-                "nan": lambda: grads["bias"].fill(np.nan),
+                "poison": lambda: grads["bias"].fill(np.nan),
             }[self.fault]()
         return loss
 

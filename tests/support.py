@@ -22,6 +22,8 @@ TIMEOUT = 120
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)]),
+    "OPENBLAS_NUM_THREADS": "1",  # Idle BLAS threads spin at start-up.
+    "PYTHONDONTWRITEBYTECODE": "",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
@@ -88,7 +90,7 @@ class Run:
         return Run(self.kind, self.dir.with_name(name), **self.settings | settings)
 
     def words(self, **settings):
-        values = {"run__dir": self.dir} | self.settings | settings
+        values = {"run__dir": self.dir, "run__log_every": 10} | self.settings | settings
         sets = [f"--set={key.replace('__', '.')}={value}" for key, value in values.items()]
         return [ROOT / "configs" / f"{self.kind}.toml", *sets]
 

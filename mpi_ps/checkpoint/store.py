@@ -109,7 +109,7 @@ class Store:
         if self.sealing and self._finished(self.sealing, wait):
             with self._guarded():
                 record = self.sealing.result()
-            records = self.world.comm.gather(record)
+            records = self.world.allgather(record)
             self.sealing, self.committing = None, self.background.submit(self._commit, records)
         if self.committing and self._finished(self.committing, wait):
             with self._guarded():
@@ -141,8 +141,8 @@ class Store:
             error.args = (f"cannot save {self._temporary.stem} ({kept}): {error}",)
             raise
 
-    def _commit(self, records: list[ShardRecord] | None) -> None:
-        if records is None:
+    def _commit(self, records: list[ShardRecord]) -> None:
+        if not self.world.is_root:
             return
         step = self.header["state"]["step"]
         write_index(self._temporary, records, self.header)

@@ -1,6 +1,7 @@
 """The `mpi-ps` program. Each command is a module with `configure(parser)` and `run(arguments)`."""
 
 import argparse
+import atexit
 import os
 import sys
 import time
@@ -58,6 +59,7 @@ def _dispatch(words: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["train"] and argv is None:
+        atexit.register(signals.ignore)
         signals.install()  # Before the slow imports: a signal that comes early must not kill the rank.
     try:
         return _dispatch(words)

@@ -22,6 +22,12 @@ def install() -> None:
         signal.signal(number, _note)
 
 
+def ignore() -> None:
+    """For the end of the program: Python drops its handlers as it exits, and a late signal would change the exit code."""
+    for number in _STOPPING:
+        signal.signal(number, signal.SIG_IGN)
+
+
 @contextmanager
 def noted() -> Iterator[None]:
     """Notes signals during the block. Call it after MPI starts, since MPICH takes USR1 for itself then."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import pickle
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from mpi_ps.core import Array
 from mpi_ps.errors import Error, from_os_error
@@ -25,7 +28,7 @@ MAX_MESSAGE_BYTES = 1 << 30  # MPI before 4.0 counts in 32 bits.
 class Pause:
     """Polls eagerly at first, then sleeps for a small share of the time already waited."""
 
-    def __init__(self, eager_seconds: float = 0.002) -> None:
+    def __init__(self, eager_seconds: float = 0.001) -> None:
         self.eager_seconds = eager_seconds
         self.reset()
 
@@ -80,11 +83,18 @@ class World:
         self.wait((comm or self.comm).Ibarrier())
 
     def allgather(self, value: T) -> list[T]:
-        """For small control values only: they are pickled."""
+        """For control values between ranks, which are pickled. Unlike mpi4py's own, it does not spin."""
         if self.size == 1:
             return [value]
-        self.barrier()
-        return self.comm.allgather(value)
+        mine = b"" if value is None else pickle.dumps(value)
+        size, sizes = np.array([len(mine)]), np.empty(self.size, np.int64)
+        self.wait(self.comm.Iallgather(size, sizes))
+        joined = np.empty(sizes.sum(), np.uint8)
+        if len(joined):
+            self.wait(self.comm.Iallgatherv(mine, (joined, sizes.tolist())))
+        parts = np.split(joined, sizes.cumsum()[:-1])
+        values: list[Any] = [pickle.loads(part.data) if len(part) else None for part in parts]
+        return values
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -115,7 +125,7 @@ class World:
         with self.together():
             if self.is_root:
                 result = function()
-        return self.comm.bcast(result) if self.size > 1 else result
+        return self.allgather(result)[0]
 
     def exchange(
         self, outgoing: Sequence[tuple[int, Array]], incoming: Sequence[tuple[int, Array]], tag: int

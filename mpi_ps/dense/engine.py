@@ -70,8 +70,9 @@ class DenseEngine(Engine):
 
         self.stats = Stats()
         served = self.exchange.session(steps, work)
-        with self.world.together():
-            self.log.flush(steps)
+        if self.log.durable:
+            with self.world.together():
+                self.log.flush(steps)
         return self.stats + served
 
     def _pull(self, batch: Batch | None) -> dict[str, Array]:

@@ -42,8 +42,6 @@ class UpdateLog:
 
     def flush(self, steps: range) -> None:
         """Every rank writes a file, even an empty one, so that a missing file shows."""
-        if not self.durable:
-            return
         image = io.BytesIO()
         with h5py.File(image, "w") as file:
             file.attrs["format_version"] = FORMAT_VERSION

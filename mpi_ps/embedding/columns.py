@@ -21,6 +21,7 @@ class ColumnEngine(Engine):
     def __init__(self, task: Task, world: World, dedicated: int, batch: int) -> None:
         self.task, self.world, self.total_steps = task, world, task.total_steps
         self.workers, self.servers = column_roles(world.size, dedicated, task.dim)
+        batch = min(batch, 8 * task.rows)  # Beyond that, every row of a small table would count as a hub.
         self.batch = groups_of(batch) * native.GROUP_SIZE
         self.stats = Stats()
         self.draw = task.samples.for_worker(world.rank, len(self.workers)) if world.rank in self.workers else None
@@ -34,7 +35,7 @@ class ColumnEngine(Engine):
             self.columns = even_part(task.dim, self.servers.index(world.rank), len(self.servers))
             width = padded(len(self.columns))
             self.tables = {name: aligned_zeros((task.rows, width)) for name in (task.source, task.target)}
-            limit = min(TOUCH_LIMIT, task.rows)  # With few rows, all changes point the same way.
+            limit = min(TOUCH_LIMIT, 2 * task.rows)  # With few rows, all changes point the same way.
             self.kernels = [native.Batch(width, task.negatives, self.batch, limit) for _ in range(2)]
             self.alias = rng.alias_table(task.noise(range(task.rows)))
         for piece in self.pieces():

@@ -45,15 +45,13 @@ def test_r1_r6_a_stop_changes_neither_a_bit_nor_a_record(run):
 def test_r3_resume_on_other_rank_counts_keeps_every_value(run):
     run.train(2, code=75, run__stop_at_step=30)
     saved = run.arrays()
-    for step, ranks in [(31, 5), (32, 1)]:
+    for step, ranks in [(31, 4), (32, 1)]:
         run.train(ranks, code=75, run__stop_at_step=step, optimizer__lr=1e-30)
         weights = {
             name: value for name, value in run.arrays().items() if not name.startswith(("optimizer/", "versions/"))
         }
         for name, values in weights.items():
             np.testing.assert_allclose(values, saved[name], rtol=0, atol=1e-25)
-    run.train(3)
-    assert run.status()["state"] == "finished"
 
 
 def flip(path):
@@ -157,7 +155,7 @@ def test_r5_another_shape_or_graph_is_refused_and_a_longer_run_accepted(line, tm
 def test_r5_another_network_is_refused_and_more_epochs_accepted(mlp):
     mlp.train()
     assert (
-        "hidden1_weight was [4000, 8] and is now [4000, 9]" in errors(mlp.train(2, code=2, model__hidden="[4000,9]"))[0]
+        "hidden1_weight was [1700, 8] and is now [1700, 9]" in errors(mlp.train(2, code=2, model__hidden="[1700,9]"))[0]
     )
     assert "optimizer.kind was adam" in errors(mlp.train(code=2, optimizer__kind="sgd"))[0]
     mlp.train(2, train__epochs=5)

@@ -38,7 +38,7 @@ def test_f1_f2_f5_a_failing_rank_ends_the_job_and_is_named(mlp, fault, words, se
 
 
 def test_a_nan_on_one_worker_is_named_by_the_server(mlp):
-    [message] = errors(faulty(mlp, "nan").train(3, code=70, cluster__servers=1))
+    [message] = errors(faulty(mlp, "poison").train(3, code=70, cluster__servers=1))
     assert "parameter bias" in message and "step 31" in message
 
 

@@ -44,6 +44,7 @@ def test_a_mistake_on_a_worker_ends_the_job():
 
 def test_the_pagerank_example_matches_numpy():
     import numpy as np
+
     from examples import pagerank
 
     (sources, targets), rank = pagerank.edges(), np.full(pagerank.NODES, 1 / pagerank.NODES)

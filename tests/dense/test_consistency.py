@@ -41,7 +41,8 @@ def test_delayed_applies_what_arrived_after_its_interval(monkeypatch):
     rule.push(0, push(0, 0))
     rule.push(0, push(1, 1))
     assert not applied
-    monkeypatch.setattr(time, "monotonic", lambda later=time.monotonic() + 601: later)
+    later = time.monotonic() + 601
+    monkeypatch.setattr(time, "monotonic", lambda: later)
     rule.poll()
     assert applied == [[(0, 1), (1, 1)]]
 

@@ -39,7 +39,7 @@ def batches(count, steps):
 @pytest.mark.parametrize(("ranks", "settings"), SYNC)
 def test_sync_matches_one_numpy_process(mlp, blobs, ranks, settings):
     plain = {
-        "model__hidden": "[4000]",
+        "model__hidden": "[1700]",
         "model__activation": "tanh",
         "optimizer__kind": "momentum",
         "optimizer__lr": 0.005,
@@ -84,11 +84,11 @@ def test_sparse_sync_matches_one_numpy_process(logreg, clicks, ranks, settings):
 
 @pytest.mark.parametrize("mode", ASYNC)
 def test_every_rule_learns_and_resumes_on_dense_and_sparse_models(mlp, logreg, clicks, mode):
-    run = mlp.fork("dense", **ASYNC[mode], train__epochs=8)
+    run = mlp.fork("dense", **ASYNC[mode], train__epochs=6)
     run.train(4, code=75, run__stop_at_step=60)
     run.train(4)
     assert run.metrics()[-1]["test_accuracy"] == run.score("--data", run.settings["data__path"])["accuracy"] > 0.93
-    assert run.metrics()[-1]["samples"] == 8 * 797
+    assert run.metrics()[-1]["samples"] == 6 * 797
     logreg.train(4, **ASYNC[mode], data__test=clicks)
     assert logreg.metrics()[-1]["test_accuracy"] == logreg.score()["accuracy"] > 0.9
 
@@ -191,7 +191,7 @@ def test_a_callback_ends_the_run_and_outputs_are_written(mlp, tmp_path, blobs):
 def test_fine_tuning_copies_by_name_and_frozen_parameters_stay(mlp):
     mlp.train()
     tuned = mlp.fork(
-        "tuned", model__init_from=mlp.dir, model__hidden="[4000, 5]", **{"model__params__hidden0*__frozen": True}
+        "tuned", model__init_from=mlp.dir, model__hidden="[1700, 5]", **{"model__params__hidden0*__frozen": True}
     )
     assert "starting fresh: hidden1_weight" in tuned.train(3, cluster__servers=1).err
     np.testing.assert_array_equal(tuned.arrays()["weights/hidden0_weight"], mlp.arrays()["weights/hidden0_weight"])

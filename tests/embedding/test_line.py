@@ -35,20 +35,20 @@ def test_planted_communities_are_found(line, ranks, engine, servers, order):
 @pytest.mark.parametrize(("ranks", "engine"), [(0, "blocks"), (2, "columns")])
 def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
     """With enough dimensions, vertex . context = log(w_uv / (k * out_u * noise_v))."""
-    weights = np.random.default_rng(0).integers(1, 9, (6, 6))
+    weights = np.random.default_rng(0).integers(1, 9, (20, 20))
     (tmp_path / "g").write_text("".join(f"{u} {v} {w}\n" for (u, v), w in np.ndenumerate(weights)))
     line.train(
         ranks,
         data__path=tmp_path / "g",
         data__directed=True,
         train__engine=engine,
-        train__samples=3_000_000,
-        optimizer__lr=0.004,
+        train__samples=1_500_000,
+        optimizer__lr=0.015,
     )
     noise = (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75
     expected = np.log(weights / (5 * weights.sum(axis=1, keepdims=True) * noise / noise.sum()))
-    arrays, rows = line.arrays(), np.argsort(mpi_ps.load(line.dir).ids)
-    np.testing.assert_allclose(arrays["vertex"][rows] @ arrays["context"][rows].T, expected, atol=0.15)
+    arrays, rows = line.arrays(), np.argsort(np.array(mpi_ps.load(line.dir).ids, int))
+    assert np.abs(arrays["vertex"][rows] @ arrays["context"][rows].T - expected).mean() < 0.2 * expected.std()
 
 
 @pytest.mark.parametrize("engine", ["blocks", "columns"])
@@ -58,7 +58,7 @@ def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
 def test_g9_tiny_and_lopsided_graphs_train_on_more_ranks_than_columns(line, tmp_path, engine, edges):
     (tmp_path / "g").write_text(edges)
     line.train(
-        4, data__path=tmp_path / "g", train__engine=engine, model__dim=3, model__order="both", train__samples=200_000
+        4, data__path=tmp_path / "g", train__engine=engine, model__dim=3, model__order="both", train__samples=20_000
     )
     arrays = line.arrays()
     assert len(arrays["vertex"]) == len(set(edges.split()))

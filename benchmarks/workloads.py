@@ -1,0 +1,29 @@
+"""Small generated jobs, one for each engine, for the fault drill and the network benchmark."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpi_ps.data.generate import write_communities
+
+
+def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
+    """By name: the config, and settings for a run that is far longer than any benchmark."""
+    random = np.random.default_rng(0)
+    write_communities(folder)
+    np.savetxt(folder / "text.txt", random.zipf(1.2, (5000, 20)) % 3000, "%d")
+    np.savez(folder / "table.npz", x=random.random((2000, 200), np.float32), y=random.integers(5, size=2000))
+    (folder / "clicks").write_text("".join(f"{i % 2} {i * 97}:1 {i % 50}:1\n" for i in range(3000)))
+    graph, epochs = {"data.path": folder / "edges.txt", "train.samples": 10**11}, {"train.epochs": 10**6}
+    text, dense = {"data.path": folder / "text.txt", **epochs}, {"data.path": folder / "table.npz", **epochs}
+    return {
+        "blocks": ("line", graph | {"model.order": "both"}),
+        "columns": ("line", graph | {"train.engine": "columns"}),
+        "skip-gram": ("word2vec", text),
+        "shared memory": ("mlp", dense | {"model.dropout": 0.1}),
+        "sync server": ("mlp", dense | {"cluster.servers": 1}),
+        "sparse rows": ("logreg", {"data.path": folder / "clicks", "cluster.ranks_per_node": 1, **epochs}),
+        "async server": ("mlp", dense | {"cluster.topology": "downpour"}),
+        "hogwild": ("mlp", dense | {"cluster.topology": "hogwild"}),
+    }
