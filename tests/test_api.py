@@ -1,0 +1,43 @@
+import networkx
+import numpy as np
+import pytest
+from scipy import sparse
+from support import python
+
+import mpi_ps
+
+SMALL = {"model.dim": 8, "train.samples": 300_000, "model.order": 1}
+
+
+def test_importing_and_loading_do_not_start_mpi(line):
+    line.train(train__samples=100)
+    code = f"import sys, mpi_ps; assert 'numpy' not in sys.modules; mpi_ps.load({str(line.dir)!r}); print('mpi4py.MPI' in sys.modules)"
+    assert python("-c", code).out == "False\n"
+
+
+@pytest.mark.parametrize(
+    "form", [lambda graph: graph, networkx.to_scipy_sparse_array, lambda graph: np.array(graph.edges)]
+)
+def test_a_graph_in_memory_trains_on_local_ranks(form):
+    model = mpi_ps.fit("line", form(networkx.ring_of_cliques(13, 10)), SMALL, ranks=2)
+    assert model.vectors.shape == (130, 8)
+    assert np.mean([int(model.neighbours(node, 1)[0][0]) // 10 == node // 10 for node in range(130)]) > 0.95
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_arrays_in_memory_give_a_predictor(form):
+    x = np.random.default_rng(0).normal(size=(600, 5))
+    model = mpi_ps.fit(
+        "logreg",
+        (form(x), x @ [1, -2, 0, 3, 0] + 1),
+        {"data.task": "regression", "train.epochs": 200, "optimizer.lr": 1},
+        ranks=2,
+    )
+    np.testing.assert_allclose(model.weights["weight"].ravel(), [1, -2, 0, 3, 0], atol=1e-3)
+    np.testing.assert_allclose(model.predict(form(np.zeros((1, 5)))), [[1]], atol=1e-3)
+
+
+def test_sentences_in_memory_and_the_ranks_errors_come_back():
+    assert mpi_ps.fit("word2vec", [["a", "b"], "b c"] * 5, ranks=2).ids == ["b", "a", "c"]
+    with pytest.raises(mpi_ps.DataError, match="vocabulary is empty"):
+        mpi_ps.fit("word2vec", ["a b"], ranks=2)

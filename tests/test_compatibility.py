@@ -1,0 +1,34 @@
+"""What each format version stored must always open and resume. Add a folder to fixtures/; never edit one."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT, Run, assert_same_bits, cli
+
+import mpi_ps
+from mpi_ps.checkpoint import format as checkpoint_format
+from mpi_ps.data import prepared
+from mpi_ps.dense import update_log
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.mark.parametrize("stored", sorted(FIXTURES.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_run_opens_whole_and_resumes_on_its_prepared_data(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "copy")
+    model, expected = mpi_ps.load(folder / "run"), dict(np.load(folder / "expected.npz"))
+    assert_same_bits(
+        getattr(model, "weights", None) or {"ids": np.array(model.ids), "vectors": model.vectors}, expected
+    )
+    if (folder / "run" / "updates").exists():
+        cli("replay", "run", "replayed.npz", cwd=folder)
+        for name, values in np.load(folder / "replayed.npz").items():
+            np.testing.assert_allclose(values, expected[name], atol=1e-6)  # Bits depend on the instruction set.
+    assert f"resuming from run/checkpoints/step-{model.step}" in cli("train", "config.toml", cwd=folder).err
+    assert Run(None, folder / "run").status()["state"] == "finished"
+
+
+def test_every_current_format_has_fixtures():
+    newest = max(module.FORMAT_VERSION for module in (checkpoint_format, prepared, update_log))
+    assert sorted(path.name for path in FIXTURES.iterdir()) == [f"v{n}" for n in range(1, newest + 1)]
