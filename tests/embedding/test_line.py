@@ -43,7 +43,7 @@ def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
         data__directed=True,
         train__engine=engine,
         train__samples=1_500_000,
-        optimizer__lr=0.015,
+        optimizer__lr=0.015, train__column_batch=64,
     )
     noise = (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75
     expected = np.log(weights / (5 * weights.sum(axis=1, keepdims=True) * noise / noise.sum()))

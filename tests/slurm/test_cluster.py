@@ -35,10 +35,8 @@ def training(run, after=0):
     )
 
 
-def requeued(job, times=1):
-    """Waits for the requeue, and spares the test Slurm's delay before the next start."""
-    wait_for(lambda: int(job_field(job, "Restarts")) >= times and job_field(job, "JobState") == "PENDING", 100)
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+def requeued(job):
+    wait_for(lambda: job_field(job, "Restarts") != "0", 100)
 
 
 def ended(job):
