@@ -14,7 +14,7 @@ from typing import Any
 
 from mpi_ps.cluster.launcher import mpirun
 from mpi_ps.config import DEFAULT_CONFIGS
-from mpi_ps.report.metrics import read_metrics
+from mpi_ps.report.metrics import last_record
 
 PEERS = Path(__file__).parent / "peers"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PEERS.parent), os.environ.get("PYTHONPATH")]))
@@ -49,7 +49,7 @@ def train(kind: str, run_dir: Path, ranks: int, settings: dict[str, Any], keep_d
     shutil.rmtree(run_dir / "checkpoints" if keep_data else run_dir, ignore_errors=True)
     (run_dir / "last-checkpoint").unlink(missing_ok=True)
     _, seconds = output([*mpirun(ranks), *MPI_PS, "train", *train_words(kind, run_dir, settings)], ranks)
-    last = (read_metrics(run_dir) or [{}])[-1]
+    last = last_record(run_dir)
     return json.loads((run_dir / "status.json").read_text()) | {"process_seconds": seconds, "last": last}
 
 

@@ -76,9 +76,8 @@ def ranks(arguments: argparse.Namespace, scratch: Path) -> None:
         cells = []
         for count in (1, 8):
             train("word2vec", scratch / "run", count, {"data.path": text, "model.mode": mode}, keep_data=True)
-            cells.append(
-                f"{scores(arguments, scratch / 'run')}, {np.linalg.norm(mpi_ps.load(scratch / 'run').vectors, axis=1).mean():.2f}"
-            )
+            norm = np.linalg.norm(mpi_ps.load(scratch / "run").vectors, axis=1).mean()
+            cells.append(f"{scores(arguments, scratch / 'run')}, {norm:.2f}")
         row(mode, *cells)
 
 

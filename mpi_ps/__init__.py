@@ -1,4 +1,7 @@
-"""Parameter-server training for HPC batch jobs. The names in `__all__` are the whole public API."""
+"""Parameter-server training for HPC batch jobs.
+
+The public API is the names in `__all__`, and `TorchModel`, which needs PyTorch.
+"""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -6,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mpi_ps.errors import ConfigError, DataError, Error, StorageError, TrainingError
 
 if TYPE_CHECKING:
-    from mpi_ps.adapters.torch import TorchModel
+    from mpi_ps.adapters.torch import TorchModel as TorchModel
     from mpi_ps.api import fit, load, train
     from mpi_ps.dense.client import Client, Table, serve
     from mpi_ps.dense.consistency import Consistency
@@ -34,7 +37,6 @@ __all__ = [
     "Step",
     "StorageError",
     "Table",
-    "TorchModel",
     "TrainingError",
     "fit",
     "load",

@@ -15,7 +15,7 @@ from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
 from mpi_ps.cluster import launcher
 from mpi_ps.config import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, Error, TrainingError, suggestion
-from mpi_ps.report.metrics import read_metrics
+from mpi_ps.report.metrics import last_record
 from mpi_ps.report.progress import log_to_console
 from mpi_ps.trainer import Callback
 
@@ -37,7 +37,7 @@ def train(
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
         finished = _launch(Path(scratch, "config.toml"), ranks)
-    return job.Result(run_dir, finished, step_of(checkpoint_folders(run_dir)[0]), (read_metrics(run_dir) or [{}])[-1])
+    return job.Result(run_dir, finished, step_of(checkpoint_folders(run_dir)[0]), last_record(run_dir))
 
 
 def _launch(config: Path, ranks: int) -> bool:
@@ -67,9 +67,15 @@ def _launch(config: Path, ranks: int) -> bool:
 def load(run_dir: str | os.PathLike[str]) -> Any:
     """The best or newest model of a run, or that of one checkpoint folder: `Embeddings`, a `Predictor` or a
     `LanguageModel`. It needs no MPI, and works while the run trains."""
-    model = jobs.load(open_run(Path(run_dir)))[0]
-    getattr(model, "vectors", None)  # Read now, before a running job prunes the checkpoint.
-    return model
+    while True:
+        checkpoint = open_run(Path(run_dir))
+        try:
+            model = jobs.load(checkpoint)[0]
+            getattr(model, "vectors", None)  # Read now, while the checkpoint is there.
+            return model
+        except OSError:
+            if checkpoint.folder.exists():  # Otherwise a running job has pruned it, and there is a newer one.
+                raise
 
 
 def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> Any:

@@ -75,6 +75,7 @@ class Engine:
     """Trains spans of steps. Every method is collective, and returns with no message in flight."""
 
     total_steps: int
+    least_span = 1  # Steps that it takes to keep every worker busy.
     stride = 1  # A span may end only at a multiple of this, or at the last step.
 
     def run(self, steps: range, rate: Rate) -> Stats:

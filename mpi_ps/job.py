@@ -2,9 +2,9 @@
 
 import logging
 import math
-import shutil
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,13 +16,14 @@ from mpi_ps import jobs
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes, signals, slurm
-from mpi_ps.cluster.session import session
+from mpi_ps.cluster.session import session, start_limit
 from mpi_ps.cluster.watch import occupying
 from mpi_ps.cluster.world import World
 from mpi_ps.config import Config, ConfigSource, Draft, Overrides
+from mpi_ps.data.prepared import drop_cached
 from mpi_ps.errors import ConfigError
 from mpi_ps.jobs.base import Inputs, Job
-from mpi_ps.report.metrics import read_metrics
+from mpi_ps.report.metrics import last_record
 from mpi_ps.report.progress import log_to_console
 from mpi_ps.settings import seconds
 from mpi_ps.trainer import Callback, State, Trainer
@@ -44,19 +45,20 @@ def run(
 ) -> Result:
     started = started or time.monotonic()
     log_to_console()
-    with session() as world, signals.noted():
-        with world.together():
-            job_type, config = jobs.checked(Draft(source, overrides))
-            if config.run.tensorboard and not find_spec("tensorboardX"):
-                raise ConfigError("run.tensorboard needs tensorboardX; run: pip install tensorboardX")
-        run_dir = Path(config.run.dir)
-        with occupying(run_dir, config.cluster, world):
-            world.activity = "preparing the data"
-            with world.alike():
-                job = job_type(config, Inputs(run_dir, world.on_root))
-            finished, step = _train(job, world, callbacks, started)
-            metrics: dict[str, Any] = world.on_root(lambda: (read_metrics(run_dir) or [{}])[-1])
-            return Result(run_dir, finished, step, metrics, list(job.updates))
+    with session() as world, signals.noted(), ExitStack() as stack:
+        with start_limit():
+            with world.together():
+                job_type, config = jobs.checked(Draft(source, overrides))
+                if config.run.tensorboard and not find_spec("tensorboardX"):
+                    raise ConfigError("run.tensorboard needs tensorboardX; run: pip install tensorboardX")
+            run_dir = Path(config.run.dir)
+            stack.enter_context(occupying(run_dir, config.cluster, world))
+        world.activity = "preparing the data"
+        with world.alike():
+            job = job_type(config, Inputs(run_dir, world.on_root))
+        finished, step = _train(job, world, callbacks, started)
+        metrics = world.on_root(lambda: last_record(run_dir))
+        return Result(run_dir, finished, step, metrics, list(job.updates))
 
 
 def _train(job: Job, world: World, callbacks: Sequence[Callback], started: float) -> tuple[bool, int]:
@@ -91,7 +93,7 @@ def _train(job: Job, world: World, callbacks: Sequence[Callback], started: float
             )
             job.warm_start(engine.pieces())
         engine.restored(state.step)
-        world.on_root(lambda: _drop_stale_data(job.inputs))
+        world.on_root(lambda: drop_cached(job.inputs.cache, job.inputs.used))
         course = job.course({"config": config.model_dump(mode="json"), "identity": job.identity, "facts": job.facts})
         course.callbacks = [*course.callbacks, *callbacks]
         deadline = _deadline(config, started) if world.is_root else math.inf
@@ -134,12 +136,6 @@ def _check_fits(job: Job, local_ranks: list[int], world: World) -> None:
             f"the job needs about {needed / 1e9:.2f} GB of memory on {world.host}, which allows {limit / 1e9:.2f} GB; "
             "use more nodes or a smaller model (mpi-ps plan shows the sizes), or set cluster.check_memory = false"
         )
-
-
-def _drop_stale_data(inputs: Inputs) -> None:
-    for folder in inputs.cache.glob("*"):
-        if folder.resolve() not in inputs.used:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _deadline(config: Config, started: float) -> float:

@@ -14,7 +14,7 @@ from mpi_ps.settings import NonNegative, Settings
 
 class ParamSettings(Settings):
     init: Initialiser | None = None
-    """`constant`, `gaussian` or `uniform`, or one divided by the root of the fan-in, of a third of it, or of both fans."""
+    """`fan-in` divides by the root of the fan-in (of a third of it, for `uniform`); `fan-in-out`, of both fans."""
     scale: float | None = None
     """Multiplies the initialiser."""
     lr_scale: NonNegative | None = None
@@ -30,7 +30,7 @@ class ParamSettings(Settings):
 
 
 def settle_params(model: Model, changes: Mapping[str, ParamSettings]) -> dict[str, Param]:
-    """Applies the changes, whose keys may have * wildcards, and returns the parameters that hold values of their own."""
+    """Applies the changes, whose keys may have * wildcards, and returns the parameters that are not tied."""
     params = getattr(model, "params", None)
     if not params or not isinstance(params, dict) or not all(isinstance(param, Param) for param in params.values()):
         raise ConfigError(f"{type(model).__name__}.params should be a dict from names to mpi_ps.Param")

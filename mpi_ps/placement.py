@@ -55,7 +55,7 @@ class Slices:
                 start = i + 1
 
     def place(self, servers: int) -> Array:
-        """Rendezvous hashing: a slice goes to the first server, in its own hashed order, that it leaves within the mean."""
+        """Rendezvous hashing: a slice goes to the first server, in its own order, that it leaves within the mean."""
         owners, loads = np.zeros(len(self), np.int64), np.zeros(servers, np.int64)
         salts = np.array([rng.key("server", server) for server in range(servers)], np.uint64)
         mean = self.sizes.sum() / servers

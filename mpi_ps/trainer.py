@@ -89,7 +89,7 @@ class Trainer:
         return self.config.schedule.rate(base, step, self.total, self.course.units_per_step)
 
     def train(self, deadline: float) -> str | None:
-        """Returns why it stopped early, or None if the run is finished. `deadline` is on this rank's monotonic clock."""
+        """Returns why it stopped early, or None if the run is finished. `deadline` is by time.monotonic."""
         with self.world.together():
             if self.world.is_root:
                 self.metrics = MetricsLog(self.run_dir, self.state.step, self.config.run.tensorboard)
@@ -146,7 +146,10 @@ class Trainer:
             self.config.checkpoint.every,
             *(every for every, _ in self.course.evaluations.values()),
         ]
-        ends = [step + span, *((step // every + 1) * every for every in periods if isinstance(every, int))]
+        ends = [
+            step + max(span, self.engine.least_span),
+            *((step // every + 1) * every for every in periods if isinstance(every, int)),
+        ]
         if (self.config.run.stop_at_step or 0) > step:
             ends.append(self.config.run.stop_at_step or 0)
         return min(self.total, -(-min(ends) // stride) * stride)

@@ -11,7 +11,8 @@ SMALL = {"model.dim": 8, "train.samples": 300_000, "model.order": 1}
 
 def test_importing_and_loading_do_not_start_mpi(line):
     line.train(train__samples=100)
-    code = f"import sys, mpi_ps; assert 'numpy' not in sys.modules; mpi_ps.load({str(line.dir)!r}); print('mpi4py.MPI' in sys.modules)"
+    code = "import sys, mpi_ps; assert 'numpy' not in sys.modules\n"
+    code += f"mpi_ps.load({str(line.dir)!r}); print('mpi4py.MPI' in sys.modules)"
     assert python("-c", code).out == "False\n"
 
 

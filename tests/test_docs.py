@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scripts.generate import generated
 from support import ENVIRONMENT, ROOT, TIMEOUT
 
 import mpi_ps
 from mpi_ps.cli import COMMANDS
+from scripts.generate import generated
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -1,4 +1,4 @@
-"""A PyTorch model with a sparse table, shared weights, batch norm and dropout, and a data set that augments at random."""
+"""A PyTorch model with a sparse table, shared weights, batch norm and dropout, and randomly augmented data."""
 
 import torch
 from torch import nn

@@ -170,6 +170,6 @@ def open_run(run_dir: Path, best: bool = True) -> Checkpoint:
             if best and best_step not in (None, checkpoint.step):
                 return newest_good(run_dir, [checkpoint_folder(run_dir, best_step), checkpoint.folder])
             return checkpoint
-        except Damaged:
+        except (Damaged, OSError):
             if checkpoint_folders(run_dir) == folders:  # Otherwise a running job pruned them while they were read.
                 raise

@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
 from mpi_ps.cluster import launcher
@@ -18,19 +18,23 @@ START_SECONDS = 600
 FAILURE = "failure.txt"
 
 
+@contextmanager
+def start_limit() -> Iterator[None]:
+    """Until the ranks watch each other, only this timer ends the wait for one that never arrives."""
+    with ExitStack() as stack:
+        if launcher.announced()[1] > 1:
+            faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=2)
+            stack.callback(faulthandler.cancel_dump_traceback_later)
+        yield
+
+
+@start_limit()
 def start_mpi() -> World:
     rank, size, variable = launcher.announced()
-    if size > 1:  # Nothing else can interrupt MPI's start-up when a rank never arrives.
-        faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=2)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise ConfigError(
-            f"no MPI library found ({error}); load your site's MPI module, or run: pip install mpich"
-        ) from None
-    finally:
-        if size > 1:
-            faulthandler.cancel_dump_traceback_later()
+        raise ConfigError(f"no MPI library found ({error}); load an MPI module, or run: pip install mpich") from None
     if MPI.COMM_WORLD.size == 1 < size:
         library = launcher.short_name(MPI.Get_library_version())
         raise ConfigError(

@@ -23,7 +23,7 @@ def install() -> None:
 
 
 def ignore() -> None:
-    """For the end of the program: Python drops its handlers as it exits, and a late signal would change the exit code."""
+    """Python drops its handlers as it exits, and a late signal would change the exit code."""
     for number in _STOPPING:
         signal.signal(number, signal.SIG_IGN)
 

@@ -49,8 +49,8 @@ class Team:
             return aligned_zeros(shape, dtype)
         if size > (free := shared_memory_limit()) and self.index == 0:  # It would end in a bus error.
             raise ConfigError(
-                f"{size / 1e6:,.0f} MB of shared memory is needed on {self.world.host}, and /dev/shm has {free / 1e6:,.0f}; "
-                "enlarge it, or set cluster.ranks_per_node = 1"
+                f"{size / 1e6:,.0f} MB of shared memory is needed on {self.world.host}, and /dev/shm has "
+                f"{free / 1e6:,.0f}; enlarge it, or set cluster.ranks_per_node = 1"
             )
         window = MPI.Win.Allocate_shared(size + 64 if self.index == 0 else 0, comm=self.comm)
         window.Lock_all(MPI.MODE_NOCHECK)

@@ -21,7 +21,7 @@ from mpi_ps.settings import seconds
 BEAT_BYTES = 512  # Rewritten in place, so that a heartbeat needs no free space.
 IDLE_SHARE = 0.01  # Of a core; a main thread that uses less is blocked.
 
-# A killed process cannot speak for itself. This shell waits on a pipe from it, and speaks if the pipe closes unannounced.
+# A killed process cannot speak for itself. This shell does, if the pipe from it closes unannounced.
 _WITNESS = """trap '' USR1 USR2 TERM INT
 while read -r line; do [ "$line" = done ] && exit; last=$line; done
 set -C; { printf '%s\\n' "$last" > "$1"; } 2>/dev/null && printf 'mpi-ps: error: %s\\n' "$last" >&2"""
@@ -51,7 +51,7 @@ class Watch(threading.Thread):
         self.file = os.open(beat_path(run_dir, world.rank), os.O_WRONLY | os.O_CREAT, 0o666)
         self.witness: subprocess.Popen[bytes] | None = None
         if world.size > 1:
-            # It shares the launcher's connection to this rank, so the launcher notices the death only after it has spoken.
+            # It shares this rank's link to the launcher, which so notices a death only after it has spoken.
             shared = [int(os.environ["PMI_FD"])] if "PMI_FD" in os.environ else []
             command = ["sh", "-c", _WITNESS, "mpi-ps-witness", str(run_dir / FAILURE)]
             self.witness = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, pass_fds=shared)
@@ -89,7 +89,8 @@ class Watch(threading.Thread):
         if self._still_for("main", (world.polls, world.activity, moved, worked and self.beats)) >= seconds(
             settings.timeout
         ):
-            return f"{me} has been blocked for {settings.timeout} (cluster.timeout) while {world.activity}, at {self._where()}"
+            blocked = f"has been blocked for {settings.timeout} (cluster.timeout)"
+            return f"{me} {blocked} while {world.activity}, at {self._where()}"
         waiting = self._still_for("polls", world.polls) == 0
         # A rank that waits for others gives the one that is stuck time to speak first.
         if self._still_for("activity", world.activity) >= seconds(settings.busy_timeout) + 4 * self.interval * waiting:

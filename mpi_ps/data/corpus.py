@@ -26,7 +26,7 @@ MAX_WORDS = 2**31 - 2**27
 
 class CorpusSettings(TextSettings):
     path: str | list[str]
-    """Text with a sentence or paragraph on each line: files or globs, plain or `.gz`; or a folder from `mpi-ps prepare`."""
+    """A sentence or paragraph on each line: files or globs, plain or `.gz`; or a folder from `mpi-ps prepare`."""
     min_count: Count = 5
     """Rarer words are left out of the vocabulary."""
     max_vocabulary: Count | None = None

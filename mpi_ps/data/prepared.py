@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -129,6 +130,13 @@ def cached(cache: Path, kind: str, sources: Iterable[Path], options: Any, build:
     except DataError:
         shutil.rmtree(folder, ignore_errors=True)
     return write_prepared(folder, kind, build)
+
+
+def drop_cached(cache: Path, used: set[Path]) -> None:
+    """Removes what `cached` made of earlier versions of the data, and nothing else."""
+    for folder in cache.glob("*"):
+        if re.fullmatch(r"\.?[a-z]+-[0-9a-f]{16}(\.\d+\.tmp)?", folder.name) and folder.resolve() not in used:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def split_names(joined: Array) -> list[str]:

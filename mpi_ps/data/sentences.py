@@ -18,7 +18,7 @@ MAX_STRETCH = 256  # Tokens in one example of a recurrent model; a longer line b
 
 
 class Vocabulary:
-    """The words that can be predicted, commonest first. The start of a sentence is only an input, and comes after them."""
+    """The words that can be predicted, commonest first. A sentence's start is only an input, and comes last."""
 
     def __init__(self, words: list[str], counts: Array) -> None:
         self.words, self.counts = words, counts

@@ -53,7 +53,7 @@ class Terms:
             info.outputs = len(info.classes)
             if not 2 <= info.outputs <= max(20, table.facts["examples"] // 2):
                 raise DataError(
-                    f"{settings.path}: {info.outputs} distinct labels in {table.facts['examples']} examples do not look "
+                    f"{settings.path}: {info.outputs} labels among {table.facts['examples']} examples do not look "
                     'like classes; check data.label, or set data.task = "regression"'
                 )
         terms = cls(info, table.facts.get("columns"), 0.0, 1.0)

@@ -172,7 +172,8 @@ def _csv_layout(head: Rows, settings: TableSettings, features: int | None) -> tu
         label = choices.index(choice)
     if label is not None:
         log.info(
-            f"{head.path}: {'a' if named else 'no'} header; column {shown(names[label])} holds the labels (data.label picks another)"
+            f"{head.path}: {'a' if named else 'no'} header; "
+            f"column {shown(names[label])} holds the labels (data.label picks another)"
         )
     return skip + named, names, named, label
 
@@ -259,7 +260,7 @@ def _read_arrays(source: Source, folder: Path, labels: Labels) -> dict[str, Any]
         if inputs.dtype.kind == "f" and (bad := first_true(~(np.abs(inputs).ravel() < 3e38))) is not None:
             row, column = divmod(bad, inputs[0].size)
             raise DataError(
-                f"{source.path}: row {x.rows + row}, column {column} (from 0) is not finite; replace it or remove the row"
+                f"{source.path}: row {x.rows + row}, column {column} (from 0) is not finite; correct or remove it"
             )
         x.append(inputs)
         if targets is not None:

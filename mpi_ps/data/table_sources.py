@@ -28,7 +28,7 @@ _FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".csv"
 
 class TableSettings(DelimitedSettings):
     path: str
-    """LIBSVM, CSV, IDX, `.npy`, `.npz` or HDF5 data; or a folder of such files with `train` and `test` in their names."""
+    """LIBSVM, CSV, IDX, `.npy`, `.npz` or HDF5 data; or a folder of them with `train` and `test` in their names."""
     valid: str | None = None
     """Validation data. Unset, the `valid` split of `path`, where it has one."""
     test: str | None = None
@@ -50,7 +50,7 @@ class TableSettings(DelimitedSettings):
     hash_features: Annotated[Count, Field(le=1 << 40)] | None = None
     """For LIBSVM: hashes each index, which may then be any text, to one of this many features."""
     scaling: Literal["auto", "none", "standard"] = "auto"
-    """`auto` divides bytes by 255 and standardises CSV columns. `standard` gives any dense data mean 0 and variance 1."""
+    """`auto` divides bytes by 255 and standardises CSV columns. `standard` standardises any dense data."""
 
 
 @dataclass(frozen=True)

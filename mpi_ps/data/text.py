@@ -74,7 +74,7 @@ def plain_suffix(path: Path) -> str:
 
 
 def read_chunks(path: Path, encoding: str = "utf-8", whole_lines: bool = True) -> Iterator[tuple[int, bytes]]:
-    """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, a chunk may end at a space."""
+    """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, one may end at a space."""
     fix = "save the file as UTF-8 text or set data.encoding; a gzip file's name must end in .gz"
     line, carried = 1, ""
     with open_bytes(path) as raw:

@@ -114,7 +114,7 @@ class Table:
         )
 
     def call(self, function: str, *arguments: "Table | float | str") -> list[Any]:
-        """Runs a registered function on each server's part of this table, and returns the results of those that have one.
+        """Runs a registered function on each server's part of this table, and returns their results.
 
         It is called as `function(values, *arguments)`, with tables of this shape replaced by their matching parts.
         """

@@ -29,6 +29,8 @@ class DenseEngine(Engine):
         self.exchange: Exchange = (InMemory if setup.topology.in_memory else Stub)(setup, world)
         averaging = setup.cluster.rule == "averaging"
         self.stride = setup.cluster.sync_every if averaging else 1
+        groups = sum(len(replica.groups) for replica in setup.topology.replicas)
+        self.least_span = 4 * groups if groups > 1 and not averaging else 1
         self.sharers = setup.topology.workers if averaging else self.exchange.group  # The ranks that split a batch.
         self.group = Team(world, self.exchange.group) if setup.optimizer.clip_norm else None
         self.log = UpdateLog(setup.cluster.update_log, run_dir, world.rank, world.size)

@@ -20,7 +20,7 @@ Function = Callable[..., Any]
 
 
 def table_slices(shape: tuple[int, ...], **settings: Any) -> Slices:
-    """All tables go by one name here, so that those of one shape are placed alike and can be combined where they are."""
+    """All tables go by one name here, so that those of one shape are placed alike and combine in place."""
     return Slices({"table": Param(shape, decay_scale=1, **settings)})
 
 

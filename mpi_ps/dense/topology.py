@@ -56,12 +56,11 @@ def arrange(settings: ServerSettings, nodes: list[int]) -> Topology:
     )
     if dedicated >= len(ranks):
         raise ConfigError(
-            f"cluster.servers = {dedicated} leaves no worker among {len(ranks)} ranks; start more ranks or fewer servers"
+            f"cluster.servers = {dedicated} leaves no worker among {len(ranks)} ranks; lower it or start more ranks"
         )
     if dedicated and (settings.topology in ("allreduce", "hogwild") or rule == "averaging"):
-        raise ConfigError(
-            f"{'averaging' if rule == 'averaging' else settings.topology} has no dedicated servers; unset cluster.servers"
-        )
+        colocated_only = "averaging" if rule == "averaging" else settings.topology
+        raise ConfigError(f"{colocated_only} has no dedicated servers; unset cluster.servers")
     workers = ranks[: len(ranks) - dedicated]
     if rule == "averaging":
         pools = [[rank] for rank in workers]

@@ -63,6 +63,7 @@ class Task:
     noise: Callable[[range], Array]  # The weights by which these rows are drawn as negatives.
     samples: Samples
     seed: int
+    spread: float = 0.5  # First values are uniform within this over dim.
     offset: float = 0.0  # Added to every dot product.
 
     @property
@@ -74,7 +75,7 @@ class Task:
 
     def initialise(self, piece: Piece) -> None:
         if piece.name == self.source:
-            bound = 0.5 / self.dim
+            bound = self.spread / self.dim
             rng.fill_uniform(piece.data, rng.key(self.seed, piece.name), piece.rows, -bound, bound, piece.first_column)
         else:
             piece.data[:] = 0  # Takes the memory now, so that a job too large fails at its start.

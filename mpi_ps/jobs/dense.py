@@ -124,9 +124,8 @@ class DenseJob(Job):
             raise ConfigError(
                 f"model.init_from: {source.folder} has no parameter with a name and shape of this model; check it"
             )
-        log.info(
-            f"fine-tuning {source.folder}; starting fresh: {', '.join(name for name in params if name not in same) or 'nothing'}"
-        )
+        fresh = ", ".join(name for name in params if name not in same)
+        log.info(f"fine-tuning {source.folder}; starting fresh: {fresh or 'nothing'}")
         return source, {f"weights/{name}" for name in same}
 
     def course(self, header: dict[str, Any]) -> Course:

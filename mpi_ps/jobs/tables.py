@@ -25,7 +25,7 @@ from mpi_ps.results.predictor import Predictor
 
 class TableTraining(Training):
     outputs: str | None = None
-    """A CSV file to write each example's prediction to at the end: for the test data, else validation, else training."""
+    """A CSV file for each example's prediction at the end: of the test data, else validation, else training."""
 
 
 class TableConfig(DenseConfig):

@@ -89,6 +89,7 @@ class WindowJob(EmbeddingJob):
             stream, counts, model.sample, model.window, bags, config.train.batch or TOKENS_PER_STEP, config.run.seed
         )
         self.tasks = [self.task(table, "context", weights, samples, len(counts))]
+        self.tasks[0].spread = 1.0  # As in gensim.
 
 
 class WordJob(WindowJob):

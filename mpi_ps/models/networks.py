@@ -30,7 +30,7 @@ class MlpSettings(HiddenSettings):
     kind: Literal["mlp"]
     """A multi-layer perceptron."""
     branches: Annotated[list[Annotated[Widths, Field(min_length=1)]], Field(max_length=64)] = []
-    """Stacks of layers that each get the input, such as `[[64], [128, 32]]`. Their outputs are joined before `hidden`."""
+    """Stacks of layers that each get the input, such as `[[64], [128, 32]]`. They are joined before `hidden`."""
 
     def build(self, info: DataInfo) -> Model:
         stacks: list[layers.Layer] = [
@@ -55,8 +55,8 @@ class ConvnetSettings(HiddenSettings):
         height, width = (size >> len(self.channels) for size in shape[:2])
         if math.prod(shape) != info.features or not height * width or self.kernel % 2 == 0:
             raise ConfigError(
-                f"inputs of shape {info.shape} are not images that {len(self.channels)} stages can halve, or model.kernel "
-                "is even; give (height, width, channels) images, fewer model.channels, or an odd kernel"
+                f"inputs of shape {info.shape} are not images that {len(self.channels)} stages can halve, or "
+                "model.kernel is even; give (height, width, channels) images, fewer model.channels, or an odd kernel"
             )
         stack: list[layers.Layer] = []
         for i, (before, after) in enumerate(zip([shape[2], *self.channels], self.channels, strict=False)):

@@ -19,6 +19,10 @@ def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
     return records
 
 
+def last_record(run_dir: Path) -> dict[str, Any]:
+    return (read_metrics(run_dir) or [{}])[-1]
+
+
 class MetricsLog:
     def __init__(self, run_dir: Path, step: int, tensorboard: bool) -> None:
         """Drops the records after `step`, which the resumed run will write again."""

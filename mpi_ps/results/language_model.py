@@ -66,7 +66,7 @@ class LanguageModel(Trained):
     def interpolate(
         self, arpa: str | os.PathLike[str], weight: float | None = None, tune_on: str | os.PathLike[str] | None = None
     ) -> float:
-        """Mixes in a back-off model. Without `weight`, the network's is fitted by EM on `tune_on` or else `data.valid`."""
+        """Mixes in a back-off model. Without `weight`, the network's is fitted by EM on `tune_on` or `data.valid`."""
         tune_on = tune_on or self._data["valid"]
         if weight is None and tune_on is None:
             raise ConfigError("the run has no data.valid to fit the weight on; give --tune TEXT or --weight")

@@ -69,7 +69,8 @@ class Hypothesis:
                 if len(weights.get(key, ())) != len(values):
                     what = f"feature {key} has" if key else "with the new feature there are"
                     raise DataError(
-                        f"{self.place}: {what} {len(values)} values and {len(weights.get(key, ()))} weights; correct the weights"
+                        f"{self.place}: {what} {len(values)} values and {len(weights.get(key, ()))} weights; "
+                        "correct the weights"
                     )
             total = sum(w * v for key, values in features.items() for w, v in zip(weights[key], values, strict=True))
         self.fields[3] = f"{total:.6g}"

@@ -102,6 +102,7 @@ sys.exit(main())
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.mpi
 def test_r2_a_kill_or_a_full_disk_in_mid_write_loses_no_checkpoint(basic, fault):
     basic.settings["checkpoint__every"] = 20
     with started("-c", SABOTAGE, "train", *basic.words(), ranks=2, env={"FAULT": fault}) as process:
@@ -160,6 +161,12 @@ def test_r5_another_network_is_refused_and_more_epochs_accepted(mlp):
     assert "optimizer.kind was adam" in errors(mlp.train(code=2, optimizer__kind="sgd"))[0]
     mlp.train(2, train__epochs=5)
     assert mlp.checkpoints()[0].name == "step-125"
+
+
+def test_a_users_own_files_in_the_run_folder_are_left_alone(line):
+    (mine := line.dir / "prepared" / "mine").mkdir(parents=True)
+    line.train(train__samples=100)
+    assert mine.exists()
 
 
 def test_a_finished_run_is_left_alone(basic):

@@ -29,6 +29,7 @@ def faulty(mlp, fault):
         ("spin", "for 6s (cluster.busy_timeout), at ", {"cluster__busy_timeout": "6s", "cluster__timeout": "4s"}),
     ],
 )
+@pytest.mark.mpi
 def test_f1_f2_f5_a_failing_rank_ends_the_job_and_is_named(mlp, fault, words, settings):
     [message] = errors(faulty(mlp, fault).train(3, code=70, **settings))
     assert "rank 1 on " in message and words in message
@@ -42,12 +43,14 @@ def test_a_nan_on_one_worker_is_named_by_the_server(mlp):
     assert "parameter bias" in message and "step 31" in message
 
 
+@pytest.mark.mpi
 def test_f4_a_killed_rank_ends_the_job_and_is_named(mlp):
     process = faulty(mlp, "kill").train(3, code=None)
     assert process.returncode not in (0, 75)
     assert "rank 1 on" in (mlp.dir / "failure.txt").read_text() and "was killed" in errors(process)[0]
 
 
+@pytest.mark.mpi
 def test_f5_a_stopped_rank_is_named(line):
     with line.start(3, **line.endless, cluster__timeout="3s") as process:
         wait_for((line.dir / "status.json").exists)
@@ -97,6 +100,7 @@ def test_f7_a_claim_from_another_host_holds_while_it_is_renewed_and_then_expires
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM])
+@pytest.mark.mpi
 def test_f8_a_repeated_signal_on_one_rank_amid_checkpoints_and_validations_stops_cleanly(mlp, number):
     mlp.settings |= {
         "data__valid_share": 0.2,
@@ -129,6 +133,7 @@ def test_f8_signals_all_through_start_up_are_kept(line):
     assert line.checkpoints()
 
 
+@pytest.mark.mpi
 def test_max_time_stops_before_the_limit_and_a_log_has_no_bar(line):
     log = cli("train", *line.words(**line.endless), "--max-time", "3s", "-n", 2, code=75).err
     assert "stopped by the time limit" in log and "samples/s" in log

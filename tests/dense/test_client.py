@@ -33,6 +33,7 @@ mpi_ps.serve(work, int(sys.argv[1]), {"above": lambda values, bound: (values > b
 
 
 @pytest.mark.parametrize(("ranks", "servers"), [(0, 0), (3, 0), (4, 2)])
+@pytest.mark.mpi
 def test_every_verb_matches_its_closed_form(ranks, servers):
     assert python("-c", VERBS, servers, ranks=ranks).out.strip() == "checked"
 

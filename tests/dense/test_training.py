@@ -37,6 +37,7 @@ def batches(count, steps):
 
 
 @pytest.mark.parametrize(("ranks", "settings"), SYNC)
+@pytest.mark.mpi
 def test_sync_matches_one_numpy_process(mlp, blobs, ranks, settings):
     plain = {
         "model__hidden": "[1700]",
@@ -67,6 +68,7 @@ def test_sync_matches_one_numpy_process(mlp, blobs, ranks, settings):
 
 
 @pytest.mark.parametrize(("ranks", "settings"), [SYNC[0], SYNC[2], SYNC[4], SYNC[5]])
+@pytest.mark.mpi
 def test_sparse_sync_matches_one_numpy_process(logreg, clicks, ranks, settings):
     from sklearn.datasets import load_svmlight_file
 
@@ -116,6 +118,7 @@ def seen(folder):
 
 
 @pytest.mark.parametrize("mode", ["sync", "downpour", "ssp", "hogwild", "hogwild on two nodes", "server groups"])
+@pytest.mark.mpi
 def test_d4_d5_uneven_and_empty_shards_see_and_count_each_example_once(counting, tmp_path, mode):
     counting.train(4, **ASYNC.get(mode, {}))
     for epoch in range(2):
@@ -212,7 +215,8 @@ def test_the_update_log_replays_to_the_same_bits(request, tmp_path, model, setti
 
 def test_the_memory_log_holds_the_recent_updates(counting):
     config, *sets = counting.words(cluster__update_log="memory")
-    code = f"import mpi_ps; print([float(u.gradient.sum()) for u in mpi_ps.train({str(config)!r}, {[s[6:] for s in sets]}).updates])"
+    result = f"mpi_ps.train({str(config)!r}, {[setting.removeprefix('--set=') for setting in sets]})"
+    code = f"import mpi_ps; print([float(update.gradient.sum()) for update in {result}.updates])"
     assert python("-c", code).out.strip() == str(([-3.0] * 11 + [-1.0]) * 2)
 
 

@@ -26,6 +26,7 @@ def community_f1(run):
         (4, "columns", 2, "both"),
     ],
 )
+@pytest.mark.mpi
 def test_planted_communities_are_found(line, ranks, engine, servers, order):
     line.train(ranks, train__engine=engine, cluster__servers=servers, model__order=order, train__samples=2_000_000)
     assert community_f1(line) > 0.95
@@ -43,7 +44,8 @@ def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
         data__directed=True,
         train__engine=engine,
         train__samples=1_500_000,
-        optimizer__lr=0.015, train__column_batch=64,
+        optimizer__lr=0.015,
+        train__column_batch=64,
     )
     noise = (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75
     expected = np.log(weights / (5 * weights.sum(axis=1, keepdims=True) * noise / noise.sum()))

@@ -93,6 +93,7 @@ def test_w4_w5_topics_are_found_with_steady_norms_on_more_ranks(word2vec, mode, 
     assert norms[1] == pytest.approx(norms[0], rel=0.15)
 
 
+@pytest.mark.mpi
 def test_walks_find_the_planted_communities(node2vec, communities):
     node2vec.train(3)
     assert node2vec.score("--labels", communities / "labels.txt")["micro_f1"] > 0.95

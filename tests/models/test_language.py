@@ -117,7 +117,8 @@ def test_rescoring_appends_reweights_and_sorts(cslm, tmp_path):
     cslm.train()
     bad, good = "w1 w9 w1 w9", "w1 w2 w3 w4"
     (tmp_path / "n").write_text(
-        f"0 ||| {bad} ||| LM0= -1 TM0= 1 2 ||| 5 ||| 0-0\r\n0 ||| {good} ||| LM0= -2 TM0= 3 4 ||| 4 ||| 1-1\n\n1 ||| w5 ||| LM0= 0 TM0= 0 0 ||| 0\n"
+        f"0 ||| {bad} ||| LM0= -1 TM0= 1 2 ||| 5 ||| 0-0\r\n"
+        f"0 ||| {good} ||| LM0= -2 TM0= 3 4 ||| 4 ||| 1-1\n\n1 ||| w5 ||| LM0= 0 TM0= 0 0 ||| 0\n"
     )
     (tmp_path / "moses.ini").write_text("[feature]\nKENLM name=LM0\n[weight]\nTM0= 0.1 0.2\nLM0= 2\nCSLM0= 0.5\n")
     value = mpi_ps.load(cslm.dir).log_probabilities([good])[0].sum()
