@@ -34,6 +34,14 @@ def mlp(arguments: argparse.Namespace, scratch: Path) -> None:
             row(name, ranks, f"{ours['rate']:,.0f}", f"{ours['last']['test_accuracy']:.4f}")
 
 
+def scaling(arguments: argparse.Namespace, scratch: Path) -> None:
+    settings = {"data.path": arguments.images, "train.epochs": 1, "run.log_every": 469}
+    rates = [[train("mlp", scratch / "run", ranks, settings, True)["rate"] for ranks in (1, 2)] for _ in range(5)]
+    one, two = np.median(rates, axis=0)
+    table("MLP, medians of 5 alternating epochs", "1 rank, samples/s", "2 ranks", "ratio")
+    row(f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x")
+
+
 def quality(arguments: argparse.Namespace, scratch: Path) -> None:
     adult = {"data.path": arguments.data / "tables/a9a", "data.test": arguments.data / "tables/a9a.t"}
     table("Test accuracy by consistency, 2 workers and 1 server", "model", "sync", "ssp", "async")
@@ -79,13 +87,14 @@ def sparse(arguments: argparse.Namespace, scratch: Path) -> None:
         out.writelines(
             f"{i % 2} " + "%d:1 " * 40 % tuple(random.integers(10**9, size=40)) + "\n" for i in range(100_000)
         )
-    table("A sparse step: 256 rows of 40 features", "ranks", "ms, 1M features", "ms, 100M features", "ratio")
+    table(
+        "A sparse step: 256 rows of 40 features; medians of 3", "ranks", "ms, 1M features", "ms, 100M features", "ratio"
+    )
     for ranks, servers in [(1, 0), (2, 0), (2, 1)]:
-        settings = {"data.path": scratch / "clicks", "cluster.servers": servers, "train.epochs": 3}
-        small, large = (
-            256e3 / train("logreg", scratch / "run", ranks, settings | {"data.hash_features": n})["rate"]
-            for n in (10**6, 10**8)
-        )
+        settings = {"data.path": scratch / "clicks", "cluster.servers": servers, "train.epochs": 2}
+        sizes = [settings | {"data.hash_features": features} for features in (10**6, 10**8)]
+        rates = [[train("logreg", scratch / "run", ranks, size)["rate"] for size in sizes] for _ in range(3)]
+        small, large = 256e3 / np.median(rates, axis=0)
         row(f"{ranks}" + ", one a server" * servers, f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}")
 
 
@@ -93,4 +102,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with tables/a9a and a9a.t")
     parser.add_argument("--images", type=Path, required=True, help="a folder with Fashion-MNIST's four .gz files")
-    main(parser, mlp, quality, convnet, exchange, sparse)
+    main(parser, mlp, scaling, quality, convnet, exchange, sparse)

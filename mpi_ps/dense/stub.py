@@ -159,7 +159,9 @@ class Stub(Exchange):
                 yield self.replica.servers[lane], owners == lane
 
     def pull_rows(self, name: str, rows: Array) -> Array:
-        param, wanted = self.slices.params[name], np.unique(np.concatenate(self.team.gather(rows)))
+        param, everyones = self.slices.params[name], self.team.gather(rows)
+        wanted, inverse = np.unique(np.concatenate(everyones), return_inverse=True)
+        own = inverse[sum(map(len, everyones[: self.team.index])) :][: len(rows)]
         asked = {server: np.flatnonzero(held) for server, held in self._by_server(name, wanted)}
         for server, places in asked.items():
             self._ask(server, "get", wanted[places], key=name)
@@ -168,7 +170,7 @@ class Stub(Exchange):
         values = np.concatenate([np.empty((0, param.width), np.float32), *(self.rows.pop(server) for server in asked)])
         table = np.empty((len(wanted), param.width), np.float32)
         table[np.concatenate(self.team.gather(places))] = np.concatenate(self.team.gather(values))
-        return table[np.searchsorted(wanted, rows)].reshape(len(rows), *param.shape[1:])
+        return table.take(own, axis=0).reshape(len(rows), *param.shape[1:])
 
     def begin(self, step: int, count: int, rate: float) -> None:
         super().begin(step, count, rate)
