@@ -1,9 +1,11 @@
 """The column engine: each server holds some columns of every vector; only ids, dot products and coefficients travel."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mpi_ps import rng
-from mpi_ps.cluster.world import Requests, World
+from mpi_ps.cluster.world import Requests, World, message_parts
 from mpi_ps.core import Array, Engine, Piece, Rate, Stats, aligned_zeros, as_slice, even_part, starts_of
 from mpi_ps.embedding.task import TOUCH_LIMIT, Task, groups_of, padded
 from mpi_ps.kernels import native
@@ -15,6 +17,27 @@ def column_roles(ranks: int, dedicated: int, dim: int) -> tuple[range, range]:
     """The workers and the servers that hold at least one column."""
     workers = range(ranks - dedicated)
     return workers, (range(len(workers), ranks) if dedicated else workers)[:dim]
+
+
+class _Route:
+    """One round of messages, by rank. That from a rank to itself is a copy."""
+
+    def __init__(self, rank: int, sends: dict[int, Array], receives: dict[int, Array]) -> None:
+        self.own = [(sends.pop(rank), receives.pop(rank))] if rank in sends else []
+        self.sends, self.receives = (
+            [(other, part) for other, array in arrays.items() for part in message_parts(array)]
+            for arrays in (sends, receives)
+        )
+        self.bytes = sum(array.nbytes for array in sends.values())
+
+
+@dataclass
+class _Plan:
+    dots: _Route
+    coefficients: _Route
+    partials: Array  # Each server's dot products, for the samples that this worker sums.
+    total: Array
+    samples: int
 
 
 class ColumnEngine(Engine):
@@ -31,6 +54,8 @@ class ColumnEngine(Engine):
         self.scores = [np.zeros(shape, np.float32) for _ in range(2)]
         self.coefficients = np.zeros(shape, np.float32)
         self.partials = np.zeros((2, len(self.servers), -(-shape[0] // len(self.workers)), *shape[1:]), np.float32)
+        self.totals = np.zeros_like(self.partials[0, 0])
+        self.plans: dict[tuple[int, int], _Plan] = {}
         if world.rank in self.servers:
             self.columns = even_part(task.dim, self.servers.index(world.rank), len(self.servers))
             width = padded(len(self.columns))
@@ -53,27 +78,19 @@ class ColumnEngine(Engine):
         for step in steps:
             count, samples = self._share_samples(step)
             negatives = self.task.draw_negatives(self.alias, count, step) if self.tables else samples
-            starts = range(0, count, self.batch)
-            in_flight: Requests = []
-            lag = self.world.size > 1
-            for i in range(len(starts) + lag):
-                travelling = in_flight
-                if i < len(starts):
-                    in_flight = self._score(i % 2, samples, negatives, range(count)[starts[i] :][: self.batch])
-                if i >= lag:
-                    self.world.wait(*travelling)
-                    start = starts[i - lag]
-                    self._adjust((i - lag) % 2, min(self.batch, count - start), rate(step + start / count))
+            batches = [range(count)[start : start + self.batch] for start in range(0, count, self.batch)]
+            # Dot products travel during the last batch's update, and coefficients during the next batch's scoring.
+            lag, dots = self.world.size > 1, Requests()
+            for i, batch in enumerate(batches):
+                dots = dots if lag and i else self._score(i % 2, samples, negatives, batch)
+                self.world.wait(*dots)
+                coefficients = self._reduce(i % 2, len(batch), rate(step + batch.start / count))
+                if lag and i + 1 < len(batches):
+                    dots = self._score((i + 1) % 2, samples, negatives, batches[i + 1])
+                self.world.wait(*coefficients)
+                if self.tables:
+                    self.kernels[i % 2].apply(self.coefficients)
         return self.stats
-
-    def _post(self, outgoing: list[tuple[int, Array]], incoming: list[tuple[int, Array]], tag: int) -> Requests:
-        """Starts the messages between ranks; the one from a rank to itself is a copy."""
-        rank = self.world.rank
-        sends, receives = dict(outgoing), dict(incoming)
-        if rank in sends:
-            receives.pop(rank)[...] = sends.pop(rank)
-        self.stats.bytes_sent += sum(array.nbytes for array in sends.values())
-        return self.world.exchange(list(sends.items()), list(receives.items()), tag)
 
     def _share_samples(self, step: int) -> tuple[int, Array]:
         """Gives every server all workers' samples for a step. Servers replay the negatives from the seed."""
@@ -85,7 +102,7 @@ class ColumnEngine(Engine):
         samples = np.empty((starts[-1] if self.tables else 0, shapes[0, 1]), np.int32)
         outgoing = [(server, mine) for server in self.servers if self.draw]
         incoming = [(worker, samples[starts[worker] : starts[worker + 1]]) for worker in self.workers if self.tables]
-        self.world.wait(*self._post(outgoing, incoming, _SAMPLES))
+        self.world.wait(*self._post(_Route(self.world.rank, dict(outgoing), dict(incoming)), _SAMPLES))
         if samples.shape[1] == 2:  # A batch should mix workers and contexts. Bags come interleaved.
             native.shuffle_pairs(samples, rng.key(self.task.seed, "order", step))
         return int(starts[-1]), samples
@@ -94,29 +111,45 @@ class ColumnEngine(Engine):
         """The groups of a batch whose dot products this worker sums."""
         return even_part(groups_of(count), worker, len(self.workers))
 
+    def _plan(self, slot: int, count: int) -> _Plan:
+        """All batches of a step but its last have one size, so the messages are worked out once."""
+        if (slot, count) in self.plans:
+            return self.plans[slot, count]
+        rank, groups = self.world.rank, self._groups(count, self.world.rank) if self.draw else range(0)
+        partials, total = self.partials[slot, :, : len(groups)], self.totals[: len(groups)]
+        parts = {worker: as_slice(self._groups(count, worker)) for worker in self.workers if self.tables}
+        servers = list(enumerate(self.servers)) if self.draw else []
+        plan = _Plan(
+            _Route(
+                rank, {w: self.scores[slot][part] for w, part in parts.items()}, {s: partials[i] for i, s in servers}
+            ),
+            _Route(rank, {s: total for _, s in servers}, {w: self.coefficients[part] for w, part in parts.items()}),
+            partials,
+            total,
+            len(range(count)[groups.start * native.GROUP_SIZE : groups.stop * native.GROUP_SIZE]),
+        )
+        if count == self.batch:
+            self.plans[slot, count] = plan
+        return plan
+
+    def _post(self, route: _Route, tag: int) -> Requests:
+        for source, target in route.own:
+            target[...] = source
+        self.stats.bytes_sent += route.bytes
+        comm = self.world.comm
+        receives = [comm.Irecv(part, rank, tag) for rank, part in route.receives]
+        return receives + [comm.Isend(part, rank, tag) for rank, part in route.sends]
+
     def _score(self, slot: int, samples: Array, negatives: Array, batch: range) -> Requests:
-        outgoing, incoming = [], []
         if self.tables:
             tables = self.tables[self.task.source], self.tables[self.task.target]
             first = groups_of(batch.start) * self.task.negatives
             self.kernels[slot].score(*tables, samples[as_slice(batch)], negatives[first:], self.scores[slot])
-            outgoing = [(w, self.scores[slot][as_slice(self._groups(len(batch), w))]) for w in self.workers]
-        if self.draw:
-            groups = len(self._groups(len(batch), self.world.rank))
-            incoming = [(server, self.partials[slot, i, :groups]) for i, server in enumerate(self.servers)]
-        return self._post(outgoing, incoming, _DOTS)
+        return self._post(self._plan(slot, len(batch)).dots, _DOTS)
 
-    def _adjust(self, slot: int, count: int, rate: float) -> None:
-        outgoing, incoming = [], []
-        if self.draw:
-            groups = self._groups(count, self.world.rank)
-            total = self.partials[slot, :, : len(groups)].sum(axis=0)
-            mine = len(range(count)[groups.start * native.GROUP_SIZE : groups.stop * native.GROUP_SIZE])
-            self.stats.loss += native.to_coefficients(total, mine, rate, self.task.offset)
-            self.stats.samples += mine
-            outgoing = [(server, total) for server in self.servers]
-        if self.tables:
-            incoming = [(w, self.coefficients[as_slice(self._groups(count, w))]) for w in self.workers]
-        self.world.wait(*self._post(outgoing, incoming, _COEFFICIENTS))
-        if self.tables:
-            self.kernels[slot].apply(self.coefficients)
+    def _reduce(self, slot: int, count: int, rate: float) -> Requests:
+        plan = self._plan(slot, count)
+        np.add.reduce(plan.partials, out=plan.total)
+        self.stats.loss += native.to_coefficients(plan.total, plan.samples, rate, self.task.offset)
+        self.stats.samples += plan.samples
+        return self._post(plan.coefficients, _COEFFICIENTS)

@@ -43,15 +43,27 @@ cdef inline vec *negative_at(const Work *w, Py_ssize_t group, Py_ssize_t j) noex
 
 
 cdef inline void mean_of_bag(const Work *w, const int32_t *sample, vec *out) noexcept nogil:
-    cdef Py_ssize_t size = 1, c, j
-    cdef vec total
+    cdef Py_ssize_t n = w.length, size = 1, c
+    cdef const vec *row = w.source + sample[0] * n
+    for c in range(n):
+        out[c] = row[c]
     while size < w.bag and sample[size] >= 0:
+        row = w.source + sample[size] * n
+        for c in range(n):
+            out[c] = out[c] + row[c]
         size += 1
-    for c in range(w.length):
-        total = w.source[sample[0] * w.length + c]
-        for j in range(1, size):
-            total = total + w.source[sample[j] * w.length + c]
-        out[c] = total * splat(<float>1 / size)
+    cdef vec share = splat(<float>1 / size)
+    for c in range(n):
+        out[c] = out[c] * share
+
+
+cdef inline void prefetch_bag(const Work *w, const int32_t *sample) noexcept nogil:
+    cdef Py_ssize_t n = w.length, j, c
+    cdef const vec *row
+    for j in range(1, min(w.bag, 3)):  # The newest words; the older ones were in the last windows.
+        row = w.source + max(sample[j], 0) * n
+        for c in range(n):
+            prefetch(row + c)
 
 
 cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *scores) noexcept nogil:
@@ -78,12 +90,16 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
                 if tile == 0:
                     mean_of_bag(w, sample, copies + i * n)
             sample = sample_at(w, (group + 1) * GROUP + i)
+            if w.bag > 1:
+                prefetch_bag(w, sample)
             next_u = w.source + sample[0] * n
-            next_v = next_u if w.fused else w.target + sample[w.bag] * n
+            if not w.fused:
+                next_v = w.target + sample[w.bag] * n
+                for c in range(n):
+                    prefetch(next_v + c)
             a0 = a1 = a2 = a3 = a4 = positive = splat(0)
             for c in range(n):
                 prefetch(next_u + c)
-                prefetch(next_v + c)
                 x, y = u[c], v[c]
                 copies[i * n + c], copies[(GROUP + i) * n + c] = x, y
                 positive = positive + x * y
@@ -130,11 +146,14 @@ cdef inline int32_t *touches_of(const Work *w, bint target, int32_t row) noexcep
 cdef void count_touches(const Work *w, Py_ssize_t group, int32_t sign) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef const int32_t *sample
+    cdef Work own = w[0]  # A copy, which the counts cannot alias.
     for i in range(members(w, group)):
-        sample = sample_at(w, group * GROUP + i)
-        for j in range(w.bag + 1):
-            if sample[j] >= 0:
-                touches_of(w, j == w.bag, sample[j])[0] += sign
+        sample = sample_at(&own, group * GROUP + i)
+        touches_of(&own, True, sample[own.bag])[0] += sign
+        for j in range(own.bag):
+            if sample[j] < 0:
+                break
+            touches_of(&own, False, sample[j])[0] += sign
     for j in range(w.k):
         touches_of(w, True, w.negatives[group * w.k + j])[0] += sign * members(w, group)
 
@@ -162,6 +181,8 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
     cdef const vec *noise = copies + 2 * GROUP * n
     cdef const int32_t *sample
     cdef int32_t row
+    cdef vec *member
+    cdef const vec *shared
     for i in range(count):
         sample = sample_at(w, group * GROUP + i)
         u[i], u_scale[i] = w.source + sample[0] * n, damping(w, False, sample[0])
@@ -209,8 +230,9 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
                 if sample[j] < 0:
                     break
                 x = splat(damping(w, False, sample[j]))
+                member, shared = w.source + sample[j] * n, u[i]
                 for c in range(n):
-                    w.source[sample[j] * n + c] = w.source[sample[j] * n + c] + x * u[i][c]
+                    member[c] = member[c] + x * shared[c]
 
 
 def to_coefficients(float[:, :, ::1] scores, Py_ssize_t count, float rate, float offset=0):
