@@ -144,7 +144,7 @@ def scale(arguments: argparse.Namespace, scratch: Path) -> None:
     )
     for nodes in (16, 64, 256, 1024):
         blocks, columns = Forecast.empty(nodes, 0), Forecast.empty(nodes, 0)
-        add_blocks(blocks, task, choose_layout(task.rows, nodes, False))
+        add_blocks(blocks, task, choose_layout(task, nodes))
         add_columns(columns, task, 8, 1024)
         clusters = (ServerSettings(servers=servers) for servers in (0, 1, nodes // 4, nodes // 2))
         others = [forecast(slices, arrange(c, list(range(nodes))), c, 3, (0, 0), 0) for c in clusters]

@@ -71,14 +71,14 @@ def word2vec(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def ranks(arguments: argparse.Namespace, scratch: Path) -> None:
     text = corpus(arguments, scratch)
-    table("By rank count: WordSim / analogy, mean norm", "mode", "1", "8")
-    for mode in ("skipgram", "cbow"):
-        cells = []
-        for count in (1, 8):
-            train("word2vec", scratch / "run", count, {"data.path": text, "model.mode": mode}, keep_data=True)
+    table("On 2 cores: k words/s; WordSim / analogy; mean norm", "mode", "engine", "2 ranks", "8 ranks")
+    for mode, engine in [("skipgram", "blocks"), ("cbow", "columns")]:
+        cells, settings = [], {"data.path": text, "model.mode": mode, "train.engine": engine}
+        for count in (2, 8):
+            rate = train("word2vec", scratch / "run", count, settings, keep_data=True)["rate"]
             norm = np.linalg.norm(mpi_ps.load(scratch / "run").vectors, axis=1).mean()
-            cells.append(f"{scores(arguments, scratch / 'run')}, {norm:.2f}")
-        row(mode, *cells)
+            cells.append(f"{rate / 1e3:,.0f}; {scores(arguments, scratch / 'run')}; {norm:.2f}")
+        row(mode, engine, *cells)
 
 
 def deepwalk(arguments: argparse.Namespace, scratch: Path) -> None:

@@ -20,9 +20,11 @@ STAGING_BYTES = 2 << 20
 _TAG = 1
 
 
-def choose_layout(rows: int, ranks: int, one_table: bool) -> Layout:
-    active = min(ranks, rows // MIN_ROWS_PER_RANK)
-    return Stripes(1) if active < 2 else Tournament(active) if one_table else Ring(active)
+def choose_layout(task: Task, ranks: int) -> Layout:
+    active = min(ranks, task.rows // MIN_ROWS_PER_RANK)
+    if active < 2 or task.samples.bags:  # A bag's rows would lie in many blocks.
+        return Stripes(1)
+    return Tournament(active) if task.source == task.target else Ring(active)
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Transfers:
 class BlockEngine(Engine):
     def __init__(self, task: Task, world: World) -> None:
         self.task, self.world, self.total_steps = task, world, task.total_steps
-        self.layout = choose_layout(task.rows, world.size, task.source == task.target)
+        self.layout = choose_layout(task, world.size)
         self.active = world.rank < self.layout.ranks
         self.feed = task.samples.for_blocks(self.layout, world)
         self.holders = self.layout.first_holders()

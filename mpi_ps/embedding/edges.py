@@ -81,6 +81,8 @@ class EdgeFeed:
 
 
 class EdgeSamples:
+    bags = False
+
     def __init__(self, graph: Prepared, length: int, batch: int, dim: int, seed: int) -> None:
         self.graph, self.length, self.batch, self.dim, self.seed = graph, length, batch, dim, seed
 

@@ -44,6 +44,7 @@ class Samples(Protocol):
 
     length: int
     batch: int
+    bags: bool  # Whether a sample has several sources.
 
     def cost(self, ranks: int) -> SampleCost: ...
 

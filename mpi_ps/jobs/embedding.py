@@ -126,7 +126,7 @@ class EmbeddingJob(Job):
         for task in self.tasks:
             forecast.checkpoint_bytes += len({task.source, task.target}) * task.rows * task.dim * 4
             if self.engine_for(ranks) == "blocks":
-                add_blocks(forecast, task, choose_layout(task.rows, ranks, task.source == task.target))
+                add_blocks(forecast, task, choose_layout(task, ranks))
             else:
                 add_columns(forecast, task, self.config.cluster.servers, self.config.train.column_batch)
         return forecast

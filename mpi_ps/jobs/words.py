@@ -1,5 +1,6 @@
 """word2vec on text, and DeepWalk and node2vec on walks: one model over two kinds of stream."""
 
+import logging
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,17 +8,20 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from mpi_ps.core import Array
+from mpi_ps.cluster.world import World
+from mpi_ps.core import Array, Engine
 from mpi_ps.data.corpus import CorpusSettings, prepare_corpus, text_files
 from mpi_ps.data.edge_readers import GraphSettings
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.embedding.windows import Epochs, Stream, Walks, WindowSamples
-from mpi_ps.errors import ConfigError
 from mpi_ps.jobs.base import Inputs
 from mpi_ps.jobs.embedding import EmbeddingConfig, EmbeddingJob, EngineSettings, VectorSettings
 from mpi_ps.jobs.line import load_graph
 from mpi_ps.settings import Count, Positive, Settings, Share
 
+log = logging.getLogger(__name__)
+
+LARGE_MODEL_BYTES = 2 << 30
 TOKENS_PER_STEP = 100_000
 Bias = Annotated[float, Field(ge=1e-3, le=1e3)]
 
@@ -38,7 +42,7 @@ class WordSettings(WindowSettings):
 
 class WordTraining(EngineSettings):
     engine: Literal["blocks", "columns"] | None = None  # type: ignore[assignment]
-    """Unset, `blocks`; but `columns` for CBOW on several ranks, since a window's rows lie in many blocks."""
+    """Unset, `blocks`, where CBOW trains on one rank; but `columns` for a CBOW model of over 2 GiB."""
     epochs: Count = 5
     """Passes over the text."""
 
@@ -111,12 +115,15 @@ class WordJob(WindowJob):
         return joined[: np.flatnonzero(joined == 10)[self.tasks[0].rows - 1] + 1]
 
     def engine_for(self, ranks: int) -> str:
-        needs_columns = self.bags and ranks > 1
-        if needs_columns and self.config.train.engine == "blocks":
-            raise ConfigError(
-                'CBOW on several ranks needs the columns engine; unset train.engine or set it to "columns"'
+        large = self.bags and ranks > 1 and self.tasks[0].rows * self.tasks[0].dim * 8 > LARGE_MODEL_BYTES
+        return self.config.train.engine or ("columns" if large or self.config.cluster.servers else "blocks")
+
+    def start(self, world: World) -> Engine:
+        if self.bags and world.size > 1 and self.engine_for(world.size) == "blocks":
+            log.info(
+                'CBOW trains on rank 0 alone, which is quickest; train.engine = "columns" spreads it over the ranks'
             )
-        return self.config.train.engine or ("columns" if needs_columns or self.config.cluster.servers else "blocks")
+        return super().start(world)
 
 
 class WalkJob(WindowJob):

@@ -14,7 +14,7 @@ ENGINES = {
     "shared memory": ("mlp", {"model__dropout": 0.2}),
     "servers": ("logreg", {"cluster__topology": "sandblaster", "cluster__ranks_per_node": 1}),
     "skip-gram": ("word2vec", {}),
-    "cbow": ("word2vec", {"model__mode": "cbow"}),
+    "cbow": ("word2vec", {"model__mode": "cbow", "train__engine": "columns"}),
     "walks": ("node2vec", {}),
     "recurrent": ("rnnlm", {}),
 }

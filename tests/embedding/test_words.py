@@ -81,7 +81,9 @@ def test_walks_follow_node2vecs_weights_and_end_at_sinks(weighted, p, q):
     assert (walks[walks[:, 2] == 3, 3] == -1).all() and (walks[:, 4] == -1).all()
 
 
-@pytest.mark.parametrize(("mode", "engine"), [("skipgram", ""), ("skipgram", "columns"), ("cbow", "")])
+@pytest.mark.parametrize(
+    ("mode", "engine"), [("skipgram", ""), ("skipgram", "columns"), ("cbow", ""), ("cbow", "columns")]
+)
 def test_w4_w5_topics_are_found_with_steady_norms_on_more_ranks(word2vec, mode, engine):
     norms = []
     for ranks in (1, 4):
