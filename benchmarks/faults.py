@@ -58,28 +58,32 @@ class Victim:
         if self.floor and open_run(self.dir).step < self.floor:
             self.counts["lost"] += 1
 
+    def started_training(self, ranks: int) -> psutil.Popen:
+        before, job = self.newest(), self.start(ranks)
+        until(lambda: self.newest() > before)
+        return job
+
     def kill(self, ranks: int) -> None:
-        job, moment = self.start(ranks), self.dice.choice(["start", "training", "training", "write", "write"])
-        if moment != "start":
-            until(lambda: self.newest() > self.floor and (self.dir / "last-checkpoint").exists())
+        moment = self.dice.choice(["start", "training", "training", "write", "write"])
+        job = self.start(ranks) if moment == "start" else self.started_training(ranks)
         time.sleep(self.dice.uniform(0.1, 0.8) if moment == "start" else self.dice.uniform(0, 0.15))
         members = job.children(recursive=True)
-        ranks_found = [member for member in members if "mpi_ps" in member.cmdline()[:3]]
+        ranks_found = [member for member in members if alive(member, "mpi_ps")]
         committed = self.newest()
         if moment == "write":
             until(lambda: any(int(path.stem[5:]) > committed for path in self.dir.glob("checkpoints/*.tmp")))
         for target in [self.dice.choice(ranks_found)] if ranks_found and self.dice.random() < 0.8 else [job, *members]:
-            target.kill()
+            with suppress(psutil.NoSuchProcess):
+                target.kill()
         job.wait(PATIENCE)
         until(lambda: not any(map(alive, ranks_found)))
         self.counts["kills"] += 1
         self.counts["in a write"] += any(self.dir.glob("checkpoints/*.tmp"))
-        self.floor = max(self.floor, committed if moment != "start" else 0)
+        self.floor = max(self.floor, committed)
         self.audit()
 
     def fill_disk(self, ranks: int) -> None:
-        job, ballast = self.start(ranks), self.dir.with_name("ballast")
-        until(lambda: self.newest() > self.floor)
+        job, ballast = self.started_training(ranks), self.dir.with_name("ballast")
         self.floor, deadline = self.newest(), time.monotonic() + PATIENCE
         while job.poll() is None and time.monotonic() < deadline:  # Pruning frees space again and again.
             with suppress(OSError), ballast.open("ab", buffering=0) as out:
@@ -112,9 +116,9 @@ class Victim:
         self.audit()
 
 
-def alive(process: psutil.Process) -> bool:
+def alive(process: psutil.Process, *words: str) -> bool:
     with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE
+        return process.status() != psutil.STATUS_ZOMBIE and set(words) <= set(process.cmdline()[:3])
     return False
 
 
