@@ -21,14 +21,16 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PEERS.parent), os.e
 MPI_PS = [sys.executable, "-m", "mpi_ps"]
 
 
-def pinned(cores: int) -> list[str]:
-    return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+def pinned(cores: int, first: int = 0) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[first : first + cores]))]
 
 
-def output(command: list[Any], cores: int) -> tuple[str, float]:
+def output(command: list[Any], cores: int, first_core: int = 0) -> tuple[str, float]:
     """What a command prints on this many cores, and the seconds that it takes."""
     start = time.perf_counter()
-    done = subprocess.run([*pinned(cores), *map(str, command)], capture_output=True, text=True, timeout=7200)
+    done = subprocess.run(
+        [*pinned(cores, first_core), *map(str, command)], capture_output=True, text=True, timeout=7200
+    )
     if done.returncode not in (0, 75):
         sys.exit(f"{command} failed:\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}")
     return done.stdout, time.perf_counter() - start
@@ -44,11 +46,13 @@ def train_words(kind: str, run_dir: Path, settings: dict[str, Any]) -> list[str]
     return [str(DEFAULT_CONFIGS / f"{kind}.toml"), *sets]
 
 
-def train(kind: str, run_dir: Path, ranks: int, settings: dict[str, Any], keep_data: bool = False) -> dict[str, Any]:
+def train(
+    kind: str, run_dir: Path, ranks: int, settings: dict[str, Any], keep_data: bool = False, first_core: int = 0
+) -> dict[str, Any]:
     """A fresh run; returns its status.json, with the whole process's seconds and the last record of metrics."""
     shutil.rmtree(run_dir / "checkpoints" if keep_data else run_dir, ignore_errors=True)
     (run_dir / "last-checkpoint").unlink(missing_ok=True)
-    _, seconds = output([*mpirun(ranks), *MPI_PS, "train", *train_words(kind, run_dir, settings)], ranks)
+    _, seconds = output([*mpirun(ranks), *MPI_PS, "train", *train_words(kind, run_dir, settings)], ranks, first_core)
     last = last_record(run_dir)
     return json.loads((run_dir / "status.json").read_text()) | {"process_seconds": seconds, "last": last}
 

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -36,10 +37,16 @@ def mlp(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def scaling(arguments: argparse.Namespace, scratch: Path) -> None:
     settings = {"data.path": arguments.images, "train.epochs": 1, "run.log_every": 469}
-    rates = [[train("mlp", scratch / "run", ranks, settings, True)["rate"] for ranks in (1, 2)] for _ in range(5)]
-    one, two = np.median(rates, axis=0)
-    table("MLP, medians of 5 alternating epochs", "1 rank, samples/s", "2 ranks", "ratio")
-    row(f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x")
+
+    def rate(ranks: int, name: str = "run", first_core: int = 0) -> float:
+        return train("mlp", scratch / name, ranks, settings, True, first_core)["rate"]
+
+    rate(1, "other")
+    with ThreadPoolExecutor(2) as pool:  # Two jobs that share nothing show what a second core is worth here.
+        rates = [[rate(1), rate(2), sum(pool.map(rate, (1, 1), ("run", "other"), (0, 1)))] for _ in range(5)]
+    one, two, apart = np.median(rates, axis=0)
+    table("MLP, medians of 5 alternating epochs", "1 rank, samples/s", "2 ranks", "ratio", "2 separate jobs", "ratio")
+    row(f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}x", f"{apart:,.0f}", f"{apart / one:.2f}x")
 
 
 def quality(arguments: argparse.Namespace, scratch: Path) -> None:

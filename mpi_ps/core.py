@@ -56,7 +56,6 @@ class Forecast:
     bytes_per_step: list[float]
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
-    waves: int = 1  # Transfers in a step that wait for each other, such as a push and its answer.
 
     @classmethod
     def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":

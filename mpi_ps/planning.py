@@ -13,11 +13,11 @@ MAX_RANKS = 1 << 16
 
 
 def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, latency: float) -> float:
-    """A step's time on the wire, if all that a node's ranks send crosses its one link and nothing overlaps."""
+    """A step's time on the wire, if all that a node's ranks send crosses its one link."""
     if len(forecast.roles) <= ranks_per_node:
         return 0.0
     busiest = max(_by_node(forecast.bytes_per_step, ranks_per_node))
-    return forecast.waves * busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
+    return busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
 
 
 def _by_node(values: list[Any], ranks_per_node: int) -> list[Any]:

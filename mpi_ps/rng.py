@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import xxhash
 
-from mpi_ps.core import Array, chunks
+from mpi_ps.core import Array
 from mpi_ps.kernels import native
 
 
@@ -21,11 +21,7 @@ def generator(*parts: int | str) -> np.random.Generator:
 
 def fill_uniform(out: Array, stream: int, rows: range, low: float, high: float, first_column: int = 0) -> None:
     """Fills some rows and columns of a matrix with the values that they have whoever else holds the rest."""
-    for part in chunks(len(rows), out[:1].nbytes):
-        some = rows[part]
-        native.fill_uniform(out[part], stream, np.arange(some.start, some.stop, some.step), first_column)
-        out[part] *= high - low
-        out[part] += low
+    native.fill_uniform(out, stream, rows.start, rows.step, first_column, low, high)
 
 
 def alias_table(weights: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import io
 import os
 import sys
 import time
@@ -61,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[:1] == ["train"] and argv is None:
         atexit.register(signals.ignore)
         signals.install()  # Before the slow imports: a signal that comes early must not kill the rank.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Batch jobs often have an ASCII locale, and ids are in any script.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         return _dispatch(words)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.

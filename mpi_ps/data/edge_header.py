@@ -39,7 +39,7 @@ def _names_both_ends(row: list[str]) -> bool:
 
 def _is_heading(row: list[str], below: list[list[str]]) -> bool:
     """True if the row's ids occur nowhere below, and it has known column names or breaks the pattern of the rows."""
-    if not set(row[:2]).isdisjoint(field for other in below for field in other[:2]):
+    if not (set(row[:2]) - {""}).isdisjoint(field for other in below for field in other[:2]):
         return False
     if _names_both_ends(row):
         return True
@@ -72,20 +72,25 @@ def find_columns(rows: Rows, header: bool | None, weighted: bool | None, chosen:
     if header or any(isinstance(choice, str) for choice in chosen):
         skipped = max(skipped, 1)
     width = len(sample[min(skipped, len(sample) - 1)])
-    names = sample[skipped - 1] if skipped else []
+    # A row of units may follow the header.
+    named_row = next((row for row in range(skipped) if _names_both_ends(sample[row])), max(skipped - 1, 0))
+    names = sample[named_row] if skipped else []
     if len(names) != width and not _names_both_ends(names):
         names = []
     for row in range(skipped):
-        role = "the header" if names and row == skipped - 1 else "a title"
+        role = "the header" if names and row == named_row else "a title"
         log.info(f"{rows.path}:{rows.lines[row]}: read as {role}, not as an edge (data.header = false overrides)")
     ids = {field for other in sample[1:] for field in other[:2]}
     if header is None and not skipped and ids.isdisjoint(sample[0][:2]) and not any(map(is_number, sample[0])):
         log.info(f"{rows.path}:{rows.lines[0]}: read as an edge, not as a header (data.header = true overrides)")
 
     source, target = (_find(_SOURCE, names), _find(_TARGET, names)) if _names_both_ends(names) else (0, 1)
+    lowered = {name.lower() for name in names}
+    if not chosen and not _names_both_ends(names) and lowered & {"source", "target"} and lowered & {"type", "weight"}:
+        raise rows.error(named_row, "the header names only one end of an edge; add the other, or set data.columns")
     weight = _find(_WEIGHT, names) if names else 2
     if chosen:
-        source, target, *rest = (_pick(rows, max(skipped - 1, 0), choice, names) for choice in chosen)
+        source, target, *rest = (_pick(rows, named_row, choice, names) for choice in chosen)
         weight = rest[0] if rest else None
     elif weight in (source, target):
         weight = None

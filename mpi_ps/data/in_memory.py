@@ -46,7 +46,8 @@ def _write_graph(data: Any, settings: GraphSettings, folder: Path) -> dict[str, 
         raise DataError("two nodes read the same as text, or one has a line break; rename them")
     if weights.dtype.kind not in "biuf" or not ((weights >= 0) & (weights <= MAX_WEIGHT)).all():
         raise DataError("a weight is negative or not a finite number; correct or remove that edge")
-    edges.parts = [(*pairs.astype(np.int32).T, None if settings.weighted is False else weights.astype(np.float32))]
+    source, target = pairs.astype(np.int32).T
+    edges.parts = [(source, target, None if settings.weighted is False else weights.astype(np.float32))]
     if settings.directed and not directed and not isinstance(data, list | tuple | np.ndarray):
         edges.symmetric = True
     return build_graph(edges, settings.model_copy(update={"directed": settings.directed or directed}), folder)

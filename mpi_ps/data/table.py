@@ -10,7 +10,7 @@ from mpi_ps.core import Array, chunks, starts_of
 from mpi_ps.data.batches import Dataset
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.table_sources import TableSettings
-from mpi_ps.data.text import is_number, shown
+from mpi_ps.data.text import is_number, shown, warn_of_lookalikes
 from mpi_ps.errors import DataError
 from mpi_ps.model import Batch, DataInfo
 
@@ -51,6 +51,7 @@ class Terms:
         elif settings.task == "classification":
             info.classes = _classes(table)
             info.outputs = len(info.classes)
+            warn_of_lookalikes(info.classes, settings.path)
             if not 2 <= info.outputs <= max(20, table.facts["examples"] // 2):
                 raise DataError(
                     f"{settings.path}: {info.outputs} labels among {table.facts['examples']} examples do not look "

@@ -185,7 +185,9 @@ def _read_csv(
     if (head := next(parts, None)) is None:
         return {"examples": 0}
     skip, names, named, label = _csv_layout(head, settings, features)
-    inputs = [i for i, name in enumerate(names) if i != label and (name or i)]  # pandas' index has no name.
+    inputs = [
+        i for i, name in enumerate(names) if i != label and name
+    ]  # Neither pandas' index nor a spacer has a name.
     if not inputs:
         raise head.error(0, "no column of features; check data.separator")
     for rows in chain([head[skip:]], parts):

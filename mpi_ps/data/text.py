@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import logging
 import re
+import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,9 +20,12 @@ from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 from mpi_ps.settings import Settings
 
+log = logging.getLogger(__name__)
+
 CHUNK_CHARACTERS = 1 << 18
 MAX_LINE_CHARACTERS = 1 << 26
 MISSING = {"", "na", "n/a", "nan", "null", "?"}
+_SPREADSHEET_ERROR = re.compile(rb"(?m)^(#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!))[,;\t|]")
 SEPARATORS = {"space": "", "tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|"}
 Separator = Literal["auto", "space", "tab", "semicolon", "comma", "pipe"]
 
@@ -220,10 +225,24 @@ def read_rows(path: Path, settings: DelimitedSettings) -> Iterator[Rows]:
         if separator is None:
             separator = find_separator(chunk, settings.comments)
         rows = split_rows(path, line, chunk, separator or "", settings.comments, quotes=True)
+        if rows.comment_lines and (cell := _SPREADSHEET_ERROR.search(chunk)):  # It only looks like a comment.
+            line += chunk.count(10, 0, cell.start())
+            raise DataError(f"{path}:{line}: {cell[1].decode()} is a spreadsheet's error; correct or remove the row")
         skipped += rows.comment_lines
         if len(rows) and separator is not None:
             yield replace(rows, comment_lines=skipped)
             skipped = 0
+
+
+def warn_of_lookalikes(labels: Iterable[str], path: Path | str) -> None:
+    """They stay different classes, as a and A may be."""
+    seen: dict[str, str] = {}
+    for label in sorted(labels):
+        if (twin := seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)) != label:
+            log.warning(
+                f"{path}: the labels {shown(twin)} and {shown(label)} are two classes; spell them alike if they are one"
+            )
+            return
 
 
 def name_spans(joined: Array) -> Array:

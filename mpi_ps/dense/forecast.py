@@ -65,5 +65,4 @@ def forecast(
                         result.bytes_per_step[rank] += share * (wire * (held_dense[i] + rows) + HEADER_BYTES)
                         result.bytes_per_step[server] += share * (held_dense[i] + rows)
     result.messages_per_step = 0 if topology.in_memory else 2 + 2 * (whole > dense)
-    result.waves = 2 if len(topology.workers) < len(topology.nodes) else 1
     return result

@@ -21,16 +21,30 @@ cdef inline int64_t pick(const uint32_t *alias, int64_t count, uint64_t bits) no
     return other ^ ((slot ^ other) & -<uint64_t>(((bits * count) >> 32) < alias[2 * slot]))
 
 
-def fill_uniform(float[:, :] out, uint64_t key, const int64_t[::1] rows, int64_t first_column):
-    """Writes U[0, 1) values that depend only on the key and on each cell's global row and column."""
-    require(rows.shape[0] == out.shape[0], "one global row is needed for each row")
-    cdef Py_ssize_t i, j
+def fill_uniform(float[:, :] out, uint64_t key, int64_t first_row, int64_t row_step, int64_t first_column,
+                 float low, float high):
+    """Writes values from low up to high that depend only on the key and on each cell's global row and column."""
+    require(out.shape[1] < 2 or out.strides[1] == sizeof(float), "rows must be contiguous")
+    cdef Py_ssize_t i, j, width = out.shape[1]
     cdef uint64_t row_key
+    cdef float *row
     with nogil:
         for i in range(out.shape[0]):
-            row_key = random_bits(key, rows[i])
-            for j in range(out.shape[1]):
-                out[i, j] = unit_float(random_bits(row_key, first_column + j))
+            row_key, row = random_bits(key, first_row + i * row_step), &out[i, 0]
+            for j in range(width):
+                row[j] = unit_float(random_bits(row_key, first_column + j))
+            for j in range(width if low != 0 or high != 1 else 0):
+                row[j] = low + (high - low) * row[j]
+
+
+def to_dropout_mask(float[::1] uniform, float share):
+    """Turns U[0, 1) values into 0 for this share of them, and 1 / (1 - share) for the rest."""
+    cdef float *values = &uniform[0]
+    cdef float kept = 1 / (1 - share)
+    cdef Py_ssize_t i, count = uniform.shape[0]
+    with nogil:
+        for i in range(count):
+            values[i] = kept if values[i] >= share else 0
 
 
 cdef void fill_alias(double *weights, int64_t count, uint32_t *stack, uint32_t *out) noexcept nogil:

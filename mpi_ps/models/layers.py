@@ -8,13 +8,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mpi_ps.core import Array
+from mpi_ps.kernels import native
 from mpi_ps.model import Param, Step, Weights
 
 ActivationName = Literal["relu", "tanh", "sigmoid"]
 
 
 def sigmoid(x: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    out = 0.5 * x
+    np.tanh(out, out=out)
+    out *= 0.5
+    out += 0.5
+    return out
 
 
 @dataclass
@@ -85,7 +90,7 @@ class Dropout(Layer):
         if step is None or not self.share:
             return x, None
         mask = step.uniform(self.name, x.shape)
-        np.multiply(mask >= self.share, np.float32(1 / (1 - self.share)), out=mask)
+        native.to_dropout_mask(mask.reshape(-1), self.share)
         return x * mask, mask
 
     def backward(self, context: Backward, memo: Any, grad: Array, for_input: bool) -> Any:

@@ -28,7 +28,7 @@ class Softmax:
     ) -> tuple[float, Array]:
         losses, grad = cross_entropy(self._logits(context.weights, states, outputs), targets)
         np.matmul(grad.T, states, out=context.grads[self.weight][outputs])
-        grad.sum(axis=0, out=context.grads[self.bias][outputs])
+        np.matmul(np.ones(len(grad), np.float32), grad, out=context.grads[self.bias][outputs])
         return float(losses.sum()), grad @ context.weights[self.weight][outputs]
 
     def _look_up(

@@ -1,6 +1,7 @@
 """Scores node vectors: classification of labelled nodes, and prediction of held-out links."""
 
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,13 @@ from mpi_ps.core import Array
 from mpi_ps.data.edge_readers import GraphSettings, read_edges
 from mpi_ps.data.graph import arcs
 from mpi_ps.data.prepared import MANIFEST, Prepared, open_prepared, split_names
-from mpi_ps.data.text import DelimitedSettings, read_rows, shown
+from mpi_ps.data.text import DelimitedSettings, read_rows, shown, warn_of_lookalikes
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings import Embeddings, unit_length
 
 log = logging.getLogger(__name__)
 
+_ID, _LABEL = re.compile(r"(node|vertex)(_?id)?|id|name"), re.compile(r"(label|class|group|community|category)\d?")
 SPLITS = 5
 INVERSE_PENALTY = 10  # C, as in liblinear.
 MAX_LABELS = 10_000
@@ -25,12 +27,24 @@ MAX_LINKS = 200_000  # More would not move the third decimal.
 
 
 def read_labels(path: Path, model: Embeddings, settings: DelimitedSettings) -> dict[str, set[str]]:
-    """Rows of an id and its labels. An id may come again; leading rows whose id is no node are a title or header."""
+    """Rows of an id and its labels, or the columns that a header names so. An id may come again."""
     labels: dict[str, set[str]] = {}
-    unknown = []
+    unknown, id_column, label_columns = [], 0, list[int]()
     for rows in read_rows(path, settings):
         for row in range(len(rows)):
-            name, *own = rows.strings(row)
+            fields = rows.strings(row)
+            names = [field.lower() for field in fields]
+            if (
+                not labels
+                and fields[0] not in model
+                and not label_columns
+                and (named := [i for i, field in enumerate(names) if _LABEL.fullmatch(field)])
+            ):
+                id_column = next((i for i, field in enumerate(names) if _ID.fullmatch(field)), int(0 in named))
+                label_columns = named
+                continue
+            fields += [""] * max([id_column, *label_columns])
+            name, own = fields[id_column], [fields[i] for i in label_columns] or fields[1:]
             if name not in model:
                 unknown += [f"{shown(name)} on line {rows.lines[row]}"] * bool(labels)
             elif any(own):
@@ -39,6 +53,7 @@ def read_labels(path: Path, model: Embeddings, settings: DelimitedSettings) -> d
         raise DataError(
             f"{path}: only {len(labels)} nodes of this run have labels; each line should be an id and its labels"
         )
+    warn_of_lookalikes(set().union(*labels.values()), path)
     if unknown:
         log.warning(f"{path}: left out {len(unknown):,} rows whose id is not in the graph, such as {unknown[0]}")
     return labels

@@ -56,12 +56,18 @@ def test_d1_huge_indices_need_hashing(read):
         "oak,1,2\nelm,3,4.5\n",
         "a,b,kind\n1,2,oak\n3,4.5,elm",
         '\ufeffTrees\r\n\r\nLabel;A;B\r\n"oak";1;2\r\n;;\r\nelm;3;4.5\r\n',
+        "a,,b,y\n1,,2,oak\n3,,4.5,elm\n",
         ",a,b,y\n0,1,2,oak\n1,3,4.5,elm\n",
         "a\tb\tkind\n1\t2\toak\n3\t4.5\telm\n",
     ],
 )
 def test_d2_csv_dialects_give_the_same_table(read, content):
     assert read(content)[:2] == ([[1, 2], [3, 4.5]], ["oak", "elm"])
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(read, caplog):
+    assert read("1,oak\n2,OAK\n3,elm\n")[1] == ["oak", "OAK", "elm"]
+    assert '"OAK" and "oak" are two classes' in caplog.text
 
 
 def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read):
@@ -81,6 +87,7 @@ def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read
         ("1 1:1\n0 2:inf\n", "table:2: .*not a finite number"),
         ("1 1:1\n2:1 3:1\n", "table:2: the row has no label"),
         ("".join(f"1,{i}.5\n" for i in range(50)), "regression"),
+        ("a,b,y\n1,2,p\n#DIV/0!,2,q\n", "table:3: #DIV/0! is a spreadsheet's error"),
         ("", "no examples"),
     ],
 )

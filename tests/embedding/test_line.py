@@ -139,7 +139,9 @@ def test_eval_scores_labels_and_held_out_links(line, tmp_path, communities):
     line.train(data__holdout=0.1, model__order=1)
     rows = (communities / "labels.txt").read_text().replace(" ", ";").replace("\n", "\r\n")
     (tmp_path / "labels.csv").write_text("\ufeffCommunities\r\nnode;label\r\n" + rows)
+    (tmp_path / "named.csv").write_text("Remark,Label,ID\n" + "".join(f"ok,{i % 4},{i}\n" for i in range(600)))
     scores = line.score("--labels", communities / "labels.txt")
+    assert scores == line.score("--labels", tmp_path / "named.csv")
     assert scores == line.score("--labels", tmp_path / "labels.csv")
     # At best, links within a community (77.5%) rank above the three quarters of other pairs that cross one.
     assert scores["micro_f1"] > 0.95 and 0.6 < scores["link_auc"] < 0.82
