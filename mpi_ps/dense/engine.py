@@ -26,6 +26,8 @@ class DenseEngine(Engine):
     def __init__(self, model: Model, batches: Batches, setup: Setup, world: World, run_dir: Path) -> None:
         self.model, self.batches, self.setup, self.world = model, batches, setup, world
         self.total_steps = batches.total_steps
+        # Freeing one large block makes glibc keep smaller ones; else each step's temporaries are faulted in anew.
+        np.empty(30 << 20, np.uint8)
         self.exchange: Exchange = (InMemory if setup.topology.in_memory else Stub)(setup, world)
         averaging = setup.cluster.rule == "averaging"
         self.stride = setup.cluster.sync_every if averaging else 1

@@ -1,6 +1,7 @@
 """LINE's samples: edges drawn by weight."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,12 +18,6 @@ MIN_PASSES, AMPLE_PASSES = 20, 120
 SAMPLES_PER_ROW_MOVED = 16
 BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
-
-
-def count_passes(samples: int, rows: int, ranks: int) -> int:
-    """More passes mix the blocks better, and each moves a table through every rank."""
-    affordable = samples // max(SAMPLES_PER_ROW_MOVED * rows, 1 << 15)
-    return max(MIN_PASSES, min(AMPLE_PASSES, affordable), affordable // ranks)
 
 
 class EdgeCells:
@@ -80,15 +75,26 @@ class EdgeFeed:
         return self.cells.draw(self.samples / self.passes, pass_, cell, start, stop)
 
 
+@dataclass
 class EdgeSamples:
+    graph: Prepared
+    length: int
+    batch: int
+    dim: int
+    seed: int
+    one_table: bool = False
+    fixed_passes: int | None = None
     bags = False
 
-    def __init__(self, graph: Prepared, length: int, batch: int, dim: int, seed: int) -> None:
-        self.graph, self.length, self.batch, self.dim, self.seed = graph, length, batch, dim, seed
+    def passes(self, ranks: int) -> int:
+        """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
+        affordable = self.length // max(SAMPLES_PER_ROW_MOVED * self.graph.facts["nodes"], 1 << 15)
+        ample = min(AMPLE_PASSES, affordable) if self.one_table else 0
+        return self.fixed_passes or max(MIN_PASSES, ample, affordable // ranks)
 
     def cost(self, ranks: int) -> SampleCost:
         memory = self.graph.facts["arcs"] * (16 if "weights" in self.graph else 8) // ranks + self.batch * 8 // ranks
-        return SampleCost(self.batch, 8, count_passes(self.length, self.graph.facts["nodes"], ranks), memory, memory)
+        return SampleCost(self.batch, 8, self.passes(ranks), memory, memory)
 
     def for_blocks(self, layout: Layout, world: World) -> EdgeFeed:
         nodes = self.graph.facts["nodes"]
@@ -96,7 +102,7 @@ class EdgeSamples:
         # An odd number, because rows a power of two apart share cache sets.
         buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
         cells = EdgeCells(self.graph, layout, world.rank, buckets, self.seed)
-        return EdgeFeed(cells, self.length, count_passes(self.length, nodes, layout.ranks))
+        return EdgeFeed(cells, self.length, self.passes(layout.ranks))
 
     def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
         cells = EdgeCells(self.graph, Stripes(workers), worker, 1, self.seed)

@@ -31,6 +31,8 @@ class LineSettings(VectorSettings):
 class LineTraining(EngineSettings):
     samples: Count | None = None
     """Edges to draw, as a plain count. Unset, 100 for each arc, and at least a million."""
+    passes: Annotated[Count, Field(le=1 << 20)] | None = None
+    """For `blocks`: how often the blocks go round. Fewer send less, more mix better. Unset, 20 or more."""
 
 
 class LineConfig(EmbeddingConfig):
@@ -58,16 +60,16 @@ class LineJob(EmbeddingJob):
         arcs, model = self.data.facts["arcs"], config.model
         length = config.train.samples or max(10**6, SAMPLES_PER_ARC * arcs)
         batch = config.train.batch or min(10**6, 10 ** max(4, len(str(arcs)) - 1))
-        samples = EdgeSamples(self.data, length, batch, model.dim, config.run.seed)
         tables = {
             1: [("vertex",) * 2],
             2: [("vertex", "context")],
             "both": [("first_order",) * 2, ("vertex", "context")],
         }
-        self.tasks = [
-            self.task(source, target, "degree", samples, self.data.facts["nodes"])
-            for source, target in tables[model.order]
-        ]
-        for task in self.tasks:
-            task.offset = model.offset if task.source == task.target else 0.0
+        self.tasks = []
+        for source, target in tables[model.order]:
+            samples = EdgeSamples(
+                self.data, length, batch, model.dim, config.run.seed, source == target, config.train.passes
+            )
+            self.tasks.append(self.task(source, target, "degree", samples, self.data.facts["nodes"]))
+            self.tasks[-1].offset = model.offset if samples.one_table else 0.0
         self.settle("model.order")

@@ -82,6 +82,12 @@ def test_column_traffic_is_within_the_protocols_bound_whatever_the_dim(line):
     assert per_edge == [2 * (8 + 8 * 6)] * 2
 
 
+def test_block_traffic_is_half_a_table_for_each_rank_and_pass(line):
+    line.train(2, train__passes=7, model__dim=32)
+    sent = sum(record["bytes_sent"] for record in line.metrics())
+    assert sent == pytest.approx(7 * 600 * (32 * 4 + 8), rel=0.01)
+
+
 def test_first_values_do_not_depend_on_ranks_or_engine(line):
     still = {"optimizer__lr": 1e-30, "train__samples": 100}
     line.train(**still)
