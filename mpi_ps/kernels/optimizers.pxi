@@ -101,7 +101,7 @@ def update(str kind, float[:, ::1] memory, list gradients, const int64_t[:, ::1]
     require(scales.shape[0] in (1, runs.shape[0]), "scales must have one row, or one for each run")
     cdef uint64_t[::1] pointers = pointers_to(gradients, reach(runs, 1))
     cdef Rule base = Rule(<Kind><int>list(OPTIMIZERS).index(kind), scale, clip, rate, decay, beta1, 1 - beta1, beta2,
-                          1 - beta2, epsilon, 1 / (1 - beta1 ** version), (1 - beta2 ** version) ** -0.5), rule
+                          1 - beta2, epsilon, 1 / (1 - beta1 ** version), 1 / sqrt(1 - beta2 ** version)), rule
     cdef Py_ssize_t i, row, bad = -1, a = min(1, memory.shape[0] - 1), b = memory.shape[0] - 1
     cdef unsigned int mode
     if b == 1:
