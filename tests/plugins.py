@@ -40,7 +40,6 @@ class Faulty(SoftmaxRegression):
     def gradient(self, weights, batch, grads, step):
         loss = super().gradient(weights, batch, grads, step)
         if launcher.rank() == 1 and step.number == 30:
-            time.sleep(0.5)  # Lets the checkpoint of step 20 commit.
             {
                 "raise": lambda: 1 / 0,
                 "exit": lambda: sys.exit(0),

@@ -14,8 +14,9 @@ from mpi_ps.cluster import claim
 
 
 def faulty(mlp, fault):
+    """Saving step 30 waits for step 20 to commit, and the fault comes before step 30 can."""
     settings = {key: value for key, value in mlp.settings.items() if key != "model__hidden"}
-    mlp.settings = settings | {"model__kind": "plugins:Faulty", "model__options__fault": fault, "checkpoint__every": 20}
+    mlp.settings = settings | {"model__kind": "plugins:Faulty", "model__options__fault": fault, "checkpoint__every": 10}
     return mlp
 
 

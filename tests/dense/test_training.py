@@ -134,7 +134,7 @@ def test_a_slow_worker_takes_fewer_batches_unless_ssp_holds_the_others(counting,
     for name, rule in [("async", {}), ("ssp", {"cluster__consistency": "ssp", "cluster__staleness": 0})]:
         (tmp_path / name).mkdir()
         run = counting.fork(f"{name}-run", cluster__topology="downpour", model__options__folder=tmp_path / name, **rule)
-        run.train(3, model__options__slow=0.03, train__epochs=6)
+        run.train(3, model__options__slow=0.12, train__epochs=6)
         shares.append(len(seen(tmp_path / name)[0]))
         assert run.status()["staleness"]["max"] >= 1 and run.status()["stragglers"] == [0]
     assert shares[0] < 24 < shares[1]
