@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import dataclass
 
-from mpi_ps.data.text import Rows, is_number, shown
+from mpi_ps.data.text import MAX_TITLE_ROWS, Rows, is_number, shown
 from mpi_ps.errors import suggestion
 
 log = logging.getLogger(__name__)
@@ -14,7 +14,6 @@ _SOURCE = re.compile(rf"(source|src|from|start|origin|head)(node)?(id)?|{_STEM}(
 _TARGET = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail)(node)?(id)?|{_STEM}(id)?[2b]|v")
 _WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|score")
 _NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
-MAX_TITLE_ROWS = 5
 SAMPLE_ROWS = 1000
 
 

@@ -18,6 +18,7 @@ from mpi_ps.core import Array, chunks
 from mpi_ps.data.prepared import ArrayWriter, join_names, split_names
 from mpi_ps.data.table_sources import Source, TableSettings
 from mpi_ps.data.text import (
+    MAX_TITLE_ROWS,
     MISSING,
     Rows,
     finite_numbers,
@@ -37,7 +38,6 @@ log = logging.getLogger(__name__)
 
 MAX_CLASSES = 100_000
 MAX_INDEX = 2**31 - 1
-MAX_TITLE_ROWS = 5
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 

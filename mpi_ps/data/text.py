@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 CHUNK_CHARACTERS = 1 << 18
 MAX_LINE_CHARACTERS = 1 << 26
+MAX_TITLE_ROWS = 5  # Leading rows that any reader may take for a title or a header.
 MISSING = {"", "na", "n/a", "nan", "null", "?"}
 _SPREADSHEET_ERROR = re.compile(rb"(?m)^(#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!))[,;\t|]")
 SEPARATORS = {"space": "", "tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|"}

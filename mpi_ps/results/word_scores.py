@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from mpi_ps.core import chunks
-from mpi_ps.data.text import DelimitedSettings, is_number, read_rows
+from mpi_ps.data.text import MAX_TITLE_ROWS, DelimitedSettings, is_number, read_rows
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings import Embeddings, unit_length
-
-MAX_TITLE_ROWS = 5
 
 
 def _rows_by_word(ids: list[str]) -> dict[str, int]:
