@@ -2,6 +2,7 @@
 
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from support import ROOT, Run, assert_same_bits, cli
@@ -15,12 +16,15 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 
 @pytest.mark.parametrize("stored", sorted(FIXTURES.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_stored_run_opens_whole_and_resumes_on_its_prepared_data(stored, tmp_path):
+def test_a_stored_run_opens_whole_exports_and_resumes_on_its_prepared_data(stored, tmp_path):
     folder = shutil.copytree(stored, tmp_path / "copy")
     model, expected = mpi_ps.load(folder / "run"), dict(np.load(folder / "expected.npz"))
     assert_same_bits(
         getattr(model, "weights", None) or {"ids": np.array(model.ids), "vectors": model.vectors}, expected
     )
+    cli("export", "run", "exported.h5", cwd=folder)
+    with h5py.File(folder / "exported.h5") as file:
+        assert_same_bits({name: (item.asstr() if name == "ids" else item)[:] for name, item in file.items()}, expected)
     if (folder / "run" / "updates").exists():
         cli("replay", "run", "replayed.npz", cwd=folder)
         for name, values in np.load(folder / "replayed.npz").items():

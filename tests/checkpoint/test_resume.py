@@ -1,4 +1,4 @@
-"""Cases R1 to R6, on every engine."""
+"""Stopping, damage and resuming, on every engine."""
 
 import shutil
 
@@ -31,7 +31,7 @@ def basic(request):
     return request.getfixturevalue(request.param)
 
 
-def test_r1_r6_a_stop_changes_neither_a_bit_nor_a_record(run):
+def test_a_stop_changes_neither_a_bit_nor_a_record(run):
     straight = run.fork("straight")
     straight.train(3, run__log_every=5)
     run.train(3, code=75, run__stop_at_step=37, run__log_every=5)
@@ -42,16 +42,23 @@ def test_r1_r6_a_stop_changes_neither_a_bit_nor_a_record(run):
     assert [r["loss"] for r in run.metrics()] == pytest.approx([r["loss"] for r in straight.metrics()], rel=1e-9)
 
 
-def test_r3_resume_on_other_rank_counts_keeps_every_value(run):
+def test_resume_on_other_rank_counts_keeps_every_value(run):
+    if "model__dropout" in run.settings:
+        run.settings["model__dropout"] = 0
     run.train(2, code=75, run__stop_at_step=30)
-    saved = run.arrays()
+    saved, unmoved = run.arrays(), run.fork("unmoved")
+    shutil.copytree(run.dir, unmoved.dir)
     for step, ranks in [(31, 4), (32, 1)]:
         run.train(ranks, code=75, run__stop_at_step=step, optimizer__lr=1e-30)
-        weights = {
-            name: value for name, value in run.arrays().items() if not name.startswith(("optimizer/", "versions/"))
-        }
-        for name, values in weights.items():
-            np.testing.assert_allclose(values, saved[name], rtol=0, atol=1e-25)
+        found = run.arrays()
+        state = [name for name in saved if name.startswith(("optimizer/", "versions/"))]
+        for name in saved.keys() - state:
+            np.testing.assert_allclose(found[name], saved[name], rtol=0, atol=1e-25)
+        if state:  # It moves at any rate, so it is compared with the same step on the ranks that saved it.
+            unmoved.train(2, code=75, run__stop_at_step=step, optimizer__lr=1e-30)
+        for name, expected in unmoved.arrays().items():
+            assert np.abs(expected).max() > 0
+            np.testing.assert_allclose(found[name], expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)
 
 
 def flip(path):
@@ -69,7 +76,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_r2_r6_a_damaged_checkpoint_falls_back_loudly_and_none_good_is_refused(basic, damage):
+def test_a_damaged_checkpoint_falls_back_loudly_and_none_good_is_refused(basic, damage):
     basic.train(2, checkpoint__every=30)
     expected, steps = basic.arrays(), [record["step"] for record in basic.metrics()]
     DAMAGE[damage](basic.checkpoints()[0])
@@ -103,7 +110,7 @@ sys.exit(main())
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.mpi
-def test_r2_a_kill_or_a_full_disk_in_mid_write_loses_no_checkpoint(basic, fault):
+def test_a_kill_or_a_full_disk_in_mid_write_loses_no_checkpoint(basic, fault):
     basic.settings["checkpoint__every"] = 20
     with started("-c", SABOTAGE, "train", *basic.words(), ranks=2, env={"FAULT": fault}) as process:
         finish(process, 74 if fault == "full" else None)
@@ -116,7 +123,7 @@ def test_r2_a_kill_or_a_full_disk_in_mid_write_loses_no_checkpoint(basic, fault)
     assert_same_bits(basic.arrays(), basic.fork("straight").arrays())
 
 
-def test_r4_checkpoints_are_readable_during_training(basic):
+def test_checkpoints_are_readable_during_training(basic):
     with basic.start(2, checkpoint__every="0.05s", **basic.endless) as process:
         wait_for(basic.checkpoints)
         seen = set()
@@ -129,7 +136,7 @@ def test_r4_checkpoints_are_readable_during_training(basic):
         kill_tree(process)
 
 
-def test_r4_a_moved_run_resumes_while_its_files_are_locked(basic):
+def test_a_moved_run_resumes_while_its_files_are_locked(basic):
     import fcntl
 
     basic.train(2, code=75, run__stop_at_step=50)
@@ -142,7 +149,7 @@ def test_r4_a_moved_run_resumes_while_its_files_are_locked(basic):
         assert "resuming" in moved.train(2).err
 
 
-def test_r5_another_shape_or_graph_is_refused_and_a_longer_run_accepted(line, tmp_path, communities):
+def test_another_shape_or_graph_is_refused_and_a_longer_run_accepted(line, tmp_path, communities):
     line.train(2)
     assert "model.dim was 20 and is now 24" in errors(line.train(2, code=2, model__dim=24))[0]
     edges = (communities / "edges.txt").read_text()
@@ -153,7 +160,7 @@ def test_r5_another_shape_or_graph_is_refused_and_a_longer_run_accepted(line, tm
     assert line.checkpoints()[0].name == "step-150"
 
 
-def test_r5_another_network_is_refused_and_more_epochs_accepted(mlp):
+def test_another_network_is_refused_and_more_epochs_accepted(mlp):
     mlp.train()
     assert (
         "hidden1_weight was [1700, 8] and is now [1700, 9]" in errors(mlp.train(2, code=2, model__hidden="[1700,9]"))[0]

@@ -1,4 +1,4 @@
-"""Cases F1 to F8: whatever happens to a rank, the job ends and says why."""
+"""Whatever happens to a rank, the job ends and says why."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def faulty(mlp, fault):
     ],
 )
 @pytest.mark.mpi
-def test_f1_f2_f5_a_failing_rank_ends_the_job_and_is_named(mlp, fault, words, settings):
+def test_a_failing_rank_ends_the_job_and_is_named(mlp, fault, words, settings):
     [message] = errors(faulty(mlp, fault).train(3, code=70, **settings))
     assert "rank 1 on " in message and words in message
     assert mlp.checkpoints()[0].name == "step-20"
@@ -45,14 +45,14 @@ def test_a_nan_on_one_worker_is_named_by_the_server(mlp):
 
 
 @pytest.mark.mpi
-def test_f4_a_killed_rank_ends_the_job_and_is_named(mlp):
+def test_a_killed_rank_ends_the_job_and_is_named(mlp):
     process = faulty(mlp, "kill").train(3, code=None)
     assert process.returncode not in (0, 75)
     assert "rank 1 on" in (mlp.dir / "failure.txt").read_text() and "was killed" in errors(process)[0]
 
 
 @pytest.mark.mpi
-def test_f5_a_stopped_rank_is_named(line):
+def test_a_stopped_rank_is_named(line):
     with line.start(3, **line.endless, cluster__timeout="3s") as process:
         wait_for((line.dir / "status.json").exists)
         os.kill(line.rank_pid(2), signal.SIGSTOP)
@@ -60,7 +60,7 @@ def test_f5_a_stopped_rank_is_named(line):
     assert "rank 2 on" in message and "has not responded for 3s" in message
 
 
-def test_f5_a_slow_rank_is_not_taken_for_dead(mlp):
+def test_a_slow_rank_is_not_taken_for_dead(mlp):
     faulty(mlp, "slow").train(2, cluster__timeout="3s")
     assert mlp.status()["state"] == "finished"
 
@@ -74,12 +74,12 @@ def test_waiting_servers_leave_their_cores_free(mlp):
 
 
 @pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"])
-def test_f6_a_task_that_starts_alone_explains_the_mismatch(line, variable):
+def test_a_task_that_starts_alone_explains_the_mismatch(line, variable):
     [message] = errors(line.train(code=2, env={variable: "4"}))
     assert variable in message and "rank 0 of 1" in message and not line.dir.exists()
 
 
-def test_f7_a_second_job_is_refused_and_the_first_is_unharmed(line):
+def test_a_second_job_is_refused_and_the_first_is_unharmed(line):
     with line.start(2, **line.endless) as first:
         wait_for((line.dir / "status.json").exists)
         assert "in use by another job" in errors(line.train(2, code=2))[0]
@@ -89,7 +89,7 @@ def test_f7_a_second_job_is_refused_and_the_first_is_unharmed(line):
     assert not list(line.dir.glob("claim.*"))
 
 
-def test_f7_a_claim_from_another_host_holds_while_it_is_renewed_and_then_expires(tmp_path, monkeypatch):
+def test_a_claim_from_another_host_holds_while_it_is_renewed_and_then_expires(tmp_path, monkeypatch):
     monkeypatch.setattr(claim, "EXPIRY_SECONDS", 0.5)
     old = claim.Claim(tmp_path)
     old.path.write_text('{"host": "elsewhere", "pid": 1}')
@@ -102,7 +102,7 @@ def test_f7_a_claim_from_another_host_holds_while_it_is_renewed_and_then_expires
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM])
 @pytest.mark.mpi
-def test_f8_a_repeated_signal_on_one_rank_amid_checkpoints_and_validations_stops_cleanly(mlp, number):
+def test_a_repeated_signal_on_one_rank_amid_checkpoints_and_validations_stops_cleanly(mlp, number):
     mlp.settings |= {
         "data__valid_share": 0.2,
         "train__validate_every": 1,
@@ -124,7 +124,7 @@ def catches(pid, number):
         return int(status.read().partition("SigCgt:")[2].split()[0], 16) >> (number - 1) & 1
 
 
-def test_f8_signals_all_through_start_up_are_kept(line):
+def test_signals_all_through_start_up_are_kept(line):
     with line.start(**line.endless) as process:
         wait_for(lambda: catches(process.pid, signal.SIGUSR2))
         while process.poll() is None:

@@ -31,7 +31,7 @@ def read(tmp_path):
     return read
 
 
-def test_g1_ids_are_text(read):
+def test_ids_are_text(read):
     lines = "9007199254740993 9007199254740992\n007 7\nNA null\n-1 oak\n"
     assert read(lines)[0] == set(lines.split())
 
@@ -63,11 +63,11 @@ DIALECTS = [
 
 
 @pytest.mark.parametrize("content", DIALECTS)
-def test_g2_every_dialect_gives_the_same_graph(read, content):
+def test_every_dialect_gives_the_same_graph(read, content):
     assert read(content) == ({"a", "b", "c"}, TRIANGLE)
 
 
-def test_g2_gzip_encodings_decimal_commas_and_named_columns(read):
+def test_gzip_encodings_decimal_commas_and_named_columns_give_the_same_graph(read):
     assert read(gzip.compress(DIALECTS[0].encode()), "edges.txt.gz")[1] == TRIANGLE
     assert read(DIALECTS[0].encode("utf-16"), encoding="utf-16")[1] == TRIANGLE
     assert read("a;b;2\nb;c;1\nc;a;0,5\n", decimal=",")[1] == TRIANGLE
@@ -82,7 +82,7 @@ def test_g2_gzip_encodings_decimal_commas_and_named_columns(read):
         ("from to\nto be\nbe from\n", 3, ""),
     ],
 )
-def test_g2_an_ambiguous_first_line_is_settled_and_reported(read, caplog, content, nodes, note):
+def test_an_ambiguous_first_line_is_settled_and_reported(read, caplog, content, nodes, note):
     caplog.set_level("INFO")
     assert len(read(content)[0]) == nodes
     assert note in caplog.text
@@ -90,27 +90,27 @@ def test_g2_an_ambiguous_first_line_is_settled_and_reported(read, caplog, conten
     assert len(read(content, header=False)[1]) == 3
 
 
-def test_g3_a_zero_weight_keeps_its_nodes_and_no_edge(read):
+def test_a_zero_weight_keeps_its_nodes_and_no_edge(read):
     assert read("a b 1e-3\nb c 1\nx y 0\n") == (set("abcxy"), {("a", "b"): 1e-3, ("b", "c"): 1})
 
 
 @pytest.mark.parametrize("weight", ["-1", "nan", "inf", "NaN", "heavy", "1e400", "0,5"])
-def test_g3_a_bad_weight_is_an_error_with_its_line(read, weight):
+def test_a_bad_weight_is_an_error_with_its_line(read, weight):
     with pytest.raises(DataError, match=rf'edges.txt:4: weight "{weight}" .*data.weighted = false'):
         read(f"a b 1\n\n# note\nb c {weight}\nc a 1\n")
 
 
-def test_g4_sinks_and_isolated_nodes_are_kept_and_no_node_zero_is_added(read):
+def test_sinks_and_isolated_nodes_are_kept_and_no_node_zero_is_added(read):
     assert read("1 2 3\n2: 3\n4\n", "g.adjlist") == (set("1234"), {("1", "2"): 1, ("1", "3"): 1, ("2", "3"): 1})
     matrix = "%%MatrixMarket matrix coordinate real symmetric\n% note\n4 4 2\n2 1 3\n3 3 1\n"
     assert read(matrix) == (set("1234"), {("1", "2"): 3, ("2", "1"): 3, ("3", "3"): 1})
 
 
-def test_g5_a_loop_counts_once_and_repeats_add(read):
+def test_a_loop_counts_once_and_repeats_add(read):
     assert read("a a\na b\nb a\na b\n", directed=False)[1] == {("a", "a"): 1, ("a", "b"): 3, ("b", "a"): 3}
 
 
-def test_g6_long_and_foreign_ids_survive(read):
+def test_long_and_foreign_ids_survive(read):
     names = ["x" * 300, "x" * 299 + "y", "Ünï", "节点", "a\u00a0b", "c\u2028d\u0085e", "🌳", "z"]
     assert read("".join(f"{a} {b}\n" for a, b in zip(names[::2], names[1::2], strict=True)))[0] == set(names)
 
@@ -140,12 +140,12 @@ def test_g6_long_and_foreign_ids_survive(read):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_g6_g8_bad_files_get_a_message_with_their_place(read, content, name, message):
+def test_bad_files_get_a_message_with_their_place(read, content, name, message):
     with pytest.raises(DataError, match=message):
         read(content, name)
 
 
-def test_g8_a_pipe_is_refused_without_waiting_for_it(read, tmp_path):
+def test_a_pipe_is_refused_without_waiting_for_it(read, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(DataError, match="a pipe"):
         read(None, "pipe")

@@ -36,13 +36,13 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize(("no", "yes"), [("-1", "+1"), ("0", "1"), ("1", "2.0")])
-def test_d1_libsvm_dialects_and_other_label_pairs_in_the_test_file(read, no, yes):
+def test_libsvm_dialects_are_read_and_a_test_file_may_have_another_label_pair(read, no, yes):
     x, y, terms = read(f"\ufeff# head\r\n{yes} qid:3 0:1 2:.5 #why: this\r\n\r\n{no}  \r\n{no}\t1:-2e0 ")
     assert x == [[1, 0, 0.5], [0, 0, 0], [0, -2, 0]] and y == [terms.info.classes[i] for i in (1, 0, 0)]
     assert read("1 1:3 9:7\n-1 0:1\n", terms=terms)[:2] == ([[0, 3, 0], [1, 0, 0]], terms.info.classes[::-1])
 
 
-def test_d1_huge_indices_need_hashing(read):
+def test_huge_indices_need_hashing(read):
     rows = f"1 {2**32}:1 {2**64 + 1}:2\n0 {2**64 + 2}:4\n"
     with pytest.raises(DataError, match=r"table:1: index .*data.hash_features"):
         read(rows)
@@ -61,7 +61,7 @@ def test_d1_huge_indices_need_hashing(read):
         "a\tb\tkind\n1\t2\toak\n3\t4.5\telm\n",
     ],
 )
-def test_d2_csv_dialects_give_the_same_table(read, content):
+def test_csv_dialects_give_the_same_table(read, content):
     assert read(content)[:2] == ([[1, 2], [3, 4.5]], ["oak", "elm"])
 
 
@@ -91,7 +91,7 @@ def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read
         ("", "no examples"),
     ],
 )
-def test_d2_bad_tables_get_row_and_column(read, content, message):
+def test_bad_tables_get_row_and_column(read, content, message):
     with pytest.raises(DataError, match=message):
         read(content)
 

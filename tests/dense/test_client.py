@@ -70,7 +70,7 @@ mpi_ps.serve(work, servers=1)
 """
 
 
-def test_f3_a_message_past_two_gibibytes_arrives_whole():
+def test_a_message_past_two_gibibytes_arrives_whole():
     import psutil
 
     if psutil.virtual_memory().available < 12e9:

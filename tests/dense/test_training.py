@@ -119,7 +119,7 @@ def seen(folder):
 
 @pytest.mark.parametrize("mode", ["sync", "downpour", "ssp", "hogwild", "hogwild on two nodes", "server groups"])
 @pytest.mark.mpi
-def test_d4_d5_uneven_and_empty_shards_see_and_count_each_example_once(counting, tmp_path, mode):
+def test_uneven_and_empty_shards_see_and_count_each_example_once(counting, tmp_path, mode):
     counting.train(4, **ASYNC.get(mode, {}))
     for epoch in range(2):
         examples = [i for rank in seen(tmp_path) for step, _, *own in rank if step // 12 == epoch for i in own]
@@ -153,13 +153,13 @@ def test_averaging_every_step_is_sync_sgd(logreg):
     )
 
 
-def test_d4_dropout_masks_differ_by_example_and_step_but_not_by_rank_count():
+def test_dropout_masks_differ_by_example_and_step_but_not_by_rank_count():
     whole = mpi_ps.Step(number=3).uniform("layer", (8, 5))
     np.testing.assert_array_equal(mpi_ps.Step(number=3, first_example=4).uniform("layer", (4, 5)), whole[4:])
     assert len(np.unique([whole, mpi_ps.Step(number=4).uniform("layer", (8, 5))])) == 80
 
 
-def test_d3_divergence_names_parameter_and_step_and_keeps_the_checkpoint(mlp):
+def test_divergence_names_parameter_and_step_and_keeps_the_checkpoint(mlp):
     mlp.train(2, code=75, run__stop_at_step=10)
     before = mlp.arrays()
     [message] = errors(mlp.train(2, code=70, optimizer__lr=1e30))

@@ -7,6 +7,7 @@ from gensim.models import KeyedVectors
 from support import assert_same_bits, cli, errors, python
 
 import mpi_ps
+from mpi_ps.embedding.edges import CACHED_TABLE_BYTES
 from mpi_ps.results.node_scores import classify_nodes
 
 
@@ -53,11 +54,45 @@ def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
     assert np.abs(arrays["vertex"][rows] @ arrays["context"][rows].T - expected).mean() < 0.2 * expected.std()
 
 
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, ranks):
+    """Negatives come from the target's block, so out_u and noise_v are taken within that block."""
+    kinds = np.arange(192) % 6
+    weights = np.random.default_rng(0).integers(1, 9, (6, 6))[np.ix_(kinds, kinds)]
+    (tmp_path / "g").write_text("".join(f"{u} {v} {w}\n" for (u, v), w in np.ndenumerate(weights)))
+    line.train(ranks, data__path=tmp_path / "g", data__directed=True, train__samples=6_000_000, optimizer__lr=0.015)
+    assert all(rank["bytes_sent"] for rank in line.status()["ranks"])
+    nodes = np.array(mpi_ps.load(line.dir).ids, int)
+    weights, blocks = weights[np.ix_(nodes, nodes)], np.arange(192) % (2 * ranks)
+    noise, together = (
+        (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75,
+        blocks[:, None] == blocks,
+    )
+    expected, arrays = np.log(weights / (5 * (weights @ together) * noise / (noise @ together))), line.arrays()
+    assert np.abs(arrays["vertex"] @ arrays["context"].T - expected).mean() < 0.2 * expected.std()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.mpi
+def test_blocks_that_travel_in_many_parts_arrive_whole(line, order):
+    line.train(3, model__order=order)
+    small = (
+        "from mpi_ps.embedding import blocks; blocks.STAGING_BYTES = 1000; from mpi_ps.cli import main; exit(main())"
+    )
+    python("-c", small, "train", *line.fork("parts").words(model__order=order), ranks=3)
+    assert_same_bits(line.fork("parts").arrays(), line.arrays())
+
+
+def test_a_table_too_large_for_the_cache_finds_the_communities(line):
+    line.train(model__dim=3600, train__samples=300_000, optimizer__lr=0.05)
+    assert CACHED_TABLE_BYTES < 600 * 3600 * 4 and community_f1(line) > 0.95
+
+
 @pytest.mark.parametrize("engine", ["blocks", "columns"])
 @pytest.mark.parametrize(
     "edges", ["a b\n", "a a\n", "".join(f"hub {i}\n" for i in range(500))], ids=["one edge", "one loop", "star"]
 )
-def test_g9_tiny_and_lopsided_graphs_train_on_more_ranks_than_columns(line, tmp_path, engine, edges):
+def test_tiny_and_lopsided_graphs_train_on_more_ranks_than_columns(line, tmp_path, engine, edges):
     (tmp_path / "g").write_text(edges)
     line.train(
         4, data__path=tmp_path / "g", train__engine=engine, model__dim=3, model__order="both", train__samples=20_000
@@ -67,7 +102,7 @@ def test_g9_tiny_and_lopsided_graphs_train_on_more_ranks_than_columns(line, tmp_
     assert all(0 < np.abs(arrays[name]).max() < 10 for name in ("first_order", "vertex", "context"))
 
 
-def test_g9_a_sample_count_past_two_to_the_31(line):
+def test_a_sample_count_past_two_to_the_31_is_scheduled_whole(line):
     line.train(2, code=75, train__samples=2**40, run__stop_at_step=3)
     assert line.status()["total_steps"] == -(-(2**40) // 10_000)
     assert sum(rank["samples"] for rank in line.status()["ranks"]) == pytest.approx(30_000, rel=0.1)
@@ -132,7 +167,7 @@ def test_every_export_format_gives_the_same_bits(line, tmp_path):
     assert [name for name, _ in model.neighbours(7, 5)] == [name for name, _ in vectors.most_similar("7", topn=5)]
 
 
-def test_g7_an_id_with_a_space_is_refused_by_word2vec_export_with_a_way_out(line, tmp_path):
+def test_an_id_with_a_space_is_refused_by_word2vec_export_with_a_way_out(line, tmp_path):
     (tmp_path / "g.csv").write_text("New York,Boston\nBoston,Salem\n")
     line.train(data__path=tmp_path / "g.csv", train__samples=100)
     assert '"New York" has white space' in (message := cli("export", line.dir, tmp_path / "v.txt", code=65).err)

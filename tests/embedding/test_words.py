@@ -31,7 +31,7 @@ def purity(model, group):
     st.lists(st.lists(st.text("ab\u00a0\u3000\u0085\u2028\x1c", min_size=1, max_size=9), max_size=12)),
     st.integers(4, 60),
 )
-def test_w1_any_lines_come_back_at_any_chunk_size(tmp_path, monkeypatch, lines, chunk):
+def test_any_lines_come_back_at_any_chunk_size(tmp_path, monkeypatch, lines, chunk):
     monkeypatch.setattr(text, "CHUNK_CHARACTERS", chunk)
     (tmp_path / "1.txt").write_bytes("\r\n".join(" \t".join(words) for words in lines).encode())
     (tmp_path / "2.txt.gz").write_bytes(gzip.compress(b"<s> last </s>\n"))
@@ -84,7 +84,7 @@ def test_walks_follow_node2vecs_weights_and_end_at_sinks(weighted, p, q):
 @pytest.mark.parametrize(
     ("mode", "engine"), [("skipgram", ""), ("skipgram", "columns"), ("cbow", ""), ("cbow", "columns")]
 )
-def test_w4_w5_topics_are_found_with_steady_norms_on_more_ranks(word2vec, mode, engine):
+def test_topics_are_found_with_steady_norms_on_more_ranks(word2vec, mode, engine):
     norms = []
     for ranks in (1, 4):
         run = word2vec.fork(f"on{ranks}", model__mode=mode, train__engine=engine, run__log_every=20)
@@ -101,7 +101,7 @@ def test_walks_find_the_planted_communities(node2vec, communities):
     assert node2vec.score("--labels", communities / "labels.txt")["micro_f1"] > 0.95
 
 
-def test_w1_w2_the_end_of_a_huge_line_is_trained_and_odd_spaces_survive_export(word2vec, tmp_path, topics):
+def test_the_end_of_a_huge_line_is_trained_and_odd_spaces_survive_export(word2vec, tmp_path, topics):
     odd = ["x\u00a0y", "x\u3000y", "x\u0085y", "x\u2028y"]
     (tmp_path / "t").write_text(topics.read_text().replace("\n", " ") * 2 + " ".join(odd * 100))
     word2vec.train(2, data__path=tmp_path / "t", train__epochs=3)
@@ -117,7 +117,7 @@ def test_w1_w2_the_end_of_a_huge_line_is_trained_and_odd_spaces_survive_export(w
     )
 
 
-def test_w3_an_empty_vocabulary_says_so(word2vec):
+def test_an_empty_vocabulary_says_so(word2vec):
     assert "lower data.min_count" in errors(word2vec.train(2, code=65, data__min_count=10**6))[0]
 
 

@@ -59,6 +59,19 @@ def test_training_matches_numpy_group_by_group(native, k, bag, one_table):
     assert loss == pytest.approx(expected_loss, rel=1e-5)
 
 
+@pytest.mark.parametrize("k", [1, 7])
+@pytest.mark.parametrize("bag", [1, 4])
+def test_damped_training_gives_a_hub_the_limits_worth_in_each_group(native, k, bag):
+    tables, samples, negatives = problem(k, bag, rows=6)
+    expected, undamped = tables.astype(np.float64), tables.astype(np.float64)
+    for i in range(3):
+        reference_batch(*expected, samples[i * GROUP :][:GROUP], negatives[i:], 0.01, limit=4)
+        reference_batch(*undamped, samples[i * GROUP :][:GROUP], negatives[i:], 0.01)
+    native.Batch(48, k, GROUP, 4).train(*tables, samples, negatives.ravel(), 0.01, True)
+    np.testing.assert_allclose(tables, expected, atol=3e-6)
+    assert np.abs(expected - undamped).max() > 0.01
+
+
 @pytest.mark.parametrize("bag", [1, 4])
 def test_column_shards_match_numpy_and_damp_hubs(native, bag):
     tables, samples, negatives = problem(7, bag)
@@ -97,7 +110,7 @@ def test_draws_follow_the_weights_and_never_a_zero(native):
     assert (np.abs(np.bincount(drawn, minlength=8) - expected) <= 4 * np.sqrt(expected)).all()
 
 
-def test_g9_offsets_past_two_to_the_31(native, tmp_path):
+def test_offsets_past_two_to_the_31_reach_their_edges_and_rows(native, tmp_path):
     edges = np.memmap(tmp_path / "edges", np.int32, "w+", shape=(2**31 + 10, 2))  # Sparse: only a page is touched.
     edges[2**31 + 5] = 3, 4
     out = np.empty((2, 2), np.int32)

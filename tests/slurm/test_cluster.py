@@ -1,4 +1,4 @@
-"""Cases S1 to S6 on a real Slurm. Run them as:  scripts/test-cluster pytest tests/slurm"""
+"""Jobs on a real Slurm. Run these as:  scripts/test-cluster pytest tests/slurm"""
 
 import os
 import re
@@ -55,7 +55,7 @@ def empty_queue():
 
 
 @pytest.mark.parametrize(("launcher", "to"), [("srun", []), ("srun", ["--batch"]), ("mpirun", ["--batch"])], ids=str)
-def test_s1_s4_s6_a_signalled_job_requeues_and_ends_with_the_same_bits(line, tmp_path, launcher, to):
+def test_a_signalled_job_requeues_and_ends_with_the_same_bits(line, tmp_path, launcher, to):
     line.dir = tmp_path / "a $(touch x) 'run'"
     line.settings["train__samples"] = 30_000_000
     job = submit(line, "--launcher", launcher)
@@ -70,7 +70,7 @@ def test_s1_s4_s6_a_signalled_job_requeues_and_ends_with_the_same_bits(line, tmp
     assert_same_bits(line.arrays(), line.fork("straight").arrays())
 
 
-def test_s2_one_task_of_an_array_requeues_alone(line, tmp_path):
+def test_one_task_of_an_array_requeues_alone(line, tmp_path):
     job = submit(line, "--sweep", "model.dim=8,16", **line.endless)
     tasks = [type(line)("line", line.dir / f"task-{i}") for i in range(2)]
     wait_for(lambda: all(map(training, tasks)))
@@ -83,7 +83,7 @@ def test_s2_one_task_of_an_array_requeues_alone(line, tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["srun", "mpirun"])
-def test_s5_scancel_does_not_requeue(line, launcher):
+def test_scancel_does_not_requeue(line, launcher):
     job = submit(line, "--launcher", launcher, **line.endless)
     wait_for(lambda: training(line))
     slurm("scancel", job)
@@ -98,7 +98,7 @@ def test_a_job_that_makes_no_progress_is_not_requeued(line, tmp_path):
     assert "not requeued" in log_of(tmp_path)
 
 
-def test_s3_a_job_stops_ahead_of_its_wall_time_and_srun_gets_its_cpus(mlp, tmp_path):
+def test_a_job_stops_ahead_of_its_wall_time_and_srun_gets_its_cpus(mlp, tmp_path):
     job = submit(mlp, "--time", "1", "--cpus-per-rank", 2, **mlp.endless)
     wait_for(lambda: training(mlp))
     assert "CPUs=4" in slurm("scontrol", "show", "step", f"{job}.0").stdout
@@ -106,6 +106,6 @@ def test_s3_a_job_stops_ahead_of_its_wall_time_and_srun_gets_its_cpus(mlp, tmp_p
     assert "stopped by the time limit" in log_of(tmp_path) and mlp.checkpoints()
 
 
-def test_f6_srun_without_mpi_support_is_explained(line):
+def test_srun_without_mpi_support_is_explained(line):
     done = slurm("srun", "-N2", "--mpi=none", sys.executable, "-m", "mpi_ps", "train", *line.words(), check=False)
     assert done.returncode == 2 and done.stderr.count("started alone as rank 0 of 1") == 1

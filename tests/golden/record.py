@@ -1,0 +1,87 @@
+"""Trains a short seeded run of every kind and engine, and writes its losses and final arrays.
+
+    mpirun -n RANKS python tests/golden/record.py OUTPUT.npz [CASE ...]
+
+It uses the public API alone, so it runs on any release. Cases that are not named keep what OUTPUT holds.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+os.environ["MPI_PS_ISA"] = "baseline"  # The one build that every x86-64 machine runs.
+
+import h5py
+import numpy as np
+
+import mpi_ps
+
+DATA, CONFIGS = Path(__file__).parent / "data", Path(__file__).parents[2] / "configs"
+
+GRAPH = {"data.path": DATA / "edges.txt", "model.dim": 6}
+LINE = GRAPH | {"train.samples": 40_000, "train.batch": 2000}
+WALKS = GRAPH | {"model.length": 9, "model.window": 3, "train.walks": 4, "train.batch": 280}
+WORDS = {"data.path": DATA / "text.txt", "data.min_count": 1, "model.dim": 6, "model.sample": 0.01, "train.batch": 400}
+TABLE = {"data.path": DATA / "table.csv", "data.scaling": "none", "train.batch": 12, "train.epochs": 4}
+MLP = TABLE | {"model.hidden": [7, 5], "model.activation": "tanh", "model.dropout": 0.2, "optimizer.lr": 0.02}
+CLICKS = TABLE | {"data.path": DATA / "clicks.libsvm", "optimizer.epsilon": 1e-3}
+LANGUAGE = {"data.path": DATA / "text.txt", "model.dim": 3, "train.epochs": 2, "optimizer.epsilon": 1e-4}
+CSLM = LANGUAGE | {"model.order": 3, "model.hidden": [4], "model.activation": "tanh", "train.batch": 160}
+COLUMNS = {"train.engine": "columns", "train.column_batch": 128}
+
+CASES = {
+    "line": ("line", LINE),
+    "line-both-orders": ("line", LINE | {"model.order": "both"}),
+    "line-columns": ("line", LINE | COLUMNS),
+    "deepwalk": ("deepwalk", WALKS),
+    "node2vec": ("node2vec", WALKS | {"model.p": 2}),
+    "node2vec-columns": ("node2vec", WALKS | COLUMNS),
+    "skipgram": ("word2vec", WORDS),
+    "skipgram-columns": ("word2vec", WORDS | COLUMNS),
+    "cbow": ("word2vec", WORDS | {"model.mode": "cbow"}),
+    "cbow-columns": ("word2vec", WORDS | COLUMNS | {"model.mode": "cbow"}),
+    "linear-dense": ("logreg", TABLE),
+    "linear-sparse": ("logreg", CLICKS),
+    "linear-sparse-two-nodes": ("logreg", CLICKS | {"cluster.ranks_per_node": 1}),
+    "mlp": ("mlp", MLP),
+    "mlp-dedicated-server": ("mlp", MLP | {"cluster.topology": "sandblaster", "optimizer.clip_norm": 0.5}),
+    "mlp-two-nodes": ("mlp", MLP | {"cluster.ranks_per_node": 1}),
+    "mlp-averaging": ("mlp", MLP | {"cluster.consistency": "averaging", "cluster.sync_every": 2}),
+    "convnet": ("convnet", TABLE | {"model.channels": [2], "model.hidden": [4], "model.activation": "tanh"}),
+    "rbm": ("rbm", TABLE | {"model.hidden": [5, 2]}),
+    "autoencoder": ("autoencoder", TABLE | {"model.hidden": [5, 2]}),
+    "own-model": ("logreg", TABLE | {"model.kind": "examples.own_model:SoftmaxRegression"}),
+    "cslm": ("cslm", CSLM),
+    "cslm-shortlist": ("cslm", CSLM | {"model.softmax": "shortlist", "model.shortlist": 30}),
+    "rnnlm": ("rnnlm", LANGUAGE | {"model.hidden": 4, "model.bptt": 4, "train.batch": 16}),
+}
+
+
+def outcome(result):
+    found = {"losses": [json.loads(line)["loss"] for line in (result.run_dir / "metrics.jsonl").open()]}
+    with h5py.File(result.run_dir / f"checkpoints/step-{result.step}/index.h5") as file:
+        file.visititems(lambda name, item: found.update({name: item[:]}) if getattr(item, "is_virtual", 0) else None)
+    return found
+
+
+def main(output, names):
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    with tempfile.TemporaryDirectory() as scratch:
+        scratch, results = world.bcast(scratch), {}
+        for name in names or CASES:
+            config, settings = CASES[name]
+            run = {"run.dir": Path(scratch, name), "run.seed": 7, "run.log_every": 4}
+            results[name] = mpi_ps.train(CONFIGS / f"{config}.toml", settings | run)
+        if world.rank == 0:
+            kept = {key: value for key, value in np.load(output).items()} if names else {}
+            kept = {key: value for key, value in kept.items() if key.partition("/")[0] not in names}
+            fresh = {f"{name}/{key}": value for name in results for key, value in outcome(results[name]).items()}
+            np.savez_compressed(output, **kept, **fresh)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])
