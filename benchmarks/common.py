@@ -1,23 +1,28 @@
-"""What the benchmarks share: running each side on the same cores, and printing tables."""
+"""What the benchmarks share: running each side on the same cores, and comparing them."""
 
-import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.cluster.launcher import mpirun
-from mpi_ps.config import DEFAULT_CONFIGS
-from mpi_ps.report.metrics import last_record
+import numpy as np
+from tqdm import tqdm
+
+from mpi_ps.base.draft import DEFAULT_CONFIGS
+from mpi_ps.cluster.mpi.launcher import mpirun
+from mpi_ps.training.report.metrics import last_record
 
 PEERS = Path(__file__).parent / "peers"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PEERS.parent), os.environ.get("PYTHONPATH")]))
+Rows = Iterator[Sequence[Any]]  # A table; the first row has the headings.
+SEEDS = range(3)
 MPI_PS = [sys.executable, "-m", "mpi_ps"]
 
 
@@ -61,20 +66,38 @@ def evaluate(run_dir: Path, *words: Any) -> dict[str, Any]:
     return json_output([*MPI_PS, "eval", run_dir, "--json", *words], os.cpu_count() or 1)
 
 
-def row(*cells: Any) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+def spread(values: Iterable[float], form: str = ".1f") -> str:
+    """The median and the range."""
+    values = sorted(values)
+    return f"{statistics.median(values):{form}} ({values[0]:{form}}-{values[-1]:{form}})"
 
 
-def table(title: str, *headings: str) -> None:
-    print(f"\n{title}\n")
-    row(*headings)
-    row(*["---"] * len(headings))
+@dataclass
+class Trial:
+    seconds: float  # Of every process from the user's file to the model's.
+    quality: Sequence[float]
+    rate: float | None = None  # While training, where the tool tells.
 
 
-def main(parser: argparse.ArgumentParser, *parts: Callable[[argparse.Namespace, Path], None]) -> None:
-    named = {part.__name__: part for part in parts}
-    parser.add_argument("--only", nargs="+", choices=list(named), default=list(named), help="the parts to run")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.only:
-            named[name](arguments, Path(scratch))
+def race(quality: str, form: str, unit: str, tools: dict[str, Callable[[int], Trial]]) -> Rows:
+    """Runs the tools in turn, with a new seed each time round. The first is ours."""
+    trials = list(zip(*([run(seed) for run in tools.values()] for seed in SEEDS), strict=True))
+    ours = statistics.median(trial.seconds for trial in trials[0])
+    yield "tool", "seconds", quality, "mpi_ps is sooner by", f"{unit}/s while training"
+    for name, own in zip(tools, trials, strict=True):
+        seconds, rates = [trial.seconds for trial in own], [trial.rate for trial in own if trial.rate]
+        scores = " / ".join(f"{score:{form}}" for score in np.median([trial.quality for trial in own], axis=0))
+        sooner = "" if name.startswith("mpi_ps") else f"{statistics.median(seconds) / ours:.1f}x"
+        yield name, spread(seconds), scores, sooner, tqdm.format_sizeof(statistics.median(rates)) if rates else ""
+
+
+def our_vectors(
+    kind: str, scratch: Path, settings: dict[str, Any], score: Callable[[Path], Sequence[float]], seed: int
+) -> Trial:
+    status = train(kind, scratch / "run", 2, settings | {"run.seed": seed})
+    exporting = output([*MPI_PS, "export", scratch / "run", scratch / "vectors.bin"], 2)[1]
+    return Trial(status["process_seconds"] + exporting, score(scratch / "vectors.bin"), status["rate"])
+
+
+def flags(options: dict[str, Any]) -> list[Any]:
+    return [word for name, value in options.items() for word in (f"-{name}", value)]

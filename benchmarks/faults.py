@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 import psutil
-from common import MPI_PS, main, row, table, train, train_words
+from common import MPI_PS, Rows, train, train_words
 from workloads import workloads
 
 from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
-from mpi_ps.cluster.launcher import mpirun
+from mpi_ps.cluster.mpi.launcher import mpirun
 
 PATIENCE = 60
 
@@ -122,17 +122,17 @@ def alive(process: psutil.Process, *words: str) -> bool:
     return False
 
 
-def drill(arguments: argparse.Namespace, scratch: Path) -> None:
+def drill(arguments: argparse.Namespace, scratch: Path) -> Rows:
     (disk := scratch / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "drill", disk], check=True)
     columns, failed = ["kills", "in a write", "full disks", "flipped bytes", "wrong exits", "lost"], False
-    table("Fault drill; a hang ends it", "engine", *columns, "same bits")
+    yield "engine", *columns, "same bits"
     try:
         for name, (kind, settings) in (jobs := workloads(scratch)).items():
             dice, counts, kills = (
-                random.Random(f"{arguments.seed} {name}"),
+                random.Random(f"{name}"),
                 Counter[str](),
-                -(-arguments.kills // len(jobs)),
+                -(-200 // len(jobs)),
             )
             Victim(disk, kind, settings, dice, counts).suffer(kills // 4, changing=True)
             (victim := Victim(disk, kind, settings, dice, counts)).suffer(kills - kills // 4, changing=False)
@@ -140,7 +140,7 @@ def drill(arguments: argparse.Namespace, scratch: Path) -> None:
             if name not in ("async server", "hogwild"):
                 train(kind, scratch / "straight", 2, settings | {"run.stop_at_step": victim.newest()})
                 same = "yes" if same_bits(victim.dir, scratch / "straight") else "NO"
-            row(name, *(counts[column] for column in columns), same)
+            yield (name, *(counts[column] for column in columns), same)
             failed |= same == "NO" or counts["lost"] + counts["wrong exits"] > 0
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
@@ -148,7 +148,7 @@ def drill(arguments: argparse.Namespace, scratch: Path) -> None:
         sys.exit("the drill found a fault")
 
 
-def walltime(arguments: argparse.Namespace, scratch: Path) -> None:
+def walltime(arguments: argparse.Namespace, scratch: Path) -> Rows:
     kind, settings = workloads(scratch)["blocks"]
     rate = train(kind, scratch / "straight", 2, settings | {"run.stop_at_step": 1000})["rate"]
     settings |= {"train.samples": int(75 * rate)}  # A job of one minute trains for half of it.
@@ -159,18 +159,11 @@ def walltime(arguments: argparse.Namespace, scratch: Path) -> None:
         time.sleep(1)
     train(kind, scratch / "straight", 2, settings)
     log, same = next(scratch.glob("*.out")).read_text(), same_bits(scratch / "run", scratch / "straight")
-    table("One sbatch with a limit of 1 minute, 2 nodes", "jobs", "stopped by the limit", "same bits as one run")
-    row(
+    yield ("jobs", "stopped by the limit", "same bits as one run")
+    yield (
         len(re.findall("(?m)^(starting|resuming)", log)),
         log.count("stopped by the time limit"),
         "yes" if same else "NO",
     )
     if not same:
         sys.exit(log)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    main(parser, drill, walltime)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.data.generate import write_communities
+from mpi_ps.data.graph.generate import write_communities
 
 
 def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:

@@ -1,4 +1,8 @@
-from mpi_ps.core import Array
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
 
 GROUP_SIZE: int
 ROW_MULTIPLE: int

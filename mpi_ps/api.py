@@ -10,34 +10,35 @@ from typing import Any
 
 import tomli_w
 
-from mpi_ps import job, jobs
+from mpi_ps.base.console import log_to_console
+from mpi_ps.base.draft import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
 from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
-from mpi_ps.cluster import launcher
-from mpi_ps.config import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
-from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, Error, TrainingError, suggestion
-from mpi_ps.report.metrics import last_record
-from mpi_ps.report.progress import log_to_console
-from mpi_ps.trainer import Callback
+from mpi_ps.cluster.mpi import launcher
+from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, Error, TrainingError, suggestion
+from mpi_ps.kinds import kind_for, kind_of
+from mpi_ps.training.report.metrics import last_record
+from mpi_ps.training.trainer import Callback
+from mpi_ps.workflows.train import Result, run_job
 
 
 def train(
     config: ConfigSource, overrides: Overrides = (), *, ranks: int = 1, callbacks: Sequence[Callback] = ()
-) -> job.Result:
+) -> Result:
     """Starts or resumes a run, from a TOML file or a dict of sections.
 
     `overrides` is {"section.key": value} or ["section.key=value"]. With `ranks`, it starts that many on this machine;
     under mpirun, call it on every rank instead.
     """
     if ranks == 1:
-        return job.run(config, overrides, callbacks)
+        return run_job(config, overrides, callbacks)
     if ranks < 1 or callbacks or launcher.announced()[1] > 1:
         raise ConfigError("ranks starts new processes: use it outside mpirun, and name callbacks in train.callbacks")
     draft = Draft(config, overrides)
-    run_dir = Path(jobs.checked(draft)[1].run.dir)
+    run_dir = Path(kind_for(draft).config.run.dir)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
         finished = _launch(Path(scratch, "config.toml"), ranks)
-    return job.Result(run_dir, finished, step_of(checkpoint_folders(run_dir)[0]), last_record(run_dir))
+    return Result(run_dir, finished, step_of(checkpoint_folders(run_dir)[0]), last_record(run_dir))
 
 
 def _launch(config: Path, ranks: int) -> bool:
@@ -70,9 +71,7 @@ def load(run_dir: str | os.PathLike[str]) -> Any:
     while True:
         checkpoint = open_run(Path(run_dir))
         try:
-            model = jobs.load(checkpoint)[0]
-            getattr(model, "vectors", None)  # Read now, while the checkpoint is there.
-            return model
+            return kind_of(checkpoint).load(checkpoint)
         except OSError:
             if checkpoint.folder.exists():  # Otherwise a running job has pruned it, and there is a newer one.
                 raise
@@ -84,8 +83,6 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
     `data` is a NetworkX graph, a SciPy adjacency matrix or rows of edges; `(x, y)` with a dense or sparse `x`; or
     sentences. The run is thrown away unless `overrides` sets run.dir.
     """
-    from mpi_ps.data.in_memory import store
-
     kinds = sorted(path.stem for path in DEFAULT_CONFIGS.glob("*.toml"))
     if kind not in kinds:
         raise ConfigError(f"no default config is called {kind!r}; {suggestion(kind, kinds)}")
@@ -97,6 +94,8 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
         if "run.dir" not in draft.overridden:
             draft.set("run.dir", Path(scratch, "run"))
         draft.set("data.path", Path(scratch, "data"))
-        config = jobs.checked(draft)[1]
-        store(data, config.data, Path(scratch, "data"))
+        checked = kind_for(draft)
+        if isinstance(data, str | Path):
+            raise DataError("data is for objects in memory; give a file as data.path")
+        checked.store(data, Path(scratch, "data"))
         return load(train(draft.values, ranks=ranks).run_dir)

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mpi_ps import jobs
-from mpi_ps.cluster.batch_script import BatchJob
-from mpi_ps.config import section_type
+from mpi_ps.base.draft import section_type
+from mpi_ps.cluster.slurm.batch_script import BatchJob
+from mpi_ps.kinds import KINDS, kind_named
 
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = """# Config reference
@@ -48,16 +48,14 @@ def _rows(settings: type[BaseModel], defaults: Any, prefix: str) -> list[str]:
 
 def config_reference() -> str:
     page, kinds_of = INTRODUCTION, dict[str, dict[str, list[str]]]()
-    for kind in jobs.KINDS:
-        for section, field in jobs.types_of(kind)[1].model_fields.items():
+    for kind in KINDS:
+        for section, field in kind_named(kind).schema.model_fields.items():
             for row in _rows(section_type(field.annotation), field.default, ""):
                 kinds_of.setdefault(section, {}).setdefault(row, []).append(kind)
     for section in ("run", "data", "model", "train", "optimizer", "schedule", "cluster", "checkpoint"):
         page += f"\n## [{section}]\n"
         for kinds in dict.fromkeys(map(tuple, kinds_of[section].values())):
-            page += (
-                f"\nFor {'every kind' if len(kinds) == len(jobs.KINDS) else ', '.join(f'`{k}`' for k in kinds)}:\n\n"
-            )
+            page += f"\nFor {'every kind' if len(kinds) == len(KINDS) else ', '.join(f'`{k}`' for k in kinds)}:\n\n"
             page += "| key | type | default | meaning |\n| --- | --- | --- | --- |\n"
             page += "".join(f"{row}\n" for row, own in kinds_of[section].items() if tuple(own) == kinds)
     return page

@@ -6,7 +6,7 @@ pytest.register_assert_rewrite("support")
 
 from support import Run  # noqa: E402
 
-from mpi_ps.data.generate import write_communities  # noqa: E402
+from mpi_ps.data.graph.generate import write_communities  # noqa: E402
 
 hypothesis.settings.register_profile(
     "quick",

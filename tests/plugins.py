@@ -9,7 +9,7 @@ import numpy as np
 
 import mpi_ps
 from examples.own_model import SoftmaxRegression
-from mpi_ps.cluster import launcher
+from mpi_ps.cluster.mpi import launcher
 
 
 class Counting(mpi_ps.Model):

@@ -15,7 +15,9 @@ import numpy as np
 import psutil
 
 from mpi_ps.checkpoint.reader import checkpoint_folders
-from mpi_ps.cluster import launcher
+from mpi_ps.cluster.mpi import launcher
+from mpi_ps.data.corpus.tokens import prepare_corpus, text_files
+from mpi_ps.data.prepared import write_prepared
 
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 120
@@ -134,3 +136,8 @@ def assert_same_bits(first, second):
 
 def errors(process):
     return [line for line in process.err.splitlines() if line.startswith("mpi-ps: error")]
+
+
+def prepared_corpus(folder, pattern):
+    paths = text_files(str(folder / pattern))
+    return write_prepared(folder / ".prepared", "corpus", lambda out: prepare_corpus(paths, "utf-8", out))

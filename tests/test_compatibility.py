@@ -10,7 +10,7 @@ from support import ROOT, Run, assert_same_bits, cli
 import mpi_ps
 from mpi_ps.checkpoint import format as checkpoint_format
 from mpi_ps.data import prepared
-from mpi_ps.dense import update_log
+from mpi_ps.engines.ps import update_log
 
 FIXTURES = ROOT / "tests" / "fixtures"
 

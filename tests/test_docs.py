@@ -13,6 +13,7 @@ import pytest
 from support import ENVIRONMENT, ROOT, TIMEOUT
 
 import mpi_ps
+from benchmarks.page import README, headlines, read_table
 from mpi_ps.cli import COMMANDS
 from scripts.generate import generated
 
@@ -66,6 +67,10 @@ def test_generated_files_are_current():
     assert [path.name for path, text in generated().items() if path.read_text() != text] == [], (
         "run scripts/generate.py"
     )
+
+
+def test_the_readmes_headlines_are_those_of_the_benchmark_page():
+    assert read_table(README, "headlines") == list(headlines())
 
 
 def test_links_lead_somewhere_and_every_command_and_public_name_is_documented():

@@ -1,4 +1,4 @@
-"""GRAPE's second-order LINE with its own defaults. usage: grape_line.py EDGES OUT.npz"""
+"""GRAPE's LINE with its own defaults. usage: grape_line.py EDGES ORDER SEED OUT.npz"""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 from grape import Graph
-from grape.embedders import SecondOrderLINEEnsmallen
+from grape.embedders import FirstOrderLINEEnsmallen, SecondOrderLINEEnsmallen
 
 graph = Graph.from_csv(
     edge_path=sys.argv[1],
@@ -17,8 +17,9 @@ graph = Graph.from_csv(
     directed=False,
     name="graph",
 )
+embedder = {"1": FirstOrderLINEEnsmallen, "2": SecondOrderLINEEnsmallen}[sys.argv[2]]
 start = time.perf_counter()
-tables = SecondOrderLINEEnsmallen(embedding_size=128, epochs=100).fit_transform(graph).get_all_node_embedding()
-seconds = time.perf_counter() - start
-np.savez(sys.argv[2], ids=np.array(tables[0].index, str), vectors=tables[0].to_numpy(np.float32))
-print("\n" + json.dumps({"seconds": seconds}))
+fitted = embedder(embedding_size=128, epochs=100, random_state=int(sys.argv[3])).fit_transform(graph)
+seconds, table = time.perf_counter() - start, fitted.get_all_node_embedding()[0]
+np.savez(sys.argv[4], ids=np.array(table.index, str), vectors=table.to_numpy(np.float32))
+print("\n" + json.dumps({"rate": 100 * graph.get_number_of_directed_edges() / seconds}))

@@ -1,6 +1,6 @@
-"""Times a config's language model in PyTorch: the same layers, classes, batches and optimiser.
+"""Trains a config's language model in PyTorch: the same layers, classes, batches, optimiser and schedule.
 
-usage: torch_language.py THREADS CONFIG [--set=KEY=VALUE ...]
+usage: torch_language.py CONFIG [--set=KEY=VALUE ...]
 """
 
 import json
@@ -13,15 +13,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from mpi_ps import jobs
-from mpi_ps.config import Draft
-from mpi_ps.jobs.base import Inputs
+from mpi_ps.base.draft import Draft
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.kinds import kind_for
 
-torch.set_num_threads(int(sys.argv[1]))
 torch.set_flush_denormal(True)
-job_type, config = jobs.checked(Draft(sys.argv[2], [word.removeprefix("--set=") for word in sys.argv[3:]]))
-job, settings = job_type(config, Inputs(Path(config.run.dir))), config.model
-recurrent, words = settings.kind == "rnnlm", len(job.vocabulary.words)
+kind = kind_for(Draft(sys.argv[1], [word.removeprefix("--set=") for word in sys.argv[2:]]))
+config, settings = kind.config, kind.config.model
+job = kind.job(Inputs(Path(config.run.dir)))
+torch.manual_seed(config.run.seed)
+recurrent, words = settings.kind == "rnnlm", len(job.texts.vocabulary.words)
 bounds = getattr(job.model.output, "bounds", np.array([0, words]))
 hidden = settings.hidden if recurrent else settings.hidden[0]
 table, dropout = nn.Embedding(words + 1, settings.dim), nn.Dropout(settings.dropout)
@@ -34,11 +35,14 @@ top, outputs = (
     nn.Linear(hidden, len(bounds) - 1),
     nn.ModuleList(nn.Linear(hidden, int(size)) for size in np.diff(bounds)),
 )
-adam = torch.optim.AdamW(nn.ModuleList([table, body, top, outputs]).parameters(), fused=True)
+nn.init.uniform_(table.weight, -0.1, 0.1)
+net = nn.ModuleList([table, dropout, body, top, outputs])
+adam = torch.optim.AdamW(net.parameters(), config.optimizer.lr, weight_decay=config.optimizer.weight_decay, fused=True)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, job.total_steps)
 
 
-def tensors(step: int) -> tuple:
-    batch = job.splits["train"].take(job.batches.examples(step))
+def tensors(split: str, examples: np.ndarray) -> tuple:
+    batch = job.splits[split].take(examples)
     x, y = torch.tensor(batch.x.contexts.copy()), torch.tensor(batch.y)
     if recurrent:
         x, y = (
@@ -48,8 +52,7 @@ def tensors(step: int) -> tuple:
     return x, y, torch.bucketize(y, torch.tensor(bounds), right=True) - 1
 
 
-def learn(x, y: torch.Tensor, classes: torch.Tensor) -> None:
-    adam.zero_grad()
+def mean_loss(x, y: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
     states = body(x._replace(data=dropout(table(x.data))))[0].data if recurrent else body(dropout(table(x).flatten(1)))
     states, order, sizes = dropout(states), classes.argsort(), classes.bincount(minlength=len(outputs)).tolist()
     loss = functional.cross_entropy(top(states), classes, reduction="sum")
@@ -57,13 +60,20 @@ def learn(x, y: torch.Tensor, classes: torch.Tensor) -> None:
         outputs, bounds, states[order].split(sizes), y[order].split(sizes), strict=False
     ):
         loss = loss + functional.cross_entropy(layer(own), targets - first, reduction="sum")
-    (loss / len(y)).backward()
+    return loss / len(y)
+
+
+start = time.perf_counter()
+for step in range(job.total_steps):
+    adam.zero_grad()
+    mean_loss(*tensors("train", job.batches.examples(step))).backward()
     adam.step()
-
-
-batches = [tensors(step) for step in range(config.run.stop_at_step + 3)]
-for number, batch in enumerate(batches):
-    if number == 3:
-        start = time.perf_counter()
-    learn(*batch)
-print(json.dumps({"rate": sum(len(batch[1]) for batch in batches[3:]) / (time.perf_counter() - start)}))
+    schedule.step()
+rate = job.total_steps * job.units_per_step / (time.perf_counter() - start)
+net.eval()
+with torch.no_grad():
+    examples = np.arange(len(job.splits["valid"]))
+    batches = [tensors("valid", part) for part in np.array_split(examples, len(examples) // config.train.batch)]
+    loss = np.average([float(mean_loss(*batch)) for batch in batches], weights=[len(batch[1]) for batch in batches])
+torch.save(net.state_dict(), Path(config.run.dir, "model.pt"))
+print(json.dumps({"rate": rate, "perplexity": float(np.exp(loss))}))

@@ -1,7 +1,8 @@
-"""The MLP of configs/mlp.toml in PyTorch, with DDP on several ranks. usage: torchrun ... torch_mlp.py FOLDER EPOCHS"""
+"""The MLP of configs/mlp.toml in PyTorch, with DDP under torchrun. usage: FOLDER THREADS SEED OUT.pt"""
 
 import gzip
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -22,13 +23,14 @@ splits = {
     )
     for name in ("train", "t10k")
 }
-torch.set_num_threads(1)
+torch.set_num_threads(int(sys.argv[2]))
 torch.set_flush_denormal(True)
-torch.manual_seed(0)
-torch.distributed.init_process_group("gloo")
-rank, ranks, net = torch.distributed.get_rank(), torch.distributed.get_world_size(), torch_mlp()
+torch.manual_seed(int(sys.argv[3]))
+rank, ranks, net = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), torch_mlp()
+if ranks > 1:
+    torch.distributed.init_process_group("gloo")
 wrapped = torch.nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True) if ranks > 1 else net
-adam, (x, y), epochs = torch.optim.Adam(net.parameters(), fused=True), splits["train"], int(sys.argv[2])
+adam, (x, y), epochs = torch.optim.Adam(net.parameters(), fused=True), splits["train"], 10
 start = time.perf_counter()
 for epoch in range(epochs):
     adam.param_groups[0]["lr"] = 1e-3 * (1 + np.cos(np.pi * epoch / epochs)) / 2
@@ -39,5 +41,7 @@ for epoch in range(epochs):
 rate = epochs * len(x) / (time.perf_counter() - start)
 if rank == 0:
     x, y = splits["t10k"]
+    torch.save(net.state_dict(), sys.argv[4])
     print(json.dumps({"rate": rate, "accuracy": float((net(x).argmax(1) == y).float().mean())}))
-torch.distributed.destroy_process_group()
+if ranks > 1:
+    torch.distributed.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Saving and reading the pieces of named arrays."""

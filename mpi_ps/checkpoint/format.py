@@ -12,10 +12,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpi_ps.core import Piece, as_slice, chunks
-from mpi_ps.data.prepared import file_checksum
+from mpi_ps.base.arrays import as_slice, chunks
+from mpi_ps.base.files import file_checksum, naming, sync
+from mpi_ps.base.pieces import Piece
 from mpi_ps.errors import TrainingError
-from mpi_ps.files import naming, sync
 
 FORMAT_VERSION = 1
 INDEX = "index.h5"

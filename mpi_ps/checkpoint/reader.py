@@ -13,9 +13,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.files import file_checksum
+from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.format import FORMAT_VERSION, INDEX, INDEX_CHECKSUM, Box
-from mpi_ps.core import Array, Piece, chunks
-from mpi_ps.data.prepared import file_checksum
 from mpi_ps.errors import DataError, StorageError
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,9 @@ from typing import Any
 
 from pydantic import Field
 
+from mpi_ps.base.files import replacing, sync
+from mpi_ps.base.pieces import Piece
+from mpi_ps.base.settings import Count, Settings, StepsOrDuration
 from mpi_ps.checkpoint.format import ShardRecord, seal_shard, write_index, write_shard
 from mpi_ps.checkpoint.reader import (
     LAST_COMMITTED,
@@ -21,11 +24,8 @@ from mpi_ps.checkpoint.reader import (
     newest_good,
     step_of,
 )
-from mpi_ps.cluster.world import World
-from mpi_ps.core import Piece
+from mpi_ps.cluster.mpi.world import World
 from mpi_ps.errors import Error
-from mpi_ps.files import replacing, sync
-from mpi_ps.settings import Count, Settings, StepsOrDuration
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from mpi_ps import __version__
-from mpi_ps.cluster import launcher, signals
+from mpi_ps.cluster.mpi import launcher
+from mpi_ps.cluster.supervision import signals
 from mpi_ps.errors import ConfigError, Error, from_os_error
 
 COMMANDS = {
@@ -53,7 +54,7 @@ def _dispatch(words: list[str]) -> int:
             module.configure(command)
             command.set_defaults(execute=module.run)
     arguments = parser.parse_args(words)
-    import_module("mpi_ps.report.progress").log_to_console()
+    import_module("mpi_ps.base.console").log_to_console()
     return arguments.execute(arguments) or 0
 
 

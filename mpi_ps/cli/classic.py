@@ -22,8 +22,10 @@ def train_and_write(
     arguments: argparse.Namespace, kind: str, settings: dict[str, Any], first_word: str | None = None
 ) -> int:
     from mpi_ps import api
-    from mpi_ps.cluster import launcher
-    from mpi_ps.results.export import export_vectors
+    from mpi_ps.checkpoint.reader import open_run
+    from mpi_ps.cluster.mpi import launcher
+    from mpi_ps.results.embeddings.export import export_vectors
+    from mpi_ps.results.embeddings.vectors import stored_vectors
 
     output: Path = arguments.output
     if output.is_dir() or not output.parent.is_dir():
@@ -34,9 +36,9 @@ def train_and_write(
     if not api.train({}, settings, ranks=arguments.threads if launcher.announced()[1] == 1 else 1).finished:
         return EXIT_RESUMABLE
     if launcher.rank() == 0:
-        model = api.load(run_dir)
+        vectors = stored_vectors(open_run(run_dir))
         export_vectors(
-            model._preceded_by(first_word) if first_word else model, output, "binary" if arguments.binary else "text"
+            vectors.preceded_by(first_word) if first_word else vectors, output, "binary" if arguments.binary else "text"
         )
         shutil.rmtree(run_dir)
     return 0

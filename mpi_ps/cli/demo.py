@@ -13,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from mpi_ps.config import DEFAULT_CONFIGS
-    from mpi_ps.data.generate import write_communities
+    from mpi_ps.base.draft import DEFAULT_CONFIGS
+    from mpi_ps.data.graph.generate import write_communities
 
     folder = arguments.dir
     write_communities(folder)

@@ -13,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from mpi_ps.cluster.doctor import examine
-    from mpi_ps.cluster.session import session
+    from mpi_ps.cluster.mpi.session import session
+    from mpi_ps.workflows.doctor import examine
 
     with session() as world:
         findings = list(examine(arguments.folder, world))

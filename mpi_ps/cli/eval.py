@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.evaluation import Request, evaluate
+    from mpi_ps.kinds.contract import Request
+    from mpi_ps.workflows.evaluate import evaluate
 
     print_values(evaluate(Request.of(arguments)), arguments.json)

@@ -16,9 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps import jobs
-    from mpi_ps.checkpoint.reader import open_run
-    from mpi_ps.results.export import export
+    from mpi_ps.workflows.evaluate import export
 
-    written = export(jobs.load(open_run(arguments.run))[0], arguments.output, arguments.format)
+    written = export(arguments.run, arguments.output, arguments.format)
     print("wrote", " and ".join(map(str, written)), file=sys.stderr)

@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from mpi_ps.report.status import verify_checkpoints
+    from mpi_ps.training.report.status import verify_checkpoints
 
     found = verify_checkpoints(arguments.run)
     good = [entry for entry in found if not entry["problem"]]

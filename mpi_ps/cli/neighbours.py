@@ -14,11 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from difflib import get_close_matches
 
-    from mpi_ps.checkpoint.reader import open_run
-    from mpi_ps.evaluation import load_as
-    from mpi_ps.results.embeddings import Embeddings
+    from mpi_ps.workflows.evaluate import embeddings
 
-    model = load_as(Embeddings, open_run(arguments.run), [], "neighbours")[0]
+    model = embeddings(arguments.run, "neighbours")
     if arguments.name not in model:
         close = get_close_matches(arguments.name, model.ids[:100_000], n=1)
         raise DataError(

@@ -36,9 +36,11 @@ def print_values(values: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(values))
         return
-    width = max(map(len, values), default=0)
-    for name, value in values.items():
-        print(f"{name:{width}}  {f'{value:.4f}' if isinstance(value, float) else value}")
+    print_table(
+        [],
+        [[name, f"{value:.4f}" if isinstance(value, float) else value] for name, value in values.items()],
+        len(values),
+    )
 
 
 def add_backoff(parser: argparse.ArgumentParser) -> None:
@@ -55,9 +57,8 @@ def size(count: float) -> str:
 
 def print_table(headings: list[str], rows: list[list[Any]], most: int = 32) -> None:
     """A long table shows its first and last rows; --json has them all."""
+    from tabulate import tabulate
+
     if len(rows) > most:
         rows = [*rows[: most // 2], ["..."] * len(headings), *rows[-most // 2 :]]
-    cells = [[str(cell) for cell in row] for row in [headings, *rows]]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(tabulate([headings, *rows] if headings else rows, tablefmt="plain", disable_numparse=True))

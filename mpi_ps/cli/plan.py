@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.planning import plan
+    from mpi_ps.workflows.plan import plan
 
     shape = arguments.ranks, arguments.ranks_per_node or arguments.ranks
     result = plan(arguments.config, arguments.set, *shape, arguments.bandwidth, arguments.latency / 1e6)

@@ -12,6 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.evaluation import Request, predict
+    from mpi_ps.kinds.contract import Request
+    from mpi_ps.workflows.evaluate import predict
 
     predict(Request.of(arguments), arguments.output)

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.preparation import prepare
+    from mpi_ps.workflows.prepare import prepare
 
     for folder in prepare(arguments.source, arguments.output, arguments.set):
         print(f"prepared {folder}")

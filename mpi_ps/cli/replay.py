@@ -10,7 +10,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.evaluation import replay_log
+    from mpi_ps.workflows.evaluate import replay_log
 
     first, last = replay_log(arguments.run, arguments.output)
     print(f"replayed the log from step {first} to step {last}; wrote {arguments.output}")

@@ -10,10 +10,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.files import text_output
-    from mpi_ps.results.page import report_page
+    from mpi_ps.base.files import text_output
+    from mpi_ps.kinds import kind_of
+    from mpi_ps.training.report.page import report_page
 
-    page, path = report_page(arguments.run), arguments.output or arguments.run / "report.html"
+    page = report_page(arguments.run, lambda checkpoint: kind_of(checkpoint).pictures(checkpoint))
+    path = arguments.output or arguments.run / "report.html"
     with text_output(path) as out:
         out.write(page)
     print(f"wrote {path}")

@@ -18,12 +18,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.evaluation import Request, language_model
-    from mpi_ps.files import text_output
-    from mpi_ps.results.nbest import read_weights, rescore
+    from mpi_ps.base.files import text_output
+    from mpi_ps.kinds.contract import Request
+    from mpi_ps.results.language.nbest import read_weights, rescore
+    from mpi_ps.workflows.evaluate import language_scorer
 
     weights = read_weights(arguments.weights) if arguments.weights else arguments.feature_weight
-    model = language_model(Request.of(arguments), "rescore")
+    model = language_scorer(Request.of(arguments), "rescore")
     with text_output(arguments.output) as out:
         for ranked in rescore(model, arguments.nbest, arguments.name, weights):
             print(*([ranked[0][1]] if arguments.best else map(" ||| ".join, ranked)), sep="\n", file=out)

@@ -16,14 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.evaluation import Request, language_model
+    from mpi_ps.kinds.contract import Request
+    from mpi_ps.workflows.evaluate import language_scorer
 
-    model, line = language_model(Request.of(arguments), "score"), 0
-    for scores in model._score_file(arguments.data, keep_empty=True):
+    model, line = language_scorer(Request.of(arguments), "score"), 0
+    for scores in model.score_file(arguments.data, keep_empty=True):
         for words, values in zip(scores.sentences, scores.by_sentence(model.weight), strict=True):
             line, marked = line + 1, ["<s>", *words, "</s>"]
             if not arguments.ngrams:
                 print(f"{values.sum() / math.log(10):.5f}")
             for i, value in enumerate(values if arguments.ngrams else (), 1):
-                ngram = marked[max(0, i - (model._settings.context or 1)) : i + 1]
+                ngram = marked[max(0, i - model.reading.context) : i + 1]
                 print(f"{line}\t{' '.join(ngram)}\t{value / math.log(10):.5f}")

@@ -11,8 +11,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.report.progress import summary
-    from mpi_ps.report.status import read_status
+    from mpi_ps.training.report.progress import summary
+    from mpi_ps.training.report.status import read_status
 
     status = read_status(arguments.run)
     if arguments.json:

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from mpi_ps.cli.options import add_config, positive
-from mpi_ps.cluster import launcher
+from mpi_ps.cluster.mpi import launcher
 from mpi_ps.errors import ConfigError
 
 
@@ -26,17 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps import jobs
-    from mpi_ps.cluster import slurm
-    from mpi_ps.cluster.batch_script import BatchJob
-    from mpi_ps.config import Draft
+    from mpi_ps.base.draft import Draft
+    from mpi_ps.cluster.slurm.batch_script import BatchJob
+    from mpi_ps.cluster.slurm.scheduler import submit
+    from mpi_ps.kinds import kind_for
 
     key, equals, values = (arguments.sweep or "").partition("=")
     if arguments.sweep and not equals:
         raise ConfigError("--sweep: write it as section.key=a,b,c")
     sweep = [f"{key}={value}" for value in values.split(",")] if equals else []
     for setting in [[value] for value in sweep] or [[]]:  # Refused now, not after hours in the queue.
-        config = jobs.checked(Draft(arguments.config, arguments.set + setting))[1]
+        config = kind_for(Draft(arguments.config, arguments.set + setting)).config
     program = ["mpi-ps"] if arguments.container else [sys.executable, "-m", "mpi_ps"]
     run_dir = Path(config.run.dir).absolute()
     script = BatchJob(
@@ -57,4 +57,4 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.dry_run:
         print(script, end="")
     else:
-        print(f"Submitted batch job {slurm.submit(script, run_dir)}")
+        print(f"Submitted batch job {submit(script, run_dir)}")

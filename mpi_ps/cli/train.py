@@ -4,7 +4,7 @@ import sys
 import time
 
 from mpi_ps.cli.options import add_config, positive
-from mpi_ps.cluster import launcher
+from mpi_ps.cluster.mpi import launcher
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError
 
 
@@ -22,6 +22,6 @@ def run(arguments: argparse.Namespace) -> int:
             raise ConfigError("-n starts the ranks itself; use either it or mpirun or srun")
         command = [*launcher.mpirun(arguments.ranks), sys.executable, "-m", "mpi_ps", "train"]
         os.execvp(command[0], [*command, *(f"--set={value}" for value in overrides), str(arguments.config.absolute())])
-    from mpi_ps import job
+    from mpi_ps.workflows.train import run_job
 
-    return 0 if job.run(arguments.config, overrides, started=started).finished else EXIT_RESUMABLE
+    return 0 if run_job(arguments.config, overrides, started=started).finished else EXIT_RESUMABLE

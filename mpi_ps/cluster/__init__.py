@@ -1,0 +1,1 @@
+"""The ranks and the machines that they run on."""

@@ -1,6 +1,6 @@
 """Settings that every job's `cluster` section has."""
 
-from mpi_ps.settings import Count, Duration, Settings, Whole
+from mpi_ps.base.settings import Count, Duration, Settings, Whole
 
 
 class ClusterSettings(Settings):

@@ -1,11 +1,36 @@
 """Which examples make each step's batch: a pure function of the seed and the step."""
 
+import math
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
-from mpi_ps import rng
-from mpi_ps.core import Array
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array
 from mpi_ps.kernels import native
-from mpi_ps.model import Batch
+
+
+@dataclass
+class DataInfo:
+    """What a model may size itself by."""
+
+    shape: tuple[int, ...]  # Of one example's input.
+    outputs: int  # Classes, or the values to predict.
+    classes: list[str] | None = None  # None for regression or unlabelled data.
+    sparse: bool = False  # Inputs come as a SciPy CSR array.
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass
+class Batch:
+    x: Any
+    y: Any  # Class numbers, or float targets of shape (examples, outputs); None without labels.
+    index: Array  # The examples' numbers in the data.
+    size: int  # How many terms the loss sums: examples, or the words in them.
 
 
 def shuffled(count: int, places: Array, *purpose: int | str) -> Array:

@@ -13,22 +13,14 @@ import numpy as np
 import xxhash
 from numpy.typing import DTypeLike
 
-from mpi_ps.core import Array
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.files import file_checksum, naming, sync
 from mpi_ps.errors import DataError
-from mpi_ps.files import naming, sync
 
 FORMAT_VERSION = 1
 MANIFEST = "prepared.json"
 
 Builder = Callable[[Path], dict[str, Any]]  # Writes arrays into a folder and returns facts about them.
-
-
-def file_checksum(path: Path) -> str:
-    digest = xxhash.xxh3_64()
-    with path.open("rb") as stream:
-        while part := stream.read(1 << 20):
-            digest.update(part)
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)

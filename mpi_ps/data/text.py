@@ -15,10 +15,10 @@ from typing import IO, Annotated, Literal, cast
 import numpy as np
 from pydantic import AfterValidator
 
-from mpi_ps.core import Array
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.settings import Settings
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
-from mpi_ps.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.core import Array, chunks
+from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.prepared import ArrayWriter, join_names, save_arrays
 from mpi_ps.data.text import first_true, open_bytes, plain_suffix, read_chunks, split_rows
 from mpi_ps.errors import DataError

@@ -1,0 +1,1 @@
+"""What is computed on the parameter server. No MPI here."""

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mpi_ps.core import Array
+from mpi_ps.base.arrays import Array
 from mpi_ps.kernels import native
-from mpi_ps.model import Param, Step, Weights
+from mpi_ps.models.contract import Param, Step, Weights
 
 ActivationName = Literal["relu", "tanh", "sigmoid"]
 

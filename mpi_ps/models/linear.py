@@ -1,21 +1,11 @@
 """Logistic and linear regression. On sparse data a step touches only the rows of the features in its batch."""
 
-from typing import Literal
-
 import numpy as np
 
-from mpi_ps.core import Array
-from mpi_ps.model import Batch, DataInfo, Model, Param, Step, Weights
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import losses
-from mpi_ps.models.settings import TableModelSettings
-
-
-class LinearSettings(TableModelSettings):
-    kind: Literal["linear"]
-    """Logistic regression for classes, least squares for `data.task = "regression"`."""
-
-    def build(self, info: DataInfo) -> Model:
-        return Linear(info)
+from mpi_ps.models.contract import Model, Param, Step, Weights
 
 
 class Linear(Model):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mpi_ps.core import Array
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.kernels import native
-from mpi_ps.model import Batch, DataInfo
 from mpi_ps.models.layers import sigmoid
 
 

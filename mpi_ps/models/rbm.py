@@ -1,40 +1,16 @@
 """A stack of restricted Boltzmann machines, and the tied auto-encoder that it unrolls into. They share their
 parameters' names, so `model.init_from` carries the first into the second."""
 
-from typing import Annotated, Literal
-
 import numpy as np
-from pydantic import Field
 
-from mpi_ps.core import Array
-from mpi_ps.model import Batch, DataInfo, Model, Param, Step, Weights
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import layers, losses
+from mpi_ps.models.contract import Param, Step, Weights
 from mpi_ps.models.layers import sigmoid
 from mpi_ps.models.networks import Network, dense_inputs
-from mpi_ps.models.settings import TableModelSettings, Widths
-from mpi_ps.settings import Count
 
 GAUSSIAN_RATE = 0.02  # Unbounded units need a far lower rate than binary ones.
-
-
-class AutoencoderSettings(TableModelSettings):
-    kind: Literal["autoencoder"]
-    """An auto-encoder with tied weights, for inputs between 0 and 1."""
-    hidden: Annotated[Widths, Field(min_length=1)] = [1000, 500, 250, 30]
-    """The encoder's layers. The last is the linear code."""
-
-    def build(self, info: DataInfo) -> Model:
-        return Autoencoder(info, self.hidden)
-
-
-class RbmSettings(AutoencoderSettings):
-    kind: Literal["rbm"]  # type: ignore[assignment]
-    """A stack of RBMs, trained one after another, each for an equal share of the run. The top one is Gaussian."""
-    gibbs_steps: Annotated[Count, Field(le=1000)] = 1
-    """The k of CD-k."""
-
-    def build(self, info: DataInfo) -> Model:
-        return RbmStack(info, self.hidden, self.gibbs_steps)
 
 
 class Autoencoder(Network):

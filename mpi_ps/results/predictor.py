@@ -1,4 +1,4 @@
-"""Trained models of the parameter server, used in one process."""
+"""A trained model of table data: its predictions and scores."""
 
 import csv
 from collections.abc import Iterator, Mapping
@@ -7,36 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.files import text_output
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.core import Array
-from mpi_ps.data.batches import Dataset
-from mpi_ps.data.table import Terms, in_form
+from mpi_ps.data.batches import Batch, Dataset
+from mpi_ps.data.table.examples import Terms, in_form
 from mpi_ps.data.text import is_number
-from mpi_ps.files import text_output
-from mpi_ps.model import Batch, Model, Weights
-from mpi_ps.params import ParamSettings, means, settle_params, tied_views
-
-
-class Trained:
-    """`weights` maps each parameter's name to its array."""
-
-    def __init__(self, checkpoint: Checkpoint, model: Model, changes: Mapping[str, ParamSettings]) -> None:
-        self.model, self.step = model, checkpoint.step
-        self.weights = {name: checkpoint.read(f"weights/{name}") for name in settle_params(model, changes)}
-        self.weights |= tied_views(model.params, self.weights)
-
-    def _weights_for(self, batch: Batch) -> Weights:
-        return self.weights | {name: self.weights[name][rows] for name, rows in self.model.lookups(batch).items()}
-
-    def _batches(self, data: Dataset) -> Iterator[tuple[Weights, Batch]]:
-        for start in range(0, len(data), data.evaluation_batch):
-            batch = data.take(np.arange(start, min(len(data), start + data.evaluation_batch)))
-            yield self._weights_for(batch), batch
-
-    def _evaluate(self, data: Dataset) -> dict[str, float]:
-        return means(
-            {**self.model.evaluate(weights, batch), "size": batch.size} for weights, batch in self._batches(data)
-        )
+from mpi_ps.models.contract import Model, Weights
+from mpi_ps.models.params import ParamSettings, means
+from mpi_ps.results.weights import Trained
 
 
 def _as_text(cell: str) -> str:
@@ -58,22 +37,39 @@ class Predictor(Trained):
         else:
             x = self._terms.scaled(np.asarray(x))
         batch = Batch(x, None, np.arange(x.shape[0]), x.shape[0])
-        return self.model.predict(self._weights_for(batch), batch)
+        return self.model.predict(_weights_for(self, batch), batch)
 
-    def _write(self, data: Dataset, path: Path | None) -> None:
-        """CSV with a row for each example, to a file or to standard output."""
-        with text_output(path) as stream:
-            out, names = csv.writer(stream, lineterminator="\n"), [_as_text(name) for name in self.classes or ()]
-            for number, (weights, batch) in enumerate(self._batches(data)):
-                values = self.model.predict(weights, batch).reshape(batch.size, -1)
-                classified = values.shape[1] == len(names)
-                if number == 0:
-                    columns = (
-                        [f"p_{name}" for name in self.classes or ()]
-                        if classified
-                        else [f"output_{i}" for i in range(values.shape[1])]
-                    )
-                    out.writerow(["prediction"] * classified + columns)
-                out.writerows(
-                    ([names[row.argmax()]] if classified else []) + [f"{value:.7g}" for value in row] for row in values
+
+def _weights_for(model: Trained, batch: Batch) -> Weights:
+    return model.weights | {name: model.weights[name][rows] for name, rows in model.model.lookups(batch).items()}
+
+
+def _batches(model: Trained, data: Dataset) -> Iterator[tuple[Weights, Batch]]:
+    for start in range(0, len(data), data.evaluation_batch):
+        batch = data.take(np.arange(start, min(len(data), start + data.evaluation_batch)))
+        yield _weights_for(model, batch), batch
+
+
+def mean_scores(model: Trained, data: Dataset) -> dict[str, float]:
+    return means(
+        {**model.model.evaluate(weights, batch), "size": batch.size} for weights, batch in _batches(model, data)
+    )
+
+
+def write_predictions(model: Predictor, data: Dataset, path: Path | None) -> None:
+    """CSV with a row for each example, to a file or to standard output."""
+    with text_output(path) as stream:
+        out, names = csv.writer(stream, lineterminator="\n"), [_as_text(name) for name in model.classes or ()]
+        for number, (weights, batch) in enumerate(_batches(model, data)):
+            values = model.model.predict(weights, batch).reshape(batch.size, -1)
+            classified = values.shape[1] == len(names)
+            if number == 0:
+                columns = (
+                    [f"p_{name}" for name in model.classes or ()]
+                    if classified
+                    else [f"output_{i}" for i in range(values.shape[1])]
                 )
+                out.writerow(["prediction"] * classified + columns)
+            out.writerows(
+                ([names[row.argmax()]] if classified else []) + [f"{value:.7g}" for value in row] for row in values
+            )

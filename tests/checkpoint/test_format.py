@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpi_ps import TrainingError
+from mpi_ps.base.arrays import as_slice, even_part
+from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.format import seal_shard, write_index, write_shard
 from mpi_ps.checkpoint.reader import Damaged, common_rows, open_verified
-from mpi_ps.core import Piece, as_slice, even_part
 
 SPLITS = st.tuples(st.sampled_from(["stripes", "runs", "columns"]), st.integers(1, 7))
 HEADER = {"config": {}, "identity": {}, "facts": {}, "state": {"step": 1}}

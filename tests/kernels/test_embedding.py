@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -123,3 +125,9 @@ def test_offsets_past_two_to_the_31_reach_their_edges_and_rows(native, tmp_path)
         table, table, np.array([[last, last - 1]], np.int32), np.zeros(1, np.int32), 1, False
     )
     assert table[last - 1].tolist() == [0.5] * 16
+
+
+@pytest.mark.skipif(not os.environ.get("MPI_PS_BOUNDS_CHECK"), reason="needs the build with bounds checks")
+def test_the_checked_build_refuses_an_index_out_of_bounds(native):
+    with pytest.raises(IndexError):
+        native.parse_numbers(np.zeros(4, np.uint8), np.array([[9, 10]]), np.empty(1))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from mpi_ps import kernels, optim
+from mpi_ps import kernels
+from mpi_ps.engines.ps import optimizers
+from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.kernels import native
-from mpi_ps.optim import OptimizerSettings
 
 KINDS = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adadelta", "adam", "adamw"]
 
@@ -38,7 +39,7 @@ def reference(kind, w, gradients, lr, decay):
 @pytest.mark.parametrize("isa", kernels.SUPPORTED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_optimiser_sums_clips_scales_and_follows_its_formula(monkeypatch, isa, kind):
-    monkeypatch.setattr(optim, "native", kernels.build_for(isa))
+    monkeypatch.setattr(optimizers, "native", kernels.build_for(isa))
     random, settings = np.random.default_rng(0), OptimizerSettings(kind=kind, weight_decay=0.1, clip_value=0.6)
     memory = np.zeros((1 + len(settings.state_names), 60), np.float32)
     memory[0] = start = random.normal(size=60).astype(np.float32)

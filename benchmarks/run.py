@@ -1,0 +1,56 @@
+"""Measures every figure of docs/benchmarks.md, and rewrites its tables and the README's."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import dense
+import faults
+import kernels
+import language
+import line
+import network
+import page
+import scaling
+import words
+
+PARTS = [
+    *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow),
+    *(dense.mlp, language.cslm, language.rnnlm, scaling.second_rank, scaling.many_ranks),
+    *(language.perplexity, dense.accuracy, line.large, dense.exchange, dense.sparse, kernels.kernels),
+    *(network.links, network.memory, faults.drill, faults.walltime),
+]
+
+
+def main() -> None:
+    parts, parser = {part.__name__: part for part in PARTS}, argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with graphs/, text/ and tables/")
+    parser.add_argument("--images", type=Path, help="a folder with Fashion-MNIST's four .gz files")
+    parser.add_argument("--line-binary", type=Path, help="the original C++ LINE")
+    parser.add_argument("--grape-python", type=Path, help="a Python that has grape installed")
+    parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts), help="the tables to measure")
+    arguments = parser.parse_args()
+    needs = {"mlp": ["images"], "accuracy": ["images"], "second_rank": ["images"], "deepwalk": ["pecanpy"]}
+    needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
+    for name in arguments.only:  # A table without one of its peers might lack the strongest.
+        if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:
+            parser.error(f"{name} needs --{missing[0].replace('_', '-')}; give it, or leave the table out with --only")
+    for name in arguments.only:
+        if name == "walltime" and not os.environ.get("MPI_PS_TEST_CLUSTER"):
+            command = [page.ROOT / "scripts/test-cluster", sys.executable, __file__, arguments.data, "--only", name]
+            subprocess.run(command, check=True)
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            table = page.markdown(parts[name](arguments, Path(scratch)))
+        print(f"{name}\n\n{table}", flush=True)
+        page.replace_table(page.PAGE, name, table)
+    page.replace_table(page.README, "headlines", page.markdown(page.headlines()))
+    page.draw_headlines()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""What a second rank gains, and what many ranks do to quality."""
+
+import argparse
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from common import SEEDS, Rows, evaluate, spread, train
+from language import splits
+from line import SAMPLES, blogcatalog
+from words import corpus
+
+
+def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    (edges, labels), text = blogcatalog(arguments), {"data.path": corpus(arguments, scratch)}
+    adult = {"data.path": arguments.data / "tables/a9a", "data.test": arguments.data / "tables/a9a.t"}
+    nodes, words = ["--labels", labels], ["--similarity", arguments.data / "text/wordsim353.tsv"]
+    short = splits(arguments) | {"train.epochs": 1, "data.share": 0.3}
+    jobs = {  # The config and its settings, and the score with what `eval` needs for it.
+        "LINE": ("line", {"data.path": edges}, "micro_f1", nodes),
+        "DeepWalk": ("deepwalk", {"data.path": edges}, "micro_f1", nodes),
+        "Skip-gram": ("word2vec", text, "similarity", words),
+        "CBOW": ("word2vec", text | {"model.mode": "cbow"}, "similarity", words),
+        "MLP, 2 epochs": ("mlp", {"data.path": arguments.images, "train.epochs": 2}, "test_accuracy", None),
+        "Logistic regression": ("logreg", adult, "test_accuracy", None),
+        "`cslm`, 0.3 epochs": ("cslm", short, "valid_perplexity", None),
+        "`rnnlm`, 0.3 epochs": ("rnnlm", short, "valid_perplexity", None),
+    }
+    yield "model", "thousands a second, 1 rank", "2 ranks", "gain", "score", "1 rank", "2 ranks"
+    for number, (name, (kind, settings, score, asking)) in enumerate(jobs.items()):
+        rates, scores, run = np.empty((2, len(SEEDS))), np.empty((2, len(SEEDS))), scratch / str(number)
+        for seed, i in product(SEEDS, range(2)):
+            status = train(kind, run, i + 1, settings | {"run.seed": seed}, keep_data=True)
+            rates[i, seed] = status["rate"] / 1e3
+            scores[i, seed] = (evaluate(run, *asking) if asking else status["last"])[score]
+        gain = np.median(rates[1]) / np.median(rates[0])
+        yield (
+            name,
+            *(spread(own, ",.1f" if own[0] < 1000 else ",.0f") for own in rates),
+            f"{gain:.2f}x",
+            f"`{score}`",
+            *(f"{np.median(own):.3g}" for own in scores),
+        )
+
+
+def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    edges, labels = blogcatalog(arguments)
+    counts, line = (1, 4, 8), {"data.path": edges, "train.samples": SAMPLES}
+    nodes, words = ["--labels", labels], ["--similarity", arguments.data / "text/wordsim353.tsv"]
+    text, columns = {"data.path": corpus(arguments, scratch)}, {"train.engine": "columns", "train.column_batch": 4096}
+    jobs = {
+        "LINE, order 2": ("line", line, "micro_f1", nodes),
+        "LINE, order 1": ("line", line | {"model.order": 1}, "micro_f1", nodes),
+        "LINE, order 2, `columns`": ("line", line | columns, "micro_f1", nodes),
+        "Skip-gram": ("word2vec", text, "similarity", words),
+    }
+    yield "model", "score", *(f"{count} rank{'s' * (count > 1)}" for count in counts)
+    for name, (kind, settings, score, asking) in jobs.items():
+        scores = []
+        for count in counts:
+            train(kind, scratch / "run", count, settings, keep_data=True)
+            scores.append(evaluate(scratch / "run", *asking)[score])
+        yield name, f"`{score}`", *(f"{value:.3f}" for value in scores)

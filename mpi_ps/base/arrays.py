@@ -1,0 +1,38 @@
+"""Allocating arrays, and cutting them into parts."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+CHUNK_BYTES = 4 << 20  # Bulk work on arrays goes in parts of this size, so that temporaries stay small.
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+    """Zeros that start on a cache line."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def chunks(count: int, item_bytes: int) -> Iterator[slice]:
+    size = max(1, CHUNK_BYTES // max(1, item_bytes))
+    for start in range(0, count, size):
+        yield slice(start, min(start + size, count))
+
+
+def even_part(count: int, index: int, parts: int) -> range:
+    return range(count * index // parts, count * (index + 1) // parts)
+
+
+def as_slice(rows: range) -> slice:
+    return slice(rows.start, rows.stop, rows.step)
+
+
+def starts_of(counts: Array) -> Array:
+    """Offsets of consecutive runs of these lengths, with the total at the end."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

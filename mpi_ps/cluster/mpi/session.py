@@ -1,0 +1,99 @@
+"""Starts MPI, and makes sure that a failure on one rank ends all of them."""
+
+import faulthandler
+import logging
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NoReturn
+
+from mpi_ps.cluster.mpi import launcher
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.errors import ConfigError, Error, TrainingError, from_os_error
+
+START_SECONDS = 600
+FAILURE = "failure.txt"
+
+
+@contextmanager
+def start_limit() -> Iterator[None]:
+    """Until the ranks watch each other, only this timer ends the wait for one that never arrives."""
+    with ExitStack() as stack:
+        if launcher.announced()[1] > 1:
+            faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=2)
+            stack.callback(faulthandler.cancel_dump_traceback_later)
+        yield
+
+
+@start_limit()
+def start_mpi() -> World:
+    rank, size, variable = launcher.announced()
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ConfigError(f"no MPI library found ({error}); load an MPI module, or run: pip install mpich") from None
+    if MPI.COMM_WORLD.size == 1 < size:
+        library = launcher.short_name(MPI.Get_library_version())
+        raise ConfigError(
+            f"{variable} says that there are {size} tasks, but task {rank} started alone as rank 0 of 1: the launcher "
+            f"does not match the MPI library ({library}). Use that library's own mpirun, or srun --mpi=pmi2 for MPICH "
+            "and srun --mpi=pmix for Open MPI"
+        )
+    return World(MPI.COMM_WORLD.Dup())
+
+
+def abort(world: World, message: str, exit_code: int) -> NoReturn:
+    """Ends every rank. When several fail at once, the first to say so is the one that is heard."""
+    first = True
+    if world.run_dir is not None:
+        with suppress(OSError):
+            try:
+                with (world.run_dir / FAILURE).open("x") as record:
+                    record.write(message + "\n")
+            except FileExistsError:
+                first = False
+    if first:
+        print(f"mpi-ps: error: {message}", file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    time.sleep(0.2 if first else 3)  # Launchers drop output that is still on its way when the job ends.
+    if world.size > 1:
+        world.comm.Abort(exit_code)
+    os._exit(exit_code)
+
+
+def describe(error: BaseException, world: World) -> Error:
+    if isinstance(error, OSError):
+        return from_os_error(error)
+    if isinstance(error, Error):
+        return error
+    cause = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {error!r}"
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return TrainingError(f"rank {world.rank} on {world.host} {cause} while {world.activity}\n{trace}")
+
+
+@contextmanager
+def session() -> Iterator[World]:
+    """An error that all ranks agreed on is raised on all; any other ends the job, as the rest would wait for ever."""
+    world = start_mpi()
+    logger = logging.getLogger("mpi_ps")
+    level = logger.level
+    if not world.is_root:
+        logger.setLevel(logging.ERROR)
+    try:
+        yield world
+    except BaseException as error:
+        failure = describe(error, world)
+        if world.size > 1 and not (isinstance(error, Error) and error.agreed):
+            abort(world, str(failure), failure.exit_code)
+        if world.is_root and world.run_dir is not None:
+            with suppress(OSError):
+                (world.run_dir / FAILURE).write_text(f"{failure}\n")
+        if failure is error or isinstance(error, KeyboardInterrupt):
+            raise
+        raise failure from error
+    finally:
+        logger.setLevel(level)
+    world.comm.Free()

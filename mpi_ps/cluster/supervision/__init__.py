@@ -1,0 +1,1 @@
+"""Claims, heartbeats and signals: what keeps a job from hanging or colliding."""

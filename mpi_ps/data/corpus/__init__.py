@@ -1,0 +1,1 @@
+"""Text, and back-off language models."""

@@ -1,0 +1,1 @@
+"""The engines of embeddings: blocks that rotate, and columns."""

@@ -1,0 +1,47 @@
+"""What trains one cell: the samples between a block of sources and a block of targets."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.embedding.rotation import Block
+from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, padded
+from mpi_ps.kernels import native
+
+
+class CellTrainer:
+    state: ClassVar[Sequence[str]] = ()  # The optimiser state that each row carries; it starts at zero.
+
+    def __init__(self, task: Task, blocks: Iterable[Block], world: World) -> None:
+        """Collective. `blocks` are those that start their travels on this rank."""
+        self.task = task
+
+    def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
+        """Updates both blocks and returns the summed loss. Its randomness must follow from `counter`."""
+        raise NotImplementedError
+
+
+class NegativeSampling(CellTrainer):
+    """Plain descent on the logistic loss, against negatives from the blocks in hand."""
+
+    def __init__(self, task: Task, blocks: Iterable[Block], world: World) -> None:
+        super().__init__(task, blocks, world)
+        self.kernel = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
+        top_share = 0.0
+        for block in blocks:
+            noise = task.noise(block.rows)
+            block.alias[:] = rng.alias_table(noise)
+            top_share = max(top_share, noise.max() / noise.sum() if noise.any() else 0)
+        # Counting touches costs time, and matters only where a group draws one row again and again.
+        self.damped = max(world.allgather(top_share)) * task.negatives > 0.5
+
+    def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
+        task = self.task
+        negatives = task.draw_negatives(target.alias, len(samples), counter, target.number)
+        if task.source == task.target and source is not target:
+            # With one table and negatives from the other block alone, the two blocks would just move apart as wholes.
+            own = task.draw_negatives(source.alias, len(samples), counter, source.number)
+            negatives[counter % 2 :: 2] = ~own[counter % 2 :: 2]
+        return self.kernel.train(source.vectors, target.vectors, samples, negatives, rate, self.damped, task.offset)

@@ -1,0 +1,1 @@
+"""Where an embedding's samples come from."""

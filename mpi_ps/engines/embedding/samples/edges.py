@@ -1,0 +1,115 @@
+"""LINE's samples: edges drawn by weight."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array, starts_of
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.graph.adjacency import arcs
+from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.rounds import Layout, Stripes
+from mpi_ps.engines.embedding.task import SampleCost
+from mpi_ps.kernels import native
+
+MIN_PASSES, AMPLE_PASSES = 20, 120
+SAMPLES_PER_ROW_MOVED = 16
+BUCKET_BYTES = 256 << 10
+CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
+
+
+class EdgeCells:
+    """One rank's edges, sorted by cell and, in a cell, by buckets of sources whose vectors fit the cache."""
+
+    def __init__(self, graph: Prepared, layout: Layout, rank: int, buckets: int, seed: int) -> None:
+        cells = layout.cells_of(rank) if rank < layout.ranks else []
+        self.index = {cell: i for i, cell in enumerate(cells)}
+        self.buckets, self.seed = buckets, seed
+        cell_of = np.full((layout.source_blocks, layout.target_blocks), -1, np.int32)
+        for cell, i in self.index.items():
+            cell_of[cell] = i
+        sizes, total = np.zeros(len(cells) * buckets, np.int64), 0.0
+        for pairs, weights in arcs(graph):
+            native.bin_pairs(pairs, None, cell_of, buckets, sizes, None, None)
+            total += len(pairs) if weights is None else weights.sum(dtype=np.float64)
+        self.starts = starts_of(sizes)
+        self.edges = np.empty((self.starts[-1], 2), np.int32)
+        sorted_weights = np.empty(len(self.edges), np.float32) if "weights" in graph else None
+        cursors = self.starts[:-1].copy()
+        for pairs, weights in arcs(graph):
+            native.bin_pairs(pairs, weights, cell_of, buckets, cursors, self.edges, sorted_weights)
+        mass = sizes.astype(np.float64)
+        self.alias = None
+        if sorted_weights is not None:
+            self.alias = np.empty((len(self.edges), 2), np.uint32)
+            for i in np.flatnonzero(sizes).tolist():
+                part = slice(self.starts[i], self.starts[i + 1])
+                mass[i] = (own := sorted_weights[part].astype(np.float64)).sum()
+                native.build_alias(own, self.alias[part])
+        self.shares = mass / total
+
+    def draw(self, count: float, counter: int, cell: tuple[int, int], start: float, stop: float) -> Array:
+        """A share of the cell's part of `count` draws from the whole graph, bucket after bucket."""
+        stream = rng.key(self.seed, "edges", counter, *cell)
+        order = self.index[cell] * self.buckets + (np.arange(self.buckets) + stream % self.buckets) % self.buckets
+        # One random offset rounds every bucket's count without bias.
+        ends = (np.cumsum(self.shares[order]) * count + (stream >> 11) / 2**53).astype(np.int64)
+        first, last = int(start * ends[-1]), int(stop * ends[-1])
+        counts = np.diff(np.clip(ends, first, last), prepend=first)
+        pairs = np.empty((last - first, 2), np.int32)
+        bounds = self.starts[order], self.starts[order + 1]
+        native.draw_edges(self.edges, self.alias, *bounds, counts, rng.key(stream, first), pairs)
+        return pairs
+
+
+class EdgeFeed:
+    def __init__(self, cells: EdgeCells, samples: int, passes: int) -> None:
+        self.cells, self.samples, self.passes = cells, samples, passes
+
+    def open(self, pass_: int) -> int:
+        return 0
+
+    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
+        return self.cells.draw(self.samples / self.passes, pass_, cell, start, stop)
+
+
+@dataclass
+class EdgeSamples:
+    graph: Prepared
+    length: int
+    batch: int
+    dim: int
+    seed: int
+    one_table: bool = False
+    fixed_passes: int | None = None
+    bags = False
+
+    def passes(self, ranks: int) -> int:
+        """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
+        affordable = self.length // max(SAMPLES_PER_ROW_MOVED * self.graph.facts["nodes"], 1 << 15)
+        ample = min(AMPLE_PASSES, affordable) if self.one_table else 0
+        return self.fixed_passes or max(MIN_PASSES, ample, affordable // ranks)
+
+    def cost(self, ranks: int) -> SampleCost:
+        memory = self.graph.facts["arcs"] * (16 if "weights" in self.graph else 8) // ranks + self.batch * 8 // ranks
+        return SampleCost(self.batch, 8, self.passes(ranks), memory, memory)
+
+    def for_blocks(self, layout: Layout, world: World) -> EdgeFeed:
+        nodes = self.graph.facts["nodes"]
+        block_bytes = nodes // layout.source_blocks * self.dim * 4
+        # An odd number, because rows a power of two apart share cache sets.
+        buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
+        cells = EdgeCells(self.graph, layout, world.rank, buckets, self.seed)
+        return EdgeFeed(cells, self.length, self.passes(layout.ranks))
+
+    def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
+        cells = EdgeCells(self.graph, Stripes(workers), worker, 1, self.seed)
+
+        def draw(start: int, stop: int) -> Array:
+            pairs = cells.draw(stop - start, start, (worker, 0), 0, 1)
+            pairs[:, 0] = pairs[:, 0] * workers + worker
+            return pairs
+
+        return draw

@@ -1,0 +1,166 @@
+"""The samples of word2vec and of walks: windows over a stream of tokens, made as they are needed."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array, even_part, starts_of
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.batches import shuffled
+from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.rounds import Layout
+from mpi_ps.engines.embedding.samples.edges import MIN_PASSES, SAMPLES_PER_ROW_MOVED
+from mpi_ps.engines.embedding.task import SampleCost, groups_of
+from mpi_ps.kernels import native
+
+PASS_PAIRS = (1 << 18, 1 << 22)  # The least and the most that a rank holds for one pass.
+_TAG = 5
+
+
+class Stream(Protocol):
+    length: int
+
+    def tokens(self, start: int, stop: int) -> Array:
+        """Rows, with a negative number at each end of a line."""
+
+
+class Epochs:
+    """A corpus, again and again."""
+
+    def __init__(self, corpus: Prepared, epochs: int) -> None:
+        self.corpus, self.size = corpus, corpus.facts["tokens"]
+        self.length = epochs * self.size
+
+    def tokens(self, start: int, stop: int) -> Array:
+        tokens = self.corpus["tokens"]
+        return np.concatenate(
+            [tokens[max(0, start - at) : stop - at] for at in range(start - start % self.size, stop, self.size)]
+        )
+
+
+class Walks:
+    """Rounds of one walk from each node, in a random order. Walk n is a function of n alone, so none is stored."""
+
+    def __init__(self, graph: Prepared, walks: int, length: int, p: float, q: float, seed: int) -> None:
+        self.graph, self.nodes, self.width = graph, graph.facts["nodes"], length + 1
+        self.length, self.bias, self.seed = walks * self.nodes * self.width, (p, q), seed
+        self.arrays: tuple[Array, Array, Array | None] | None = None
+
+    def tokens(self, start: int, stop: int) -> Array:
+        if self.arrays is None:
+            offsets, alias = self.graph["offsets"], None
+            if "weights" in self.graph:
+                alias = np.empty((self.graph.facts["arcs"], 2), np.uint32)
+                native.build_row_aliases(offsets, self.graph["weights"], alias)
+            self.arrays = offsets, self.graph["targets"], alias
+        first = start // self.width
+        rounds, places = np.divmod(np.arange(first, -(-stop // self.width)), self.nodes)
+        starts = np.concatenate(
+            [shuffled(self.nodes, places[rounds == r], self.seed, "starts", r) for r in np.unique(rounds).tolist()]
+        )
+        walks = np.empty((len(starts), self.width), np.int32)
+        native.walk(*self.arrays, starts, first, *self.bias, rng.key(self.seed, "walks"), walks)
+        return walks.ravel()[start - first * self.width : stop - first * self.width]
+
+
+def keep_chances(counts: Array, threshold: float) -> Array:
+    share = np.maximum(counts / counts.sum(), 1e-300)
+    return np.minimum(1, (np.sqrt(share / threshold) + 1) * threshold / share) if threshold else np.ones(len(counts))
+
+
+class WindowSamples:
+    def __init__(
+        self, stream: Stream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
+    ) -> None:
+        """`counts` are those of the vocabulary, commonest first; later rows in the stream are dropped."""
+        self.stream, self.window, self.bags, self.seed = stream, window, bags, seed
+        self.length, self.batch, self.rows = stream.length, batch, len(counts)
+        chances = keep_chances(counts, threshold)
+        self.keep = (np.append(chances[: (chances < 1).sum()], 1) * (2**32 - 1)).astype(np.uint32)
+        kept = float(chances @ counts / counts.sum())
+        self.per_token = kept * (1 if bags else window + 1)
+        self.margin = math.ceil(8 * window / kept)  # Tokens that all but surely hold a window's worth that are kept.
+
+    def between(self, start: int, stop: int) -> Array:
+        """The samples whose centres are these tokens."""
+        first = max(0, start - self.margin)
+        tokens = self.stream.tokens(first, min(self.length, stop + self.margin))
+        tokens, places = native.subsample(tokens, self.rows, self.keep, rng.key(self.seed, "subsample"), first)
+        centres = np.searchsorted(places, [start, stop]).tolist()
+        widths = rng.key(self.seed, "width")
+        samples = native.window_samples(tokens, places, centres[0], centres[1], self.window, self.bags, widths)
+        if not self.bags:
+            return samples
+        # A group shares its negatives, so it takes one window from each of several far-apart stretches.
+        order = np.arange(groups_of(len(samples)) * native.GROUP_SIZE).reshape(native.GROUP_SIZE, -1).T.ravel()
+        return samples.take(order[order < len(samples)], axis=0)
+
+    def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
+        def draw(start: int, stop: int) -> Array:
+            part = even_part(stop - start, worker, workers)
+            return self.between(start + part.start, start + part.stop)
+
+        return draw
+
+    def passes(self, ranks: int) -> int:
+        pairs = min(PASS_PAIRS[1], max(PASS_PAIRS[0], SAMPLES_PER_ROW_MOVED * self.rows * (ranks > 1)))
+        return max(MIN_PASSES, math.ceil(self.length * max(1, self.per_token) / (pairs * ranks)))
+
+    def cost(self, ranks: int) -> SampleCost:
+        size, passes = 4 * (2 * self.window + 1 if self.bags else 2), self.passes(ranks)
+        held = int(self.length * self.per_token / passes / ranks * size) * (4 if ranks > 1 else 2)
+        per_step = self.batch * self.per_token
+        return SampleCost(per_step, size, passes, held, int(per_step * size / ranks), 1 - 1 / ranks)
+
+    def for_blocks(self, layout: Layout, world: World) -> "RoutedFeed":
+        return RoutedFeed(self, layout, world)
+
+
+class RoutedFeed:
+    """Each rank makes the pairs of its stretch of a pass, and sends each to the rank that holds its source."""
+
+    def __init__(self, samples: WindowSamples, layout: Layout, world: World) -> None:
+        self.samples, self.layout, self.world = samples, layout, world
+        self.passes = samples.passes(layout.ranks)
+        self.make = samples.for_worker(world.rank, layout.ranks)
+        self.cell_of = np.arange(layout.source_blocks * layout.target_blocks, dtype=np.int32).reshape(
+            layout.source_blocks, -1
+        )
+        self.cells: list[Array] = []
+
+    def open(self, pass_: int) -> int:
+        rank, ranks, stretch = (
+            self.world.rank,
+            range(self.layout.ranks),
+            even_part(self.samples.length, pass_, self.passes),
+        )
+        if rank not in ranks:
+            return 0
+        pairs = self.make(stretch.start, stretch.stop)
+        self.cells, sent = self._route(pairs) if len(ranks) > 1 else ([pairs], 0)
+        for i, cell in enumerate(self.cells if not self.samples.bags else ()):
+            # Neighbouring pairs have the same words, and would share their negatives too.
+            native.shuffle_pairs(cell, rng.key(self.samples.seed, "order", pass_, rank, i))
+        return sent
+
+    def _route(self, pairs: Array) -> tuple[list[Array], int]:
+        world, ranks = self.world, range(self.layout.ranks)
+        counts, binned = np.zeros(self.cell_of.shape, np.int64), np.empty_like(pairs)
+        native.bin_pairs(pairs, None, self.cell_of, 1, counts.reshape(-1), None, None)
+        native.bin_pairs(pairs, None, self.cell_of, 1, starts_of(counts.ravel()), binned, None)
+        theirs = np.empty_like(counts)
+        world.wait(*world.exchange(list(enumerate(counts)), list(enumerate(theirs)), _TAG))
+        outgoing = np.split(binned, np.cumsum(counts.sum(axis=1))[:-1])
+        incoming = [np.empty((count, 2), np.int32) for count in theirs.sum(axis=1)]
+        world.wait(*world.exchange(list(enumerate(outgoing)), list(enumerate(incoming)), _TAG))
+        by_sender = [np.split(incoming[rank], np.cumsum(theirs[rank])[:-1]) for rank in ranks]
+        return [np.concatenate(parts) for parts in zip(*by_sender, strict=True)], binned.nbytes - outgoing[
+            world.rank
+        ].nbytes
+
+    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
+        samples = self.cells[cell[1]]
+        return samples[int(start * len(samples)) : int(stop * len(samples))]

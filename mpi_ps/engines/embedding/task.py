@@ -1,0 +1,110 @@
+"""What an embedding engine is asked to train, whatever the model: tables, samples and noise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.pieces import Piece
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.contract import Engine, Rate, Stats
+from mpi_ps.engines.embedding.rounds import Layout
+from mpi_ps.kernels import native
+
+TOUCH_LIMIT = 32  # A row touched more often than this from one stale value has its change scaled down to this many.
+
+
+class Feed(Protocol):
+    """One rank's samples for the block engine."""
+
+    passes: int
+
+    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
+        """This share of the cell's samples in a pass, as rows within the cell's blocks."""
+
+    def open(self, pass_: int) -> int:
+        """Collective. Readies a pass; returns the bytes that this rank sent for it."""
+
+
+@dataclass
+class SampleCost:
+    """What a source of samples takes on some number of ranks, for forecasts."""
+
+    per_step: float
+    sample_bytes: int
+    passes: int
+    block_memory: int
+    worker_memory: int
+    routed_share: float = 0.0  # Of the samples, in the block engine, that are made on one rank and trained on another.
+
+
+class Samples(Protocol):
+    """A run's samples, laid along a line of `length` units (edge draws or tokens), `batch` of them to a step."""
+
+    length: int
+    batch: int
+    bags: bool  # Whether a sample has several sources.
+
+    def cost(self, ranks: int) -> SampleCost: ...
+
+    def for_blocks(self, layout: Layout, world: World) -> Feed: ...
+
+    def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
+        """A function from a stretch of units to this worker's samples in it, as global rows."""
+
+
+@dataclass
+class Task:
+    source: str
+    target: str  # The same as `source` for a model with one table.
+    rows: int
+    dim: int
+    negatives: int
+    noise: Callable[[range], Array]  # The weights by which these rows are drawn as negatives.
+    samples: Samples
+    seed: int
+    spread: float = 0.5  # First values are uniform within this over dim.
+    offset: float = 0.0  # Added to every dot product.
+
+    @property
+    def total_steps(self) -> int:
+        return -(-self.samples.length // self.samples.batch)
+
+    def units(self, step: int) -> tuple[int, int]:
+        return step * self.samples.batch, min((step + 1) * self.samples.batch, self.samples.length)
+
+    def initialise(self, piece: Piece) -> None:
+        if piece.name == self.source:
+            bound = self.spread / self.dim
+            rng.fill_uniform(piece.data, rng.key(self.seed, piece.name), piece.rows, -bound, bound, piece.first_column)
+        else:
+            piece.data[:] = 0  # Takes the memory now, so that a job too large fails at its start.
+
+    def draw_negatives(self, alias: Array, samples: int, *counters: int) -> Array:
+        negatives = np.empty(groups_of(samples) * self.negatives, np.int32)
+        native.draw_indices(alias, rng.key(self.seed, "negatives", self.source, *counters), negatives)
+        return negatives
+
+
+def groups_of(samples: int) -> int:
+    return -(-samples // native.GROUP_SIZE)
+
+
+def padded(columns: int) -> int:
+    return -(-columns // native.ROW_MULTIPLE) * native.ROW_MULTIPLE
+
+
+class SideBySide(Engine):
+    """Independent models that advance step by step in one run."""
+
+    def __init__(self, engines: list[Engine]) -> None:
+        self.engines, self.total_steps = engines, engines[0].total_steps
+
+    def run(self, steps: range, rate: Rate) -> Stats:
+        return sum((engine.run(steps, rate) for engine in self.engines), Stats())
+
+    def pieces(self) -> list[Piece]:
+        return [piece for engine in self.engines for piece in engine.pieces()]

@@ -1,0 +1,81 @@
+"""What a worker needs of the parameter server, whether that is shared memory or ranks that answer messages."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.pieces import Piece
+from mpi_ps.cluster.mpi.team import Team
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.contract import Stats
+from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.placement import Slices
+from mpi_ps.engines.ps.settings import ServerSettings
+from mpi_ps.engines.ps.shard import Shard
+from mpi_ps.engines.ps.topology import Replica, Topology
+
+RowGradients = dict[str, tuple[Array, Array]]
+
+
+@dataclass
+class Setup:
+    slices: Slices
+    topology: Topology
+    cluster: ServerSettings
+    optimizer: OptimizerSettings
+    seed: int
+
+
+class Exchange:
+    """A worker reads `weights` and writes `gradient`: the dense parameters, packed by `Slices.offsets`."""
+
+    weights: Array
+    gradient: Array
+    team: Team
+    shard: Shard | None  # What this rank updates.
+
+    def __init__(self, setup: Setup, world: World) -> None:
+        self.setup, self.slices, self.world = setup, setup.slices, world
+        topology = setup.topology
+        self.replica_number = topology.replica_of(world.rank) or 0
+        self.replica: Replica = topology.replicas[self.replica_number]
+        self.group = topology.group_of(world.rank)  # Empty on a dedicated server.
+        self.owners = self.slices.place(len(self.replica.servers))
+        serving = world.rank in self.replica.servers
+        self.owned = np.flatnonzero(self.owners == (self.replica.servers.index(world.rank) if serving else -1))
+        self.offsets, self.dense_size = self.slices.offsets(self.slices.dense)
+        self.step, self.count, self.rate = 0, 0, 0.0
+
+    def trained(self, numbers: Array) -> Array:
+        """The dense slices among these that are not frozen."""
+        params = [self.slices.params[self.slices.names[number]] for number in numbers]
+        return numbers[np.array([not param.sparse and not param.frozen for param in params], bool)]
+
+    def session(self, steps: range, work: Callable[[Iterator[int]], None]) -> Stats:
+        """Collective. Workers run `work` on their group's share of the steps, while servers serve them."""
+        raise NotImplementedError
+
+    def pull_rows(self, name: str, rows: Array) -> Array:
+        """Collective over the team, like the three calls that make a step."""
+        raise NotImplementedError
+
+    def begin(self, step: int, count: int, rate: float) -> None:
+        self.step, self.count, self.rate = step, count, rate
+
+    def ready(self, name: str) -> None:
+        """This parameter's gradient may leave."""
+
+    def push(self, rows: RowGradients) -> None:
+        """Ends the step: sends what is left, and returns with the new weights in place."""
+        raise NotImplementedError
+
+    def pieces(self) -> list[Piece]:
+        return list(self.shard.pieces(self.owned, copy=self.replica_number > 0)) if self.shard else []
+
+    def restored(self) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self.team.close()

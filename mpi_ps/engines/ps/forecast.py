@@ -1,0 +1,68 @@
+"""Memory and traffic of a model on the parameter server, from its sizes and the topology."""
+
+import numpy as np
+
+from mpi_ps.engines.contract import Forecast
+from mpi_ps.engines.ps.placement import Slices
+from mpi_ps.engines.ps.settings import ServerSettings
+from mpi_ps.engines.ps.topology import Topology
+
+BLAS_BYTES = 10 << 20
+HEADER_BYTES = 400  # A push's and its answer's.
+
+
+def forecast(
+    slices: Slices,
+    topology: Topology,
+    cluster: ServerSettings,
+    layers: int,
+    work_bytes: tuple[int, int],
+    row_bytes: float,
+) -> Forecast:
+    """`layers` counts the weights and each optimiser state. `work_bytes` is the working memory of a whole batch and
+    of an evaluation; `row_bytes` is the size of a batch's sparse rows."""
+    whole, dense = 4 * int(slices.sizes.sum()), 4 * int(slices.sizes[slices.dense].sum())
+    result = Forecast.empty(len(topology.nodes), layers * whole)
+    replicas, wire = len(topology.replicas), 0.5 if cluster.wire == "bfloat16" else 1.0
+    for replica in topology.replicas:
+        owners, groups = slices.place(len(replica.servers)), len(replica.groups)
+        held = 4 * np.bincount(owners, slices.sizes, len(replica.servers))
+        held_dense = 4 * np.bincount(owners[slices.dense], slices.sizes[slices.dense], len(replica.servers))
+        teams = [team for group in replica.groups for team in topology.teams(group)]
+        for group in replica.groups:
+            for rank in group:
+                result.roles[rank] = "worker"
+                sharers = len(topology.workers) if cluster.rule == "averaging" else len(group)
+                result.memory[rank] += BLAS_BYTES + max(work_bytes[0] // sharers, work_bytes[1])
+        for i, rank in enumerate(replica.servers):
+            result.roles[rank] = "worker and server" if rank in replica.workers else "server"
+            result.holdings[rank] = f"{(owners == i).sum()} slices, {held[i] / 1e6:.1f} MB"
+            result.memory[rank] += int(layers * held[i])
+            if cluster.rule == "averaging":
+                result.bytes_per_step[rank] += 2 * layers * whole * (1 - 1 / replicas) / cluster.sync_every
+            elif replicas > 1 and not (topology.in_memory and i):
+                own = whole if topology.in_memory else held[i]
+                result.memory[rank] += int(3 * own)
+                result.bytes_per_step[rank] += 2 * own * (1 - 1 / replicas) / cluster.sync_every / replicas
+        for team in teams:
+            for member, rank in enumerate(team):
+                result.memory[rank] += dense  # Its gradient.
+                others = 1 - 1 / len(replica.servers if topology.in_memory else team)
+                result.mapped[rank] += int(
+                    others * (layers * whole if topology.in_memory and groups > 1 else 2 * dense)
+                )
+                if topology.in_memory:
+                    continue
+                lanes = range(len(replica.servers))[member :: len(team)]
+                result.memory[rank] += int(
+                    dense / len(team) + sum(held_dense[i] for i in lanes)
+                )  # Weights, and messages.
+                for i in lanes:
+                    server, share = replica.servers[i], 1 / (groups * replicas)
+                    rows = row_bytes * (held[i] - held_dense[i]) / max(1, whole - dense) * groups / len(teams)
+                    result.memory[server] += int(held_dense[i])
+                    if server != rank:
+                        result.bytes_per_step[rank] += share * (wire * (held_dense[i] + rows) + HEADER_BYTES)
+                        result.bytes_per_step[server] += share * (held_dense[i] + rows)
+    result.messages_per_step = 0 if topology.in_memory else 2 + 2 * (whole > dense)
+    return result

@@ -1,0 +1,42 @@
+"""The optimisers' settings, as the update kernel takes them."""
+
+from typing import Literal
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.settings import NonNegative, Positive, Share
+from mpi_ps.engines.contract import RateSettings
+from mpi_ps.kernels import native
+
+_STATE = {"momentum": ["momentum"], "nesterov": ["momentum"], "adagrad": ["squares"], "rmsprop": ["squares"]}
+_STATE |= {"sgd": [], "adadelta": ["squares", "changes"], "adam": ["mean", "squares"], "adamw": ["mean", "squares"]}
+
+
+class OptimizerSettings(RateSettings):
+    kind: Literal["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adadelta", "adam", "adamw"] = "adam"
+    """Each follows PyTorch's formula. A sparse table's rows move only in the steps that touch them."""
+    lr: Positive = 0.001
+    """The learning rate before the schedule."""
+    momentum: Share = 0.9
+    """For `momentum` and `nesterov`; Adam's first beta."""
+    beta2: Share | None = None
+    """The memory of squared gradients. Unset: 0.999 for Adam, 0.99 for RMSProp (alpha), 0.9 for AdaDelta (rho)."""
+    epsilon: Positive | None = None
+    """Unset: 1e-10 for AdaGrad, 1e-6 for AdaDelta, else 1e-8."""
+    weight_decay: NonNegative = 0.0
+    """Added to the gradient or, for `adamw`, applied apart. Biases and sparse tables have none by default."""
+    clip_value: Positive | None = None
+    """Limits each element of the mean gradient to this size."""
+    clip_norm: Positive | None = None
+    """Limits the length of the whole mean gradient. It costs one more exchange a step."""
+
+    @property
+    def state_names(self) -> list[str]:
+        return _STATE[self.kind]
+
+    def update(
+        self, memory: Array, gradients: list[Array], runs: Array, scales: Array, scale: float, rate: float, version: int
+    ) -> int:
+        beta2 = {"rmsprop": 0.99, "adadelta": 0.9}.get(self.kind, 0.999) if self.beta2 is None else self.beta2
+        epsilon = self.epsilon or {"adagrad": 1e-10, "adadelta": 1e-6}.get(self.kind, 1e-8)
+        factors = scale, self.clip_value or 3e38, rate, self.weight_decay, self.momentum, beta2, epsilon
+        return native.update(self.kind, memory, gradients, runs, scales, *factors, version)

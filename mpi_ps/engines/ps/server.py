@@ -1,0 +1,92 @@
+"""A training server: it holds a shard, and answers reads, pushes and requests for a step."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.cluster.mpi.mailbox import Message
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.contract import Stats
+from mpi_ps.engines.ps.consistency import Consistency, Push, Tickets, Updater
+from mpi_ps.engines.ps.replicas import DeltaSync
+from mpi_ps.engines.ps.service import Service
+from mpi_ps.engines.ps.shard import Shard, Tick, merged
+
+Key = int | str  # A bucket of dense slices by its number, or a sparse parameter by its name.
+
+
+def from_wire(values: Array) -> Array:
+    return values if values.dtype == np.float32 else (values.astype(np.uint32) << 16).view(np.float32)
+
+
+class Server(Service):
+    def __init__(self, world: World, shard: Shard, held: dict[Key, Array], rule: Consistency, teams: list[int]) -> None:
+        """`held` gives this server's slices for each key, and `teams` the number of teams in each worker group."""
+        super().__init__(world)
+        self.shard, self.held, self.rule, self.teams = shard, held, rule, teams
+        self.parts = {key: shard.part(numbers, packed=True) for key, numbers in held.items() if isinstance(key, int)}
+        self.sync: DeltaSync | None = None
+        self.askers: dict[int, list[int]] = {}
+
+    def open(self, clients: int, steps: range) -> None:
+        versions: dict[Hashable, int] = {key: int(self.shard.versions[held].max()) for key, held in self.held.items()}
+        self.clients, self.updater = clients, Updater(self.rule, self.teams, versions, self._apply)
+        self.tickets = Tickets(self.rule, len(self.teams), steps)
+
+    def close(self, trained: bool) -> Stats:
+        self.updater.poll(flush=True)
+        synced = self.sync.finish() if self.sync and trained else 0
+        return Stats(bytes_sent=self.mail.take_bytes_sent() + synced, staleness=self.updater.staleness)
+
+    def version(self, key: Key) -> int:
+        return self.updater.versions[key]
+
+    def poll(self) -> bool:
+        self.updater.poll()
+        if self.sync:
+            self.sync.poll()
+        return super().poll()
+
+    def _answer(self, ranks: list[int], key: Key) -> None:
+        values = [self.shard.read(self.parts[key])] if ranks and isinstance(key, int) else []
+        for rank in ranks:
+            self.mail.send(rank, "weights", *values, key=key, version=self.version(key))
+
+    def on_get(self, message: Message) -> None:
+        key = message.fields["key"]
+        if isinstance(key, int):
+            self._answer([message.sender], key)
+        else:
+            rows = message.arrays[0]
+            self.mail.send(message.sender, "rows", self.shard.read_rows(key, rows), key=key, version=self.version(key))
+
+    def on_push(self, message: Message) -> None:
+        key, fields = message.fields.pop("key"), message.fields
+        gradient = [*message.arrays[:-1], from_wire(message.arrays[-1])]
+        self._answer(self.updater.push(key, Push(message.sender, gradient=gradient, **fields)), key)
+
+    def on_ticket(self, message: Message) -> None:
+        group = message.fields["group"]
+        self.askers.setdefault(group, []).append(message.sender)
+        if len(self.askers[group]) == self.teams[group]:
+            for other, step in self.tickets.ask(group):
+                for rank in self.askers.pop(other):
+                    self.mail.send(rank, "ticket", step=step)
+
+    def on_done(self, message: Message) -> None:
+        super().on_done(message)
+        self.updater.active.discard(message.fields["group"])
+
+    def _apply(self, key: Key, pushes: list[Push], version: int) -> None:
+        for push in pushes:
+            if push.weight != 1:
+                push.gradient[-1] *= push.weight
+        tick = Tick(pushes[-1].step, 1 / max(1, sum(push.count for push in pushes)), pushes[-1].rate, version)
+        if isinstance(key, int):
+            self.shard.apply(self.parts[key], [push.gradient[0] for push in pushes], tick)
+        else:
+            self.shard.apply_rows(key, *merged([tuple(push.gradient) for push in pushes]), tick)
+        self.shard.versions[self.held[key]] = version
+        if self.sync:
+            self.sync.due -= 1 / len(self.held)

@@ -1,0 +1,153 @@
+"""Slices of parameters with their optimiser state, and the updates to them. No MPI here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array, aligned_zeros, starts_of
+from mpi_ps.base.pieces import Piece
+from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.placement import Slices
+from mpi_ps.errors import TrainingError
+from mpi_ps.kernels import native
+from mpi_ps.models.contract import Param
+
+
+@dataclass(frozen=True)
+class Tick:
+    """What an update needs besides its gradient."""
+
+    step: int
+    scale: float  # Turns the summed gradient into the mean.
+    rate: float
+    version: int  # The updates that these slices have had, with this one.
+
+
+@dataclass(frozen=True)
+class Update:
+    """One parameter's change as it was applied: `gradient[i]`, summed over the batch, to row `rows[i]`."""
+
+    name: str
+    rows: Array
+    gradient: Array
+    tick: Tick
+
+
+@dataclass(frozen=True)
+class Part:
+    """Slices that are updated together. A run is (offset in the shard, offset in the gradient, length)."""
+
+    numbers: Array
+    runs: Array
+    scales: Array
+
+
+def scales_of(param: Param) -> tuple[float, float]:
+    decay = float(len(param.shape) > 1 and not param.sparse) if param.decay_scale is None else param.decay_scale
+    return -1.0 if param.statistic else param.lr_scale, decay
+
+
+class Shard:
+    def __init__(
+        self,
+        slices: Slices,
+        held: Array,
+        optimizer: OptimizerSettings,
+        allocate: Callable[[tuple[int, ...]], Array] = aligned_zeros,
+    ) -> None:
+        self.slices, self.held, self.optimizer = slices, held, optimizer
+        self.offsets, size = slices.offsets(held)
+        self.memory = allocate((1 + len(optimizer.state_names), size))
+        self.weights = self.memory[0]
+        self.versions = np.zeros(len(slices), np.int64)
+        self.record: Callable[[Update], None] | None = None
+
+    def view(self, numbers: range, layer: int = 0) -> tuple[range, Array]:
+        """The rows of some neighbouring slices, and their weights (layer 0) or state."""
+        param = self.slices.params[self.slices.names[numbers.start]]
+        rows = range(self.slices.rows[numbers.start].start, self.slices.rows[numbers[-1]].stop)
+        start = self.offsets[numbers.start]
+        return rows, self.memory[layer, start : start + len(rows) * param.width].reshape(len(rows), *param.shape[1:])
+
+    def initialise(self, numbers: Array, seed: int) -> None:
+        for number in numbers.tolist():
+            name = self.slices.names[number]
+            rows, values = self.view(range(number, number + 1))
+            self.memory[1:, self.offsets[number] :][:, : values.size] = 0  # Takes the memory now, not an hour in.
+            self.slices.params[name].first_values(values.reshape(len(rows), -1), rows, rng.key(seed, "init", name))
+
+    def pieces(self, numbers: Array, copy: bool = False) -> Iterator[Piece]:
+        for run in self.slices.adjacent(numbers):
+            name = self.slices.names[run.start]
+            stored = [f"weights/{name}", *(f"optimizer/{name}/{state}" for state in self.optimizer.state_names)]
+            for layer, path in enumerate(stored):
+                yield Piece(path, self.slices.params[name].shape, *self.view(run, layer), copy=copy)
+            own = self.slices.of[name]
+            rows = range(run.start - own.start, run.stop - own.start)
+            yield Piece(f"versions/{name}", (len(own),), rows, self.versions[run.start : run.stop], copy=copy)
+
+    def part(self, numbers: Array, packed: bool) -> Part:
+        """With `packed`, gradients hold only these slices, end to end; else they are laid out like the shard."""
+        sizes = self.slices.sizes[numbers]
+        runs = np.column_stack(
+            [self.offsets[numbers], starts_of(sizes)[:-1] if packed else self.offsets[numbers], sizes]
+        )
+        scales = [scales_of(self.slices.params[self.slices.names[number]]) for number in numbers]
+        return Part(numbers, runs, np.array(scales, np.float32).reshape(-1, 2))
+
+    def read(self, part: Part) -> Array:
+        packed = np.empty(part.runs[:, 2].sum(), np.float32)
+        native.sum_runs(packed, [self.weights], part.runs[:, [1, 0, 2]].copy())
+        return packed
+
+    def apply(self, part: Part, gradients: list[Array], tick: Tick) -> None:
+        bad = self.optimizer.update(self.memory, gradients, part.runs, part.scales, tick.scale, tick.rate, tick.version)
+        if bad >= 0:
+            raise _diverged(self.slices.names[part.numbers[bad]], tick)
+        for number, (_, start, size) in zip(part.numbers, part.runs, strict=True) if self.record else ():
+            total = sum(gradient[start : start + size] for gradient in gradients)
+            rows = np.array(self.slices.rows[number])
+            self._note(Update(self.slices.names[number], rows, np.reshape(total, (len(rows), -1)), tick))
+
+    def _row_runs(self, name: str, rows: Array) -> Array:
+        width, runs = self.slices.params[name].width, np.empty((len(rows), 3), np.int64)
+        number, within = np.divmod(rows, self.slices.rows_per_slice[name])
+        runs[:, 0] = self.offsets[self.slices.of[name].start + number] + within * width
+        runs[:, 1], runs[:, 2] = np.arange(len(rows)) * width, width
+        return runs
+
+    def read_rows(self, name: str, rows: Array) -> Array:
+        values = np.empty((len(rows), self.slices.params[name].width), np.float32)
+        native.sum_runs(values.reshape(-1), [self.weights], self._row_runs(name, rows)[:, [1, 0, 2]].copy())
+        return values
+
+    def apply_rows(self, name: str, rows: Array, gradient: Array, tick: Tick) -> None:
+        """`rows` must be distinct."""
+        runs, scales = self._row_runs(name, rows), np.array([scales_of(self.slices.params[name])], np.float32)
+        if (
+            self.optimizer.update(
+                self.memory, [gradient.reshape(-1)], runs, scales, tick.scale, tick.rate, tick.version
+            )
+            >= 0
+        ):
+            raise _diverged(name, tick)
+        self._note(Update(name, rows, gradient, tick))
+
+    def _note(self, update: Update) -> None:
+        if self.record:
+            self.record(update)
+
+
+def _diverged(name: str, tick: Tick) -> TrainingError:
+    return TrainingError(
+        f"parameter {name} or its gradient became NaN or infinite at step {tick.step + 1}; nothing of it was saved. "
+        "Lower optimizer.lr or set optimizer.clip_norm, and run again to go on from the last checkpoint"
+    )
+
+
+def merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Row-sparse gradients as one, with each row once."""
+    rows, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return native.merge_rows(rows, values)

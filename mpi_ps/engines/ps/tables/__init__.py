@@ -1,0 +1,1 @@
+"""Tables on the servers, for the user's own algorithms."""

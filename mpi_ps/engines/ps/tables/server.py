@@ -1,0 +1,107 @@
+"""The server side of the public client's tables."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.cluster.mpi.mailbox import Message
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.placement import Slices
+from mpi_ps.engines.ps.service import Service
+from mpi_ps.engines.ps.shard import Shard, Tick, merged
+from mpi_ps.errors import suggestion
+from mpi_ps.models.contract import Param
+
+Function = Callable[..., Any]
+
+
+def table_slices(shape: tuple[int, ...], **settings: Any) -> Slices:
+    """All tables go by one name here, so that those of one shape are placed alike and combine in place."""
+    return Slices({"table": Param(shape, decay_scale=1, **settings)})
+
+
+def _axpy(values: Array, factor: float, other: Array) -> None:
+    for part in chunks(len(values), values[:1].nbytes):
+        values[part] += factor * other[part]
+
+
+_CHANGING: dict[str, Function] = {"axpy": _axpy, "scale": np.ndarray.__imul__, "fill": np.ndarray.fill}
+_READING: dict[str, Function] = {
+    "dot": lambda a, b: np.einsum("i,i", a.ravel(), b.ravel(), dtype=np.float64),
+    "sum": lambda a: a.sum(dtype=np.float64),
+    "min": np.min,
+    "max": np.max,
+    "nnz": np.count_nonzero,
+}
+
+
+class TableServer(Service):
+    def __init__(self, world: World, servers: range, clients: int, functions: Mapping[str, Function]) -> None:
+        super().__init__(world)
+        self.servers, self.clients = servers, clients
+        self.functions = {**functions, **_READING, **_CHANGING}
+        self.shards: dict[str, Shard] = {}
+        self.created: dict[str, dict[str, Any]] = {}
+        self.versions: dict[str, int] = {}
+
+    def version(self, key: int | str) -> int:
+        return self.versions[str(key)]
+
+    def _values(self, name: str) -> Array:
+        shard = self.shards[name]
+        return shard.weights[: shard.slices.sizes[shard.held].sum()].reshape(-1, *self.created[name]["shape"][1:])
+
+    def on_create(self, message: Message) -> None:
+        name, wanted = message.fields["key"], message.fields
+        if self.created.setdefault(name, wanted) != wanted:
+            self.mail.send(
+                message.sender, "refused", reason=f"table {name} exists with another shape or other settings"
+            )
+            return
+        if name not in self.shards:
+            slices = table_slices(tuple(wanted["shape"]), init=wanted["init"], scale=wanted["scale"])
+            held = np.flatnonzero(slices.place(len(self.servers)) == self.servers.index(self.world.rank))
+            self.shards[name] = Shard(slices, held, OptimizerSettings(**wanted["optimizer"] or {"kind": "sgd"}))
+            self.shards[name].initialise(held, rng.key(name))
+            self.versions[name] = 0
+        self.mail.send(message.sender, "ok")
+
+    def on_pull(self, message: Message) -> None:
+        name = message.fields["key"]
+        values = (
+            self.shards[name].read_rows("table", message.arrays[0]) if message.arrays else self._values(name).copy()
+        )
+        self.mail.send(message.sender, "values", values)
+
+    def on_push(self, message: Message) -> None:
+        name = message.fields["key"]
+        shard = self.shards[name]
+        self.versions[name] += 1
+        # Without an optimiser, plain descent at a rate of -1 adds the values.
+        tick = Tick(
+            self.versions[name] - 1,
+            1,
+            shard.optimizer.lr if self.created[name]["optimizer"] else -1,
+            self.versions[name],
+        )
+        if len(message.arrays) == 2:
+            shard.apply_rows("table", *merged([(message.arrays[0], message.arrays[1])]), tick)
+        else:
+            shard.apply(shard.part(shard.held, packed=True), [message.arrays[0].reshape(-1)], tick)
+        self.mail.send(message.sender, "ok")
+
+    def on_call(self, message: Message) -> None:
+        name, coded = message.fields["function"], message.fields["arguments"]
+        if name not in self.functions:
+            self.mail.send(message.sender, "refused", reason=f"no function {name}; {suggestion(name, self.functions)}")
+            return
+        arguments = [self._values(a["table"]) if isinstance(a, dict) else a for a in coded]
+        result = self.functions[name](*arguments) if arguments[0].size else None
+        self.versions[coded[0]["table"]] += name in _CHANGING
+        self.mail.send(
+            message.sender, "result", *([] if result is None or name in _CHANGING else [np.array(result, order="C")])
+        )

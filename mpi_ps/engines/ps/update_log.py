@@ -1,0 +1,96 @@
+"""Keeps the updates that a server applied: the recent ones in memory, or all of them in one HDF5 file for each span."""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mpi_ps.base.arrays import starts_of
+from mpi_ps.base.files import replacing, sync
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
+from mpi_ps.engines.ps.shard import Shard, Tick, Update
+from mpi_ps.errors import DataError
+
+FORMAT_VERSION = 1
+RECENT_UPDATES = 1000
+
+
+def _spans(run_dir: Path) -> dict[tuple[int, int, int], list[Path]]:
+    """The files by (first step, last step, ranks that wrote the span)."""
+    spans: dict[tuple[int, int, int], list[Path]] = {}
+    for path in sorted(run_dir.glob("updates/*.h5")):
+        if found := re.fullmatch(r"steps-(\d+)-(\d+)\.rank-\d+-of-(\d+)\.h5", path.name):
+            spans.setdefault((int(found[1]), int(found[2]), int(found[3])), []).append(path)
+    return dict(sorted(spans.items()))
+
+
+class UpdateLog:
+    def __init__(self, storage: str, run_dir: Path, rank: int, ranks: int) -> None:
+        self.durable, self.run_dir, self.rank, self.ranks = storage == "disk", run_dir, rank, ranks
+        self.updates: deque[Update] = deque(maxlen=None if self.durable else RECENT_UPDATES)
+        self.record = self.updates.append
+
+    def drop_after(self, step: int) -> None:
+        for (_, stop, _), paths in _spans(self.run_dir).items():
+            for path in paths if stop > step else ():
+                path.unlink()
+
+    def flush(self, steps: range) -> None:
+        """Every rank writes a file, even an empty one, so that a missing file shows."""
+        image = io.BytesIO()
+        with h5py.File(image, "w") as file:
+            file.attrs["format_version"] = FORMAT_VERSION
+            for name in {update.name for update in self.updates}:
+                own = [update for update in self.updates if update.name == name]
+                arrays = {
+                    "ticks": np.array([(*astuple(update.tick), len(update.rows)) for update in own]),
+                    "rows": np.concatenate([update.rows for update in own]),
+                    "gradients": np.concatenate([update.gradient for update in own]),
+                }
+                for kind, array in arrays.items():
+                    file.create_dataset(f"{name}/{kind}", data=array, fletcher32=array.size > 0)
+        self.updates.clear()
+        path = self.run_dir / "updates" / f"steps-{steps.start}-{steps.stop}.rank-{self.rank}-of-{self.ranks}.h5"
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path) as temporary:
+            temporary.write_bytes(image.getbuffer())
+            sync(temporary)
+        sync(path.parent)
+        if self.rank == 0 and (folders := checkpoint_folders(self.run_dir)):
+            for (_, stop, _), paths in _spans(self.run_dir).items():
+                for old in paths if stop <= step_of(folders[-1]) else ():
+                    old.unlink()
+
+
+def _read(path: Path) -> Iterator[Update]:
+    try:
+        with h5py.File(path, locking=False) as file:
+            if file.attrs["format_version"] > FORMAT_VERSION:
+                raise DataError(f"{path}: written by a newer mpi_ps; upgrade to read it")
+            for name, group in file.items():
+                ticks, rows, gradients = group["ticks"][:], group["rows"][:], group["gradients"][:]
+                for (step, scale, rate, version, count), start in zip(
+                    ticks, starts_of(ticks[:, -1].astype(int)), strict=False
+                ):
+                    part = slice(start, start + int(count))
+                    yield Update(name, rows[part], gradients[part], Tick(int(step), scale, rate, int(version)))
+    except (OSError, KeyError) as error:
+        raise DataError(f"{path}: the update log is damaged ({error}); delete this file to replay up to it") from None
+
+
+def replay(checkpoint: Checkpoint, shard: Shard) -> int:
+    """Loads a checkpoint into a shard of the whole model, and applies the log from there. Returns the step reached."""
+    checkpoint.fill(shard.pieces(shard.held))
+    step = checkpoint.step
+    for (start, stop, ranks), paths in _spans(checkpoint.folder.parents[1]).items():
+        if start == step and len(paths) == ranks:
+            for path in paths:
+                for update in _read(path):
+                    shard.apply_rows(update.name, update.rows, update.gradient, update.tick)
+            step = stop
+    return step

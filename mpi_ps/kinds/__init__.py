@@ -1,0 +1,54 @@
+"""The kinds of model. `model.kind` is looked up here and nowhere else, and only that kind's module is imported."""
+
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from mpi_ps.base.draft import Draft
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.errors import ConfigError, suggestion
+from mpi_ps.kinds.contract import Kind
+from mpi_ps.training.config import Config
+
+K = TypeVar("K", bound=Kind[Any])
+
+OWN = "module:Class"
+KINDS = {
+    "line": "line:Line",
+    "word2vec": "word2vec:Word2vec",
+    "node2vec": "node2vec:Node2vec",
+    "linear": "linear:LinearKind",
+    "mlp": "mlp:Mlp",
+    "convnet": "convnet:Convnet",
+    "rbm": "rbm:Rbm",
+    "autoencoder": "autoencoder:AutoencoderKind",
+    "cslm": "cslm:Cslm",
+    "rnnlm": "rnnlm:Rnnlm",
+    OWN: "own:Own",
+}
+
+
+def kind_named(name: str) -> type[Kind[Any]]:
+    return resolve_name(f"{__name__}.{KINDS[OWN if ':' in name else name]}")
+
+
+def kind_for(draft: Draft) -> Kind[Config]:
+    """The kind that a config names, holding that config once it is checked."""
+    name = draft.get("model", "kind")
+    if not isinstance(name, str) or (name not in KINDS and ":" not in name):
+        problem = "is not set" if name is None else f"= {name!r} is unknown"
+        raise ConfigError(f"{draft.place('model.kind')}: model.kind {problem}; {suggestion(str(name), KINDS)}")
+    kind = kind_named(name)
+    return kind(draft.check(kind.schema))
+
+
+def kind_of(checkpoint: Checkpoint) -> Kind[Config]:
+    return kind_for(Draft(checkpoint.config))
+
+
+def kind_in(family: type[K], checkpoint: Checkpoint, purpose: str) -> K:
+    """For what only one family of kinds can do."""
+    kind = kind_of(checkpoint)
+    if not isinstance(kind, family):
+        name = checkpoint.config["model"]["kind"]
+        raise ConfigError(f"{purpose} needs {family.description}, and {checkpoint.folder.parents[1]} is a {name} run")
+    return kind

@@ -1,0 +1,101 @@
+"""What a kind of model supplies: a job to train it, and the ways to use what the job saved."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from mpi_ps.base.draft import Draft, Overrides
+from mpi_ps.base.pieces import Piece
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.training.config import Config
+from mpi_ps.training.trainer import Course
+
+C = TypeVar("C", bound=Config, covariant=True)
+
+
+@dataclass
+class Request:
+    """What the user asks of a trained run. Each kind takes what applies to it."""
+
+    run: Path
+    set: list[str]
+    data: Path | None = None
+    labels: Path | None = None
+    train_share: float = 0.5
+    edges: Path | None = None
+    similarity: Path | None = None
+    analogies: Path | None = None
+    restrict: int = 30_000
+    arpa: Path | None = None
+    weight: float | None = None
+    tune: Path | None = None
+
+    @classmethod
+    def of(cls, arguments: Any) -> "Request":
+        return cls(**{name: value for name, value in vars(arguments).items() if name in cls.__dataclass_fields__})
+
+
+class Job:
+    """A config with its data read and its sizes settled. Only `start` and what follows it need MPI."""
+
+    config: Config
+    inputs: Inputs
+    total_steps: int
+    updates: Iterable[Any] = ()
+    identity: dict[str, Any]  # What must not change on resume, by the name that an error gives it.
+    facts: dict[str, Any]  # What a reader of the checkpoint needs to know.
+
+    def probe(self) -> None:
+        """Measures what `forecast` would otherwise estimate. It may take as long as a step."""
+
+    def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
+        raise NotImplementedError
+
+    def start(self, world: World) -> Engine:
+        raise NotImplementedError
+
+    def warm_start(self, pieces: list[Piece]) -> None:
+        """Collective. Overwrites fresh weights with those of `model.init_from`, where that is set."""
+
+    def course(self, header: dict[str, Any]) -> Course:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called on rank 0 once the run is finished and saved."""
+
+
+class Kind(Generic[C]):
+    schema: type[C]
+    description: ClassVar[str]  # Of a family, for the error that a command gives on another family's run.
+
+    def __init__(self, config: C) -> None:
+        self.config = config
+
+    def changed(self, overrides: Overrides) -> Self:
+        return type(self)(Draft(self.config.model_dump(mode="json"), overrides).check(self.schema))
+
+    def job(self, inputs: Inputs) -> Job:
+        raise NotImplementedError
+
+    def store(self, data: Any, folder: Path) -> None:
+        """Prepares data that is in memory, for `fit`."""
+        raise NotImplementedError
+
+    def load(self, checkpoint: Checkpoint) -> Any:
+        """The trained model, whole in this process."""
+        raise NotImplementedError
+
+    def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
+        raise NotImplementedError
+
+    def export(self, checkpoint: Checkpoint, path: Path, form: str | None) -> list[Path]:
+        """Returns the files written."""
+        raise NotImplementedError
+
+    def pictures(self, checkpoint: Checkpoint) -> dict[str, Callable[[Any], None]]:
+        """For the report: by title, a function that draws on Matplotlib's axes."""
+        return {}

@@ -1,0 +1,202 @@
+"""What embeddings share: their engines, warm start, forecast, scores and export."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from mpi_ps.base.arrays import Array, as_slice
+from mpi_ps.base.draft import Draft
+from mpi_ps.base.pieces import Piece, whole
+from mpi_ps.base.settings import Count, Settings
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.graph.readers import GraphSettings
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.engines.embedding.blocks import BlockEngine, choose_layout
+from mpi_ps.engines.embedding.cells import NegativeSampling
+from mpi_ps.engines.embedding.columns import ColumnEngine
+from mpi_ps.engines.embedding.forecast import add_blocks, add_columns
+from mpi_ps.engines.embedding.task import Samples, SideBySide, Task
+from mpi_ps.engines.embedding.warm_start import copy_rows, match_rows
+from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.kinds.contract import Job, Kind, Request
+from mpi_ps.results.embeddings import node_scores, word_scores
+from mpi_ps.results.embeddings.export import export_vectors
+from mpi_ps.results.embeddings.picture import draw_vectors
+from mpi_ps.results.embeddings.vectors import Embeddings, stored_vectors
+from mpi_ps.training.config import Config
+from mpi_ps.training.schedule import ScheduleSettings
+from mpi_ps.training.trainer import Course
+
+
+class VectorSettings(Settings):
+    dim: Annotated[Count, Field(le=1 << 14)] = 128
+    """The length of a vector."""
+    negatives: Annotated[Count, Field(le=1000)] = 5
+    """Negatives for each sample. Groups of 16 samples share theirs."""
+    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.75
+    """Negatives are drawn by degree or count to this power; 0 is uniform."""
+    init_from: str | None = None
+    """A run folder or a word2vec file (`.bin` is binary) to start from. Ids that it lacks start fresh."""
+
+
+class EngineSettings(Settings):
+    engine: Literal["blocks", "columns"] = "blocks"
+    """`blocks` gives each rank some rows; `columns` gives each server some columns of every row."""
+    batch: Annotated[Count, Field(le=1 << 27)] | None = None
+    """Samples (LINE) or tokens in a step, over all ranks. Unset, it follows from the size of the data."""
+    column_batch: Annotated[Count, Field(le=1 << 16)] = 1024
+    """For `columns`: samples in one exchange. Larger hides a network's latency, and is staler."""
+
+
+class EmbeddingConfig(Config):
+    schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=1e-4)
+    model: VectorSettings
+    train: EngineSettings
+
+
+C = TypeVar("C", bound=EmbeddingConfig)
+
+
+def make_task(
+    config: EmbeddingConfig, tables: tuple[str, str], rows: int, data: Prepared, counts: str, samples: Samples
+) -> Task:
+    """`counts` names the array of the data by which negatives are drawn."""
+    model = config.model
+
+    def noise(part: range) -> Array:
+        return data[counts][as_slice(part)].astype(np.float64) ** model.noise_power
+
+    return Task(*tables, rows, model.dim, model.negatives, noise, samples, config.run.seed)
+
+
+class EmbeddingJob(Job):
+    config: EmbeddingConfig
+    mapped_bytes = extra_bytes = 0  # Of the data, on every rank.
+
+    def __init__(
+        self,
+        config: EmbeddingConfig,
+        inputs: Inputs,
+        data: Prepared,
+        tasks: list[Task],
+        unit: str,
+        fixed: dict[str, Any],
+    ) -> None:
+        """`fixed` has the kind's own settings that a resume cannot change."""
+        self.config, self.inputs, self.data, self.tasks, self.unit = config, inputs, data, tasks, unit
+        task = tasks[0]
+        self.total_steps, self.units_per_step = task.total_steps, task.samples.length / task.total_steps
+        self.identity = fixed | {
+            "model.dim": task.dim,
+            "the number of ids": task.rows,
+            "the data (data.path and how it is read)": data.fingerprint,
+            "train.batch": task.samples.batch,
+        }
+        self.facts = {
+            "heldout": "heldout" in data,
+            "vectors": [task.source for task in tasks],
+            "contexts": [task.target for task in tasks],
+        }
+
+    @property
+    def ids(self) -> Array:
+        return self.data["ids"]
+
+    def engine_for(self, ranks: int) -> str:
+        return self.config.train.engine
+
+    def _check_roles(self, ranks: int) -> None:
+        servers = self.config.cluster.servers
+        if servers and self.engine_for(ranks) == "blocks":
+            raise ConfigError(
+                'cluster.servers is set, but the blocks engine has none; unset it or set train.engine = "columns"'
+            )
+        if servers >= ranks:
+            raise ConfigError(
+                f"cluster.servers = {servers} leaves no worker among {ranks} ranks; start more ranks or fewer servers"
+            )
+
+    def start(self, world: World) -> Engine:
+        train = self.config.train
+        return SideBySide(
+            [
+                BlockEngine(task, world, NegativeSampling)
+                if self.engine_for(world.size) == "blocks"
+                else ColumnEngine(task, world, self.config.cluster.servers, train.column_batch)
+                for task in self.tasks
+            ]
+        )
+
+    def warm_start(self, pieces: list[Piece]) -> None:
+        if source := self.config.model.init_from:
+            match = self.inputs.on_root(lambda: match_rows(Path(source), self.ids, self.tasks, self.inputs.cache))
+            copy_rows(match, pieces)
+
+    def course(self, header: dict[str, Any]) -> Course:
+        return Course(header, self.unit, self.units_per_step, [whole("ids", self.ids)])
+
+    def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
+        self._check_roles(ranks)
+        forecast = Forecast.empty(ranks, self.ids.nbytes)
+        forecast.mapped = [self.mapped_bytes] * ranks
+        forecast.memory = [size + self.extra_bytes for size in forecast.memory]
+        for task in self.tasks:
+            forecast.checkpoint_bytes += len({task.source, task.target}) * task.rows * task.dim * 4
+            if self.engine_for(ranks) == "blocks":
+                add_blocks(forecast, task, choose_layout(task, ranks))
+            else:
+                add_columns(forecast, task, self.config.cluster.servers, self.config.train.column_batch)
+        return forecast
+
+
+class _Reading(Settings):
+    data: GraphSettings
+
+
+class EmbeddingKind(Kind[C]):
+    description = "embeddings"
+
+    def load(self, checkpoint: Checkpoint) -> Embeddings:
+        return Embeddings(stored_vectors(checkpoint), checkpoint.step)
+
+    def export(self, checkpoint: Checkpoint, path: Path, form: str | None) -> list[Path]:
+        return export_vectors(stored_vectors(checkpoint), path, form)
+
+    def pictures(self, checkpoint: Checkpoint) -> dict[str, Callable[[Any], None]]:
+        return {"The commonest ids, by their first two principal components": partial(draw_vectors, checkpoint)}
+
+    def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
+        model, scores = self.load(checkpoint), dict[str, float]()
+        reading = Draft({"data": {"path": str(request.edges)}}, request.set).check(_Reading).data
+        if request.labels:
+            if not 0 < request.train_share < 1:
+                raise ConfigError("--train-share should be between 0 and 1")
+            labels = node_scores.read_labels(request.labels, model, reading)
+            vectors = model.vectors[[model.index[name] for name in labels]]
+            scores |= node_scores.classify_nodes(vectors, list(labels.values()), request.train_share)
+        if request.similarity:
+            scores |= word_scores.similarity(model, request.similarity, reading)
+        if request.analogies:
+            scores |= word_scores.analogies(model, request.analogies, reading, request.restrict)
+        if request.edges or checkpoint.facts["heldout"]:
+            graph = node_scores.training_graph(checkpoint)
+            if request.edges:
+                scores |= node_scores.predict_links(checkpoint, model, node_scores.read_links(reading, model), graph)
+            elif graph:
+                scores |= node_scores.predict_links(checkpoint, model, graph["heldout"], graph)
+            elif not scores:
+                raise DataError(
+                    f"{request.run}: the prepared graph with the held-out edges is gone; run mpi-ps prepare"
+                )
+        if not scores:
+            raise ConfigError(
+                "nothing to score; give --labels, --edges, --similarity or --analogies, or train with data.holdout"
+            )
+        return scores

@@ -1,0 +1,211 @@
+"""What neural language models share: their texts, vocabulary, output layers and scores."""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from mpi_ps.base.pieces import whole
+from mpi_ps.base.settings import Count, Settings, Share
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.data.batches import Dataset
+from mpi_ps.data.corpus.sentences import Corpora, Text, Vocabulary, features_path, prepare_features
+from mpi_ps.data.corpus.tokens import END, UNKNOWN, CorpusSettings, load_corpus, store_sentences, text_files
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import Prepared, join_names, split_names
+from mpi_ps.data.text import require_file
+from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.kinds.contract import Request
+from mpi_ps.kinds.families.served import (
+    ModelSettings,
+    ServedConfig,
+    ServedJob,
+    ServedKind,
+    Width,
+    data_to_score,
+    refuse_vector_scores,
+)
+from mpi_ps.models.contract import Model
+from mpi_ps.models.language.network import LanguageNetwork
+from mpi_ps.models.language.softmax import ClassSoftmax, Softmax
+from mpi_ps.results.language.model import LanguageModel
+from mpi_ps.results.language.scorer import Reading, Scorer
+from mpi_ps.results.weights import Trained
+from mpi_ps.training.trainer import Course
+
+Resampling = Annotated[float, Field(gt=0, le=1000)]
+
+
+class MoreText(Settings):
+    path: str | list[str]
+    """Like `data.path`."""
+    share: Resampling = 1.0
+    """Like `data.share`."""
+
+
+class LanguageData(CorpusSettings):
+    min_count: Count = 1
+    """Rarer words become `<unk>`."""
+    share: Resampling = 1.0
+    """The share of this text that each epoch draws afresh; above 1 it repeats."""
+    corpora: list[MoreText] = []
+    """More training text, as `[[data.corpora]]` tables."""
+    valid: str | None = None
+    """Validation text. The best model by its perplexity is kept."""
+    test: str | None = None
+    """Test text."""
+    features: str | None = None
+    """A suffix such as `".aux"`: beside each text, the file with it added has a row of numbers for each sentence."""
+
+
+class LanguageSettings(ModelSettings):
+    dim: Width = 128
+    """The length of a word's row in the projection table."""
+    dropout: Share = 0.0
+    """Applied to the projected words and to each hidden layer."""
+    softmax: Literal["full", "class", "shortlist"] = "class"
+    """`class` factors the softmax by frequency classes; `shortlist` leaves all but the commonest words to `backoff`."""
+    classes: Count | None = None
+    """For `class`. Unset, a third of the root of the vocabulary's size."""
+    shortlist: Count = 8192
+    """For `shortlist`: how many words the network predicts."""
+    backoff: str | None = None
+    """For `shortlist`: the ARPA model that scores the other words. Training does not need it."""
+
+    @property
+    def context(self) -> int | None:
+        """The words that an example looks back on; None where an example is a sentence."""
+        raise NotImplementedError
+
+    def output(self, vocabulary: Vocabulary, state_size: int) -> Softmax:
+        words = len(vocabulary.words)
+        if self.softmax == "class":
+            return ClassSoftmax(state_size, vocabulary.counts, min(words, self.classes or round(words**0.5 / 3) + 1))
+        return Softmax("output", state_size, words, self.shortlist if self.softmax == "shortlist" else words)
+
+
+class LanguageConfig(ServedConfig):
+    data: LanguageData
+    model: LanguageSettings
+
+
+C = TypeVar("C", bound=LanguageConfig)
+
+
+def _choose_vocabulary(corpora: list[Prepared], settings: CorpusSettings) -> Vocabulary:
+    counts: Counter[str] = Counter()
+    for corpus in corpora:
+        counts.update(dict(zip(split_names(corpus["ids"]), corpus["counts"].tolist(), strict=True)))
+    kept = Counter(dict(counts.most_common(settings.vocabulary_size(np.array(list(counts.values()))))))
+    kept[UNKNOWN] += counts.total() - kept.total()
+    kept[END] = sum(corpus.facts["lines"] for corpus in corpora)
+    words, sizes = zip(*kept.most_common(), strict=True)
+    return Vocabulary(list(words), np.array(sizes))
+
+
+class Texts:
+    """A job's splits, in the vocabulary of its training text."""
+
+    def __init__(self, data: LanguageData, context: int | None, inputs: Inputs) -> None:
+        self.data, self.inputs = data, inputs
+        sources = [MoreText(path=data.path, share=data.share), *data.corpora]
+        corpora = [load_corpus(source.path, data.encoding, inputs) for source in sources]
+        self.vocabulary: Vocabulary = inputs.on_root(lambda: _choose_vocabulary(corpora, data))
+        self.width = 0  # Of a sentence's features.
+        self.fingerprints = [corpus.fingerprint for corpus in corpora]
+        texts = [self._text(corpus, source.path) for corpus, source in zip(corpora, sources, strict=True)]
+        self.training = Corpora(texts, [source.share for source in sources], context)
+        self.fingerprint = " ".join(self.fingerprints)
+        self.splits: dict[str, Dataset] = {"train": self.training}
+        for split, path in [("valid", data.valid), ("test", data.test)]:
+            if path:
+                self.splits[split] = Corpora([self._text(load_corpus(path, data.encoding, inputs), path)], [1], context)
+
+    def _text(self, corpus: Prepared, patterns: str | list[str]) -> Text:
+        numbers = self.inputs.on_root(lambda: self.vocabulary.numbers(split_names(corpus["ids"])))
+        text = Text(corpus["tokens"], corpus["line_ends"], numbers, self.vocabulary.start)
+        if suffix := self.data.features:
+            paths = [features_path(path, suffix) for path in self.inputs.on_root(lambda: text_files(patterns))]
+            features = self.inputs.prepared("features", paths, None, partial(prepare_features, paths))
+            self.fingerprints.append(features.fingerprint)
+            text.features = features["features"]
+            self.width = self.width or text.features.shape[1]
+            if text.features.shape != (len(text.line_ends), self.width):
+                raise DataError(
+                    f"{paths[0]}: {len(text.features)} rows of {text.features.shape[1]} features; "
+                    f"give a row of {self.width} for each of the {len(text.line_ends)} sentences"
+                )
+        return text
+
+
+class LanguageJob(ServedJob):
+    unit = "words"
+
+    def __init__(
+        self, config: LanguageConfig, inputs: Inputs, model: Model, texts: Texts, fixed: dict[str, Any]
+    ) -> None:
+        super().__init__(config, inputs, model, texts.splits, texts.fingerprint, fixed)
+        self.texts, self.facts = texts, {"features": texts.width}
+
+    @property
+    def units_per_step(self) -> float:
+        return self.texts.training.words_per_epoch / self.batches.steps_per_epoch
+
+    def course(self, header: dict[str, Any]) -> Course:
+        course, vocabulary = super().course(header), self.texts.vocabulary
+        course.constants = [whole("ids", join_names(vocabulary.words)), whole("counts", vocabulary.counts)]
+        return course
+
+
+def _saved_vocabulary(checkpoint: Checkpoint) -> Vocabulary:
+    return Vocabulary(split_names(checkpoint.read("ids")), checkpoint.read("counts"))
+
+
+class LanguageKind(ServedKind[C]):
+    description = "a language model"
+
+    def build(self, vocabulary: Vocabulary, features: int) -> LanguageNetwork:
+        raise NotImplementedError
+
+    def fixed(self) -> dict[str, Any]:
+        """The settings that a resume cannot change, and that no parameter's shape shows."""
+        return {"model.softmax": self.config.model.softmax}
+
+    def job(self, inputs: Inputs) -> LanguageJob:
+        if backoff := self.config.model.backoff:
+            inputs.on_root(partial(require_file, Path(backoff)))
+        texts = Texts(self.config.data, self.config.model.context, inputs)
+        return LanguageJob(self.config, inputs, self.build(texts.vocabulary, texts.width), texts, self.fixed())
+
+    def store(self, data: Any, folder: Path) -> None:
+        store_sentences(data, folder)
+
+    def saved_model(self, checkpoint: Checkpoint) -> LanguageNetwork:
+        return self.build(_saved_vocabulary(checkpoint), checkpoint.facts["features"])
+
+    def plain_scorer(self, checkpoint: Checkpoint) -> Scorer:
+        data, model, vocabulary = self.config.data, self.config.model, _saved_vocabulary(checkpoint)
+        network = self.build(vocabulary, width := checkpoint.facts["features"])
+        reading = Reading(model.context or 1, data.encoding, width, data.features or "", model.backoff, data.valid)
+        return Scorer(network, Trained(checkpoint, network, model.params).weights, vocabulary, reading)
+
+    def load(self, checkpoint: Checkpoint) -> LanguageModel:
+        return LanguageModel(self.plain_scorer(checkpoint), checkpoint.step)
+
+    def scorer(self, checkpoint: Checkpoint, request: Request) -> Scorer:
+        """With the request's overrides and back-off model."""
+        kind, mixing = self.changed(request.set), request.tune or request.weight is not None
+        scorer = kind.plain_scorer(checkpoint)
+        if arpa := request.arpa or (kind.config.model.backoff if mixing else None):
+            scorer.interpolate(arpa, request.weight, request.tune)
+        elif mixing:
+            raise ConfigError("--tune and --weight need a back-off model; give --arpa")
+        return scorer
+
+    def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
+        refuse_vector_scores(request)
+        data = self.config.data
+        return self.scorer(checkpoint, request).evaluate(data_to_score(request, data.test or data.valid, data.path))

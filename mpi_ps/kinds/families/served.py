@@ -1,0 +1,261 @@
+"""What models on the parameter server share: training control, fine-tuning, the forecast, export and replay."""
+
+import logging
+import math
+import tracemalloc
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from mpi_ps.base.pieces import Piece
+from mpi_ps.base.plugins import load_object
+from mpi_ps.base.settings import Count, NonNegative, Settings
+from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.batches import Batch, Batches, Dataset
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.engines.ps.consistency import consistency_for
+from mpi_ps.engines.ps.forecast import forecast
+from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.placement import Slices
+from mpi_ps.engines.ps.settings import ServerSettings
+from mpi_ps.engines.ps.shard import Shard
+from mpi_ps.engines.ps.topology import arrange
+from mpi_ps.engines.ps.update_log import replay
+from mpi_ps.errors import ConfigError
+from mpi_ps.kinds.contract import Job, Kind, Request
+from mpi_ps.models.contract import Model, Step
+from mpi_ps.models.params import ParamSettings, settle_params
+from mpi_ps.results.weights import Trained, export_weights
+from mpi_ps.training.config import Config
+from mpi_ps.training.trainer import Course
+
+if TYPE_CHECKING:
+    from mpi_ps.engines.ps.engine import ServedEngine
+
+log = logging.getLogger(__name__)
+
+MAX_VALUES = 1 << 38
+Width = Annotated[Count, Field(le=1 << 20)]
+Widths = Annotated[list[Width], Field(max_length=256)]
+
+
+class ModelSettings(Settings):
+    kind: str
+    """Which model."""
+    init_from: str | None = None
+    """A run to fine-tune: parameters of the same name and shape start from its values."""
+    params: dict[str, ParamSettings] = {}
+    """Changes to single parameters, as `[model.params.NAME]`; a name may hold `*`."""
+
+
+class Training(Settings):
+    epochs: Count = 10
+    """Passes over the training data."""
+    batch: Annotated[Count, Field(le=1 << 24)] = 128
+    """Examples in a step, over all the workers of a group."""
+    validate_every: Count | None = None
+    """Steps between validations. Unset, one epoch. The best model by validation is kept."""
+    test_every: Count | None = None
+    """Steps between scores on the test data. Unset, only at the end."""
+    monitor: str = "loss"
+    """The validation score that picks the best model. `loss`, `error` and `perplexity` should fall, others rise."""
+    patience: Count | None = None
+    """Ends the run after this many validations in a row without a better score."""
+    min_lr: NonNegative = 0.0
+    """Ends the run when the rate has fallen below this."""
+    callbacks: list[str] = []
+    """`"module:function"` names. Each gets every record of the metrics on rank 0; returning true ends the run."""
+
+
+class ServedConfig(Config):
+    optimizer: OptimizerSettings = OptimizerSettings()
+    cluster: ServerSettings = ServerSettings()
+    model: ModelSettings
+    train: Training
+
+
+C = TypeVar("C", bound=ServedConfig)
+
+
+class ServedJob(Job):
+    config: ServedConfig
+    unit = "examples"
+    engine: "ServedEngine"
+    probed_bytes: tuple[int, int] | None = None  # Working memory of a whole batch, and of an evaluation.
+
+    def __init__(
+        self,
+        config: ServedConfig,
+        inputs: Inputs,
+        model: Model,
+        splits: dict[str, Dataset],
+        fingerprint: str,
+        fixed: dict[str, Any],
+    ) -> None:
+        """`fixed` has the kind's own settings that a resume cannot change."""
+        self.config, self.inputs, self.model, self.splits, train = config, inputs, model, splits, config.train
+        own = settle_params(model, config.model.params)
+        if (values := sum(math.prod(param.shape) for param in own.values())) > MAX_VALUES:
+            raise ConfigError(f"the model has {values:,} parameters, and the limit is {MAX_VALUES:,}; make it smaller")
+        self.slices = Slices(own)
+        if "valid" not in splits and (train.patience or config.schedule.kind in ("divide", "recover")):
+            raise ConfigError(
+                "train.patience and the divide and recover schedules need validation data; set data.valid"
+            )
+        if config.schedule.kind == "recover" and config.cluster.update_log == "disk":
+            raise ConfigError(
+                "the recover schedule goes back to an earlier model, which a log cannot replay; use divide"
+            )
+        self.callbacks = [load_object(name, "train.callbacks") for name in train.callbacks]
+        if ":" in config.cluster.rule:
+            consistency_for(config.cluster)
+        self.batches = Batches(splits["train"], train.batch, train.epochs, config.run.seed)
+        self.total_steps = self.batches.total_steps
+        self.identity = {
+            "model.kind": config.model.kind,
+            "optimizer.kind": config.optimizer.kind,
+            "train.batch": train.batch,
+            **fixed,
+            "the data (data.path and how it is read)": fingerprint,
+            "the size of an epoch": splits["train"].epoch_size,
+            "the list of parameters": ", ".join(own),
+            **{f"the shape of {name}": list(param.shape) for name, param in own.items()},
+        }
+
+    def start(self, world: World) -> Engine:
+        from mpi_ps.cluster.mpi.team import find_nodes
+        from mpi_ps.engines.ps.engine import ServedEngine
+        from mpi_ps.engines.ps.exchange import Setup
+
+        config = self.config
+        nodes = find_nodes(world, config.cluster.ranks_per_node)
+        with world.alike():
+            topology = arrange(config.cluster, nodes)
+        setup = Setup(self.slices, topology, config.cluster, config.optimizer, config.run.seed)
+        self.engine = ServedEngine(self.model, self.batches, setup, world, Path(config.run.dir))
+        self.updates = self.engine.log.updates
+        return self.engine
+
+    def warm_start(self, pieces: list[Piece]) -> None:
+        if run := self.config.model.init_from:
+            source, names = self.inputs.on_root(partial(self._matching_weights, Path(run)))
+            source.fill(piece for piece in pieces if piece.name in names)
+
+    def _matching_weights(self, run: Path) -> tuple[Checkpoint, set[str]]:
+        source, params = open_run(run), self.slices.params
+        same = {
+            name
+            for name in params
+            if f"weights/{name}" in source.arrays and source.shape(f"weights/{name}") == params[name].shape
+        }
+        if not same:
+            raise ConfigError(
+                f"model.init_from: {source.folder} has no parameter with a name and shape of this model; check it"
+            )
+        fresh = ", ".join(name for name in params if name not in same)
+        log.info(f"fine-tuning {source.folder}; starting fresh: {fresh or 'nothing'}")
+        return source, {f"weights/{name}" for name in same}
+
+    def course(self, header: dict[str, Any]) -> Course:
+        train = self.config.train
+        periods = {
+            "valid": train.validate_every or self.batches.steps_per_epoch,
+            "test": train.test_every or self.total_steps,
+        }
+        evaluations = {
+            split: (every, partial(self.engine.evaluate, self.splits[split]))
+            for split, every in periods.items()
+            if split in self.splits
+        }
+        return Course(
+            header,
+            self.unit,
+            self.units_per_step,
+            evaluations=evaluations,
+            monitor=train.monitor,
+            patience=train.patience,
+            rate_floor=train.min_lr,
+            callbacks=self.callbacks,
+        )
+
+    @property
+    def units_per_step(self) -> float:
+        return self.splits["train"].epoch_size / self.batches.steps_per_epoch
+
+    def probe(self) -> None:
+        def peak(batch: Batch, training: bool) -> int:
+            rows, params = self.model.lookups(batch), self.model.params
+            shapes = {name: (*rows[name].shape, *p.shape[1:]) if p.sparse else p.shape for name, p in params.items()}
+            weights, grads = ({name: np.zeros(shape, np.float32) for name, shape in shapes.items()} for _ in range(2))
+            tracemalloc.start()
+            self.model.gradient(weights, batch, grads, Step()) if training else self.model.evaluate(weights, batch)
+            used = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            return used + 4 * sum(weights[name].nbytes for name in rows)
+
+        checked = [
+            data.take(np.arange(min(len(data), data.evaluation_batch))) for data in list(self.splits.values())[1:]
+        ]
+        first = self.splits["train"].take(self.batches.examples(0))
+        self.probed_bytes = peak(first, True), max((peak(batch, False) for batch in checked), default=0)
+
+    def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
+        topology = arrange(self.config.cluster, [rank // ranks_per_node for rank in range(ranks)])
+        batch = self.splits["train"].take(self.batches.examples(0))
+        params = self.slices.params
+        rows = sum(
+            len(np.unique(ids)) * (4 * params[name].width + 8) for name, ids in self.model.lookups(batch).items()
+        )
+        # About two values for each unit of each layer, forward and back.
+        work = 8 * batch.size * sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
+        layers = 1 + len(self.config.optimizer.state_names)
+        result = forecast(self.slices, topology, self.config.cluster, layers, self.probed_bytes or (work, 0), rows)
+        for rank in topology.workers:
+            result.mapped[rank] += sum(data.mapped_bytes for data in self.splits.values())
+        return result
+
+
+class ServedKind(Kind[C]):
+    description = "a model on the parameter server"
+
+    def saved_model(self, checkpoint: Checkpoint) -> Model:
+        """The model that a checkpoint's weights belong to."""
+        raise NotImplementedError
+
+    def trained(self, checkpoint: Checkpoint) -> Trained:
+        return Trained(checkpoint, self.saved_model(checkpoint), self.config.model.params)
+
+    def export(self, checkpoint: Checkpoint, path: Path, form: str | None) -> list[Path]:
+        trained = self.trained(checkpoint)
+        return export_weights(trained.model.exported(trained.weights), path, form)
+
+    def replay(self, checkpoint: Checkpoint, output: Path) -> int:
+        """Applies the update log to a checkpoint, and writes the weights. Returns the step reached."""
+        if self.config.cluster.update_log != "disk":
+            raise ConfigError(
+                f'{checkpoint.folder.parents[1]} kept no update log; train with cluster.update_log = "disk"'
+            )
+        slices = Slices(settle_params(self.saved_model(checkpoint), self.config.model.params))
+        shard = Shard(slices, np.arange(len(slices)), self.config.optimizer)
+        step = replay(checkpoint, shard)
+        export_weights({name: shard.view(numbers)[1] for name, numbers in slices.of.items()}, output, None)
+        return step
+
+
+def refuse_vector_scores(request: Request) -> None:
+    if request.edges or request.similarity or request.analogies:
+        raise ConfigError(f"--edges, --similarity and --analogies score embeddings; give --data for {request.run}")
+
+
+def data_to_score(request: Request, held_out: str | None, training: str | list[str]) -> Path:
+    """What the user names; else the run's test or validation data; else its folder of splits."""
+    if path := request.data or held_out:
+        return Path(path)
+    if not (isinstance(training, str) and Path(training).is_dir()):
+        raise ConfigError("the run names no test or validation data; give --data")
+    return Path(training)

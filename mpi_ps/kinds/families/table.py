@@ -1,0 +1,172 @@
+"""What models of table data share: their splits, scores and predictions."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from mpi_ps.base.settings import Share
+from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.data.batches import DataInfo, Dataset, Subset
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.table.examples import Table, Terms
+from mpi_ps.data.table.own_data import load_splits
+from mpi_ps.data.table.readers import prepared_table
+from mpi_ps.data.table.sources import TableSettings, any_split, find_source
+from mpi_ps.errors import ConfigError
+from mpi_ps.kinds.contract import Request
+from mpi_ps.kinds.families.served import (
+    ModelSettings,
+    ServedConfig,
+    ServedJob,
+    ServedKind,
+    Training,
+    Widths,
+    data_to_score,
+    refuse_vector_scores,
+)
+from mpi_ps.models import layers
+from mpi_ps.models.contract import Model
+from mpi_ps.results.predictor import Predictor, mean_scores, write_predictions
+
+
+class HiddenSettings(ModelSettings):
+    hidden: Widths = [512, 256]
+    """The sizes of the fully connected hidden layers."""
+    activation: layers.ActivationName = "relu"
+    """After each hidden layer."""
+    dropout: Share = 0.0
+    """The share of each fully connected hidden layer's units that a training example does without."""
+
+    def head(self, inputs: int, info: DataInfo) -> list[layers.Layer]:
+        stack = layers.hidden_layers("hidden", inputs, self.hidden, self.activation, self.dropout)
+        return [*stack, layers.Dense("output", [inputs, *self.hidden][-1], info.outputs)]
+
+
+class EncoderSettings(ModelSettings):
+    hidden: Annotated[Widths, Field(min_length=1)] = [1000, 500, 250, 30]
+    """The encoder's layers. The last is the linear code."""
+
+
+class TableTraining(Training):
+    outputs: str | None = None
+    """A CSV file for each example's prediction at the end: of the test data, else validation, else training."""
+
+
+class TableConfig(ServedConfig):
+    data: TableSettings
+    train: TableTraining
+
+
+C = TypeVar("C", bound=TableConfig)
+
+
+def _most_held_out(splits: Mapping[str, Dataset]) -> Dataset:
+    return splits.get("test") or splits.get("valid") or splits["train"]
+
+
+def _read_splits(data: TableSettings, inputs: Inputs) -> tuple[Terms, dict[str, Dataset], str]:
+    """The terms, the splits by name, and a fingerprint of the training data."""
+    if data.format == "python":
+        own = load_splits(data.path)
+        return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), data.path
+    path = Path(data.path)
+    table = prepared_table(inputs.on_root(lambda: any_split(path, data, "train")), data, None, inputs)
+    terms = inputs.on_root(lambda: Terms.of(table, data))
+    splits: dict[str, Dataset] = {"train": Table(table, terms, path)}
+    for split, given in [("valid", data.valid), ("test", data.test)]:
+        find = partial(any_split, Path(given), data, split) if given else partial(find_source, path, split, data)
+        if source := inputs.on_root(find):
+            splits[split] = Table(prepared_table(source, data, terms.info.features, inputs), terms, source.path)
+    return terms, splits, table.fingerprint
+
+
+class TableJob(ServedJob):
+    config: TableConfig
+    load: Callable[[Checkpoint], Predictor]
+
+    def finish(self) -> None:
+        if outputs := self.config.train.outputs:
+            write_predictions(
+                self.load(open_run(Path(self.config.run.dir))), _most_held_out(self.splits), Path(outputs)
+            )
+
+
+class TableKind(ServedKind[C]):
+    description = "a model of table data"
+    needs_labels = True
+
+    def build(self, info: DataInfo) -> Model:
+        raise NotImplementedError
+
+    def first_model(self, info: DataInfo) -> Model:
+        """The model that training starts from."""
+        return self.build(info)
+
+    def fixed(self) -> dict[str, Any]:
+        """The kind's own settings that a resume cannot change, and that no parameter's shape shows."""
+        return {}
+
+    def job(self, inputs: Inputs) -> TableJob:
+        config, data = self.config, self.config.data
+        if data.task == "unlabelled" and self.needs_labels:
+            raise ConfigError(
+                f'a {config.model.kind} model needs labels; set data.task to "classification" or "regression"'
+            )
+        terms, splits, fingerprint = _read_splits(data, inputs)
+        if "valid" not in splits and data.valid_share:
+            examples = range(len(everything := splits["train"]))
+            held = min(len(examples) - 1, max(1, round(data.valid_share * len(examples))))
+            splits |= {"train": Subset(everything, examples[held:]), "valid": Subset(everything, examples[:held])}
+        fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": terms.info.classes}
+        job = TableJob(config, inputs, self.first_model(terms.info), splits, fingerprint, fixed)
+        job.facts, job.load = {"terms": asdict(terms)}, self.load
+        return job
+
+    def store(self, data: Any, folder: Path) -> None:
+        from mpi_ps.data.table.from_objects import store_table
+
+        store_table(data, self.config.data, folder)
+
+    def saved_model(self, checkpoint: Checkpoint) -> Model:
+        return self.build(Terms.from_json(checkpoint.facts["terms"]).info)
+
+    def load(self, checkpoint: Checkpoint) -> Predictor:
+        terms = Terms.from_json(checkpoint.facts["terms"])
+        return Predictor(checkpoint, self.build(terms.info), self.config.model.params, terms)
+
+    @contextmanager
+    def _examples(
+        self, checkpoint: Checkpoint, request: Request, labelled: bool
+    ) -> Iterator[tuple[Predictor, Dataset]]:
+        data = self.config.data
+        if data.format == "python" and not (request.data and request.data.exists()):
+            splits = load_splits(str(request.data or data.path))
+            yield self.changed(request.set).load(checkpoint), _most_held_out(splits)
+            return
+        overrides = [f"data.path={request.data}", f"data.labels={request.labels or ''}"] if request.data else []
+        kind, terms = (
+            self.changed(["data.format=auto", *overrides, *request.set]),
+            Terms.from_json(checkpoint.facts["terms"]),
+        )
+        model, reading = kind.load(checkpoint), kind.config.data
+        source = any_split(data_to_score(request, data.test or data.valid, data.path), reading, "test")
+        with tempfile.TemporaryDirectory() as scratch:
+            prepared = prepared_table(source, reading, terms.info.features, Inputs(Path(scratch)))
+            yield model, Table(prepared, terms, source.path, labelled)
+
+    def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
+        refuse_vector_scores(request)
+        if request.arpa:
+            raise ConfigError(f"--arpa needs a language model, and {request.run} is a {self.config.model.kind} run")
+        with self._examples(checkpoint, request, labelled=True) as (model, examples):
+            return mean_scores(model, examples) | {"examples": len(examples)}
+
+    def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:
+        with self._examples(checkpoint, request, labelled=False) as (model, examples):
+            write_predictions(model, examples, output)

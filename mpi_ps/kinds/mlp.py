@@ -1,0 +1,39 @@
+"""The multi-layer perceptron."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from mpi_ps.data.batches import DataInfo
+from mpi_ps.kinds.families.served import Widths
+from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
+from mpi_ps.models import layers
+from mpi_ps.models.contract import Model
+from mpi_ps.models.networks import Network
+
+
+class MlpSettings(HiddenSettings):
+    kind: Literal["mlp"]
+    """A multi-layer perceptron."""
+    branches: Annotated[list[Annotated[Widths, Field(min_length=1)]], Field(max_length=64)] = []
+    """Stacks of layers that each get the input, such as `[[64], [128, 32]]`. They are joined before `hidden`."""
+
+
+class MlpConfig(TableConfig):
+    model: MlpSettings
+
+
+class Mlp(TableKind[MlpConfig]):
+    schema = MlpConfig
+
+    def fixed(self) -> dict[str, Any]:
+        return {"model.activation": self.config.model.activation}
+
+    def build(self, info: DataInfo) -> Model:
+        model = self.config.model
+        stacks: list[layers.Layer] = [
+            layers.Sequence(layers.hidden_layers(f"branch{i}_", info.features, sizes, model.activation, model.dropout))
+            for i, sizes in enumerate(model.branches)
+        ]
+        head = model.head(sum(sizes[-1] for sizes in model.branches) or info.features, info)
+        return Network([layers.Branches(stacks), *head] if stacks else head, info, info.shape)

@@ -1,0 +1,60 @@
+"""DeepWalk and node2vec: skip-gram on random walks."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from mpi_ps.base.settings import Count
+from mpi_ps.data.graph.adjacency import load_graph
+from mpi_ps.data.graph.readers import GraphSettings
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.engines.embedding.samples.windows import Walks
+from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
+from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
+
+Bias = Annotated[float, Field(ge=1e-3, le=1e3)]
+
+
+class WalkSettings(WindowSettings):
+    kind: Literal["node2vec"]
+    """Skip-gram on random walks: DeepWalk (Perozzi et al. 2014), or node2vec (Grover and Leskovec 2016)."""
+    length: Annotated[Count, Field(ge=2, le=100_000)] = 80
+    """Nodes in a walk."""
+    p: Bias = 1.0
+    """A step back is weighted by 1/p."""
+    q: Bias = 1.0
+    """A step to a node that is no neighbour of the last one is weighted by 1/q. With p = q = 1 this is DeepWalk."""
+
+
+class WalkTraining(EngineSettings):
+    walks: Count = 10
+    """Walks from each node."""
+
+
+class WalkConfig(WindowConfig):
+    data: GraphSettings
+    model: WalkSettings
+    train: WalkTraining
+
+
+class Node2vec(EmbeddingKind[WalkConfig]):
+    schema = WalkConfig
+
+    def job(self, inputs: Inputs) -> EmbeddingJob:
+        config, model = self.config, self.config.model
+        graph = load_graph(config.data, inputs)
+        walks = Walks(graph, config.train.walks, model.length, model.p, model.q, config.run.seed)
+        task = window_task(config, "vertex", walks, graph.facts["nodes"], graph, "degree", bags=False)
+        job = EmbeddingJob(
+            config, inputs, graph, [task], "nodes", {"model.kind": model.kind, "model.length": model.length}
+        )
+        # Every rank walks the whole graph.
+        job.mapped_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
+        job.extra_bytes = 8 * graph.facts["arcs"] * ("weights" in graph)
+        return job
+
+    def store(self, data: Any, folder: Path) -> None:
+        from mpi_ps.data.graph.from_objects import store_graph
+
+        store_graph(data, self.config.data, folder)

@@ -1,0 +1,45 @@
+"""The user's own subclass of `Model`."""
+
+from collections.abc import Callable
+from inspect import signature
+from typing import Any
+
+from mpi_ps.base import rng
+from mpi_ps.base.plugins import load_class
+from mpi_ps.data.batches import DataInfo
+from mpi_ps.errors import ConfigError
+from mpi_ps.kinds.families.served import ModelSettings
+from mpi_ps.kinds.families.table import TableConfig, TableKind
+from mpi_ps.models.contract import Model
+
+
+class OwnSettings(ModelSettings):
+    kind: str
+    """`"module:Class"`, a subclass of `mpi_ps.Model`."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for the class."""
+
+
+class OwnConfig(TableConfig):
+    model: OwnSettings
+
+
+class Own(TableKind[OwnConfig]):
+    schema = OwnConfig
+    needs_labels = False
+
+    def _model_class(self) -> Callable[..., Model]:
+        return load_class(self.config.model.kind, Model, "model.kind")
+
+    def build(self, info: DataInfo) -> Model:
+        model = self.config.model
+        try:
+            signature(self._model_class()).bind(info, **model.options)
+        except TypeError as error:
+            raise ConfigError(f"{model.kind} is built as Class(data_info, **model.options): {error}") from None
+        return self._model_class()(info, **model.options)
+
+    def first_model(self, info: DataInfo) -> Model:
+        self._model_class()  # Imported first, so that its framework is among those seeded.
+        rng.seed_globals(self.config.run.seed, "build")
+        return self.build(info)

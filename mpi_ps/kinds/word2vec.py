@@ -1,0 +1,91 @@
+"""word2vec: skip-gram and CBOW on text."""
+
+import logging
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.settings import Count, Positive, Settings
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.engines.contract import Engine
+from mpi_ps.engines.embedding.samples.windows import Epochs
+from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
+from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
+
+log = logging.getLogger(__name__)
+
+LARGE_MODEL_BYTES = 2 << 30
+
+
+class WordSettings(WindowSettings):
+    kind: Literal["word2vec"]
+    """word2vec (Mikolov et al. 2013) with negative sampling."""
+    mode: Literal["skipgram", "cbow"] = "skipgram"
+    """Skip-gram predicts a word from each neighbour, CBOW from their mean."""
+
+
+class WordTraining(EngineSettings):
+    engine: Literal["blocks", "columns"] | None = None  # type: ignore[assignment]
+    """Unset, `blocks`, where CBOW trains on one rank; but `columns` for a CBOW model of over 2 GiB."""
+    epochs: Count = 5
+    """Passes over the text."""
+
+
+class WordRate(Settings):
+    lr: Positive | None = None
+    """The learning rate before the schedule. Unset, 0.025 for skip-gram and 0.05 for CBOW."""
+
+
+class WordConfig(WindowConfig):
+    data: CorpusSettings
+    model: WordSettings
+    train: WordTraining
+    optimizer: WordRate = WordRate()  # type: ignore[assignment]
+
+    @model_validator(mode="after")
+    def _settle_rate(self) -> Self:
+        self.optimizer = WordRate(lr=self.optimizer.lr or (0.05 if self.model.mode == "cbow" else 0.025))
+        return self
+
+
+class WordJob(EmbeddingJob):
+    @property
+    def bags(self) -> bool:
+        return self.tasks[0].samples.bags
+
+    @property
+    def ids(self) -> Array:
+        joined = self.data["ids"]
+        return joined[: np.flatnonzero(joined == 10)[self.tasks[0].rows - 1] + 1]
+
+    def engine_for(self, ranks: int) -> str:
+        large = self.bags and ranks > 1 and self.tasks[0].rows * self.tasks[0].dim * 8 > LARGE_MODEL_BYTES
+        return self.config.train.engine or ("columns" if large or self.config.cluster.servers else "blocks")
+
+    def start(self, world: World) -> Engine:
+        if self.bags and world.size > 1 and self.engine_for(world.size) == "blocks":
+            log.info(
+                'CBOW trains on rank 0 alone, which is quickest; train.engine = "columns" spreads it over the ranks'
+            )
+        return super().start(world)
+
+
+class Word2vec(EmbeddingKind[WordConfig]):
+    schema = WordConfig
+
+    def job(self, inputs: Inputs) -> WordJob:
+        config, model = self.config, self.config.model
+        corpus = load_corpus(config.data.path, config.data.encoding, inputs)
+        words, stream = config.data.vocabulary_size(corpus["counts"]), Epochs(corpus, config.train.epochs)
+        task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
+        job = WordJob(config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode})
+        job.units_per_step *= 1 - corpus.facts["lines"] / corpus.facts["tokens"]
+        return job
+
+    def store(self, data: Any, folder: Path) -> None:
+        store_sentences(data, folder)

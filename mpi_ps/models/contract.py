@@ -1,0 +1,99 @@
+"""What a model is to the parameter server: parameters, a gradient and an evaluation. No MPI here."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from mpi_ps.base import rng
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.batches import Batch
+
+Initialiser = Literal["constant", "gaussian", "uniform", "gaussian-fan-in", "uniform-fan-in", "uniform-fan-in-out"]
+Weights = Mapping[str, Array]
+
+
+@dataclass
+class Param:
+    shape: tuple[int, ...]
+    init: Initialiser | Array | None = None  # None: zeros for a vector, else uniform-fan-in. Or the first values.
+    scale: float = 1.0  # Multiplies the initialiser.
+    sparse: bool = False  # A table that is read and updated by the rows that `Model.lookups` names.
+    lr_scale: float = 1.0
+    decay_scale: float | None = None  # None: 0 for vectors and sparse tables, else 1.
+    frozen: bool = False
+    tied_to: str | None = None  # Shares that parameter's values, and adds to its gradient.
+    transposed: bool = False  # Of the parameter that it is tied to.
+    statistic: bool = False  # No optimiser: the mean "gradient" is subtracted as it is.
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+    def first_values(self, out: Array, rows: range, stream: int) -> None:
+        """Fills some rows, flattened to (rows, width), with values that do not depend on who holds them."""
+        init = self.init
+        if isinstance(init, np.ndarray):
+            out[:] = init.reshape(-1, self.width)[rows.start : rows.stop]
+            return
+        if init == "constant" or (init is None and len(self.shape) == 1):
+            out[:] = self.scale if init else 0
+            return
+        fan_in, fan_out = math.prod(self.shape[:-1]), self.shape[-1]
+        divisors = {"gaussian": 1, "uniform": 1, "gaussian-fan-in": fan_in, "uniform-fan-in-out": fan_in + fan_out}
+        size = self.scale / math.sqrt(divisors.get(init or "", fan_in / 3))
+        if init in ("gaussian", "gaussian-fan-in"):
+            angle = np.empty_like(out)
+            rng.fill_uniform(out, stream, rows, 1, 0)
+            rng.fill_uniform(angle, stream + 1 & 2**64 - 1, rows, 0, 2 * math.pi)
+            out[:] = size * np.sqrt(-2 * np.log(out)) * np.cos(angle)
+        else:
+            rng.fill_uniform(out, stream, rows, -size, size)
+
+
+@dataclass
+class Step:
+    """A gradient's place in the run, and its randomness."""
+
+    number: int = 0
+    total: int = 1
+    seed: int = 0
+    first_example: int = 0  # This worker's place in the global batch.
+    # Call it with a dense parameter's name once its gradient is final and its weights are no longer needed,
+    # and that gradient travels while the others are computed.
+    ready: Callable[[str], None] = field(default=lambda name: None)
+
+    def uniform(self, purpose: str, shape: tuple[int, ...]) -> Array:
+        """U[0, 1) values with a row for each example: the same for any number of ranks, and after a resume."""
+        out = np.empty((shape[0], math.prod(shape[1:])), np.float32)
+        rows = range(self.first_example, self.first_example + shape[0])
+        rng.fill_uniform(out, rng.key(self.seed, purpose, self.number), rows, 0, 1)
+        return out.reshape(shape)
+
+
+class Model:
+    """Subclass it, and name it as `model.kind = "module:Class"`. It is built as `Class(DataInfo, **model.options)`."""
+
+    params: dict[str, Param]
+
+    def lookups(self, batch: Batch) -> Mapping[str, Array]:
+        """The rows that a batch needs of each sparse parameter. `weights` and `grads` then hold `table[rows]`."""
+        return {}
+
+    def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
+        """Overwrites every array in `grads` with the gradient of the batch's summed loss, and returns that sum."""
+        raise NotImplementedError
+
+    def evaluate(self, weights: Weights, batch: Batch) -> Mapping[str, float]:
+        """Sums over the batch, with at least "loss". They are reported as means."""
+        raise NotImplementedError
+
+    def predict(self, weights: Weights, batch: Batch) -> Array:
+        """A row for each example: class probabilities, or values."""
+        raise NotImplementedError
+
+    def exported(self, weights: Weights) -> Weights:
+        """The arrays that `mpi-ps export` writes."""
+        return weights

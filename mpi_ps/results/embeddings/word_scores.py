@@ -1,0 +1,66 @@
+"""Scores word vectors on similarity and analogy files. Letter case is ignored, and the commonest spelling stands."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mpi_ps.base.arrays import chunks
+from mpi_ps.data.text import MAX_TITLE_ROWS, DelimitedSettings, is_number, read_rows
+from mpi_ps.errors import DataError
+from mpi_ps.results.embeddings.vectors import Embeddings, unit_length
+
+
+def _rows_by_word(ids: list[str]) -> dict[str, int]:
+    return {word.lower(): row for row, word in reversed(list(enumerate(ids)))}
+
+
+def similarity(model: Embeddings, path: Path, settings: DelimitedSettings) -> dict[str, float]:
+    """Spearman's correlation between the file's scores and the cosines, over pairs whose words both have vectors."""
+    from scipy.stats import spearmanr
+
+    row_of, pairs, total = _rows_by_word(model.ids), [], 0
+    for rows in read_rows(path, settings):
+        for row in range(len(rows)):
+            fields = rows.strings(row)
+            score = next((float(field.replace(",", ".")) for field in fields[2:] if is_number(field)), np.nan)
+            if np.isfinite(score):
+                total += 1
+                pairs.append((row_of.get(fields[0].lower()), row_of.get(fields[1].lower()), score))
+            elif total or row >= MAX_TITLE_ROWS:
+                raise rows.error(row, "expected two words and a score; correct or remove the line")
+    if len(pairs := [pair for pair in pairs if None not in pair]) < 3:
+        raise DataError(f"{path}: only {len(pairs)} of {total} pairs have vectors; give lines of two words and a score")
+    first, second, scores = map(list, zip(*pairs, strict=True))
+    cosines = np.einsum("ij,ij->i", unit_length(model.vectors[first]), unit_length(model.vectors[second]))
+    return {
+        "similarity": float(spearmanr(scores, cosines)[0]),
+        "pairs": len(pairs),
+        "pairs_unknown": total - len(pairs),
+    }
+
+
+def analogies(model: Embeddings, path: Path, settings: DelimitedSettings, limit: int) -> dict[str, float]:
+    """The share of `a b c d` lines where d is nearest to b - a + c among the `limit` commonest other words."""
+    row_of, questions = _rows_by_word(model.ids[:limit]), []
+    for rows in read_rows(path, settings.model_copy(update={"comments": settings.comments + ":"})):
+        for row in range(len(rows)):
+            if len(fields := rows.strings(row)) == 4:
+                questions.append([row_of.get(word.lower(), -1) for word in fields])
+            elif questions or row >= MAX_TITLE_ROWS:
+                raise rows.error(row, "expected four words, or a section that starts with a colon; correct the line")
+    known = np.array([question for question in questions if min(question) >= 0])
+    if not len(known):
+        raise DataError(f"{path}: none of its {len(questions)} questions has vectors for all four words")
+    vectors, spelling = (
+        unit_length(model.vectors[:limit]),
+        np.array([row_of[word.lower()] for word in model.ids[:limit]]),
+    )
+    others, right = np.flatnonzero(spelling != np.arange(len(spelling))), 0
+    for part in chunks(len(known), len(vectors) // 2):
+        a, b, c, d = known[part].T
+        cosines = (vectors[b] - vectors[a] + vectors[c]) @ vectors.T
+        for given in (a, b, c):
+            cosines[np.arange(len(d)), given] = -np.inf
+            cosines[:, others] = np.where(spelling[others] == given[:, None], -np.inf, cosines[:, others])
+        right += int((spelling[cosines.argmax(axis=1)] == d).sum())
+    return {"analogy": right / len(known), "questions": len(known), "questions_unknown": len(questions) - len(known)}

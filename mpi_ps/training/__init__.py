@@ -1,0 +1,1 @@
+"""The loop that every kind shares, with its config and its reports."""

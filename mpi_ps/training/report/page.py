@@ -1,0 +1,80 @@
+"""One self-contained HTML page about a run."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mpi_ps.base.draft import Draft
+from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.training.report.metrics import read_metrics
+from mpi_ps.training.report.status import read_status
+
+_STYLE = (
+    "body{font:16px system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem;color:#222}"
+    "main{display:grid;grid-template-columns:repeat(auto-fit,minmax(22rem,1fr));gap:1rem}"
+    "svg{width:100%;height:auto}pre{background:#f4f4f4;padding:1rem;overflow:auto}h2{font-size:1.1rem}"
+)
+
+
+def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None:
+    for name in names:
+        if points := [(record["step"], record[name]) for record in records if record.get(name) is not None]:
+            axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 30 else "", label=name.replace("_", " "))
+    axes.set_xlabel("step")
+    if len(axes.lines) > 1:
+        axes.legend(frameon=False)
+
+
+def _times(axes: Axes, ranks: list[dict[str, Any]]) -> None:
+    below = np.zeros(len(ranks))
+    for key, label in [("compute_seconds", "compute"), ("wait_seconds", "wait"), ("io_seconds", "I/O")]:
+        values = [rank[key] for rank in ranks]
+        axes.bar(range(len(ranks)), values, bottom=below, label=label)
+        below = below + values
+    axes.set(xlabel="rank", ylabel="seconds", ylim=(0, 1.2 * below.max(initial=1e-3)))
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes.legend(ncols=3, frameon=False, loc="upper center")
+
+
+def _section(title: str, draw: Any, *arguments: Any) -> str:
+    text = io.StringIO()
+    with rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings(action="ignore"):
+        figure = Figure((6, 3.8), layout="constrained")  # The browser draws the text, in any script.
+        axes = figure.add_subplot()
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes, *arguments)
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return f"<section><h2>{escape(title)}</h2><svg{text.getvalue().partition('<svg')[2]}</section>"
+
+
+def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Callable[[Axes], None]]]) -> str:
+    status, records = read_status(run_dir), read_metrics(run_dir)
+    checkpoint = open_run(run_dir) if status["last_checkpoint"] is not None else None
+    sections = [
+        _section("Loss", _curves, records, ["loss", "valid_loss", "test_loss"]),
+        _section(f"Throughput ({status.get('unit', 'samples')}/s)", _curves, records, ["rate"]),
+        _section("Time by rank, in the last job", _times, status["ranks"]),
+    ]
+    for score in sorted(
+        {name.partition("_")[2] for r in records for name in r if name.startswith(("valid_", "test_"))} - {"loss"}
+    ):
+        sections.append(_section(score.capitalize(), _curves, records, [f"valid_{score}", f"test_{score}"]))
+    sections += [_section(*picture) for picture in (pictures(checkpoint) if checkpoint else {}).items()]
+    title = escape(run_dir.resolve().name)
+    line = f"{status['state'].capitalize()} at step {status.get('step', 0):,} of {status.get('total_steps', 0):,}."
+    failure = f"<pre>{escape(status['failure'])}</pre>" if status["failure"] else ""
+    config = f"<h2>Config</h2><pre>{escape(tomli_w.dumps(Draft(checkpoint.config).values))}</pre>" if checkpoint else ""
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1><p>{escape(line)}</p>{failure}"
+        f"<main>{''.join(sections)}</main>{config}</html>\n"
+    )

@@ -1,0 +1,51 @@
+"""What a person sees while a job runs: a bar on a terminal, plain lines in a log, and `status.json`."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from mpi_ps.base.files import write_json
+from mpi_ps.cluster.mpi.launcher import on_terminal
+
+log = logging.getLogger(__name__)
+
+STATUS = "status.json"
+STATUS_SECONDS = 1.0
+LINE_SECONDS = 10.0
+
+
+def summary(status: dict[str, Any]) -> str:
+    loss = "-" if status["loss"] is None else f"{status['loss']:.4f}"
+    rate = f"{tqdm.format_sizeof(status['rate'])} {status['unit']}/s"
+    return f"loss {loss}, {rate}, {tqdm.format_interval(status['seconds_left'])} left"
+
+
+class Progress:
+    def __init__(self, run_dir: Path, step: int, total_steps: int) -> None:
+        self.path = run_dir / STATUS
+        self.started = self.last_line = time.monotonic()
+        self.last_status = 0.0
+        shown = log.isEnabledFor(logging.INFO) and on_terminal()
+        form = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}"
+        self.bar = tqdm(total=total_steps, initial=step, bar_format=form, ncols=100) if shown else None
+
+    def show(self, status: dict[str, Any]) -> None:
+        now, last = time.monotonic(), status["state"] != "running"
+        if last or now - self.last_status >= STATUS_SECONDS:
+            self.last_status = now
+            with suppress(OSError):  # Not worth ending a job for.
+                write_json(self.path, status)
+        if self.bar is not None:
+            self.bar.set_postfix_str(summary(status), refresh=False)
+            self.bar.update(status["step"] - self.bar.n)
+        elif last or now - self.last_line >= min(6 * LINE_SECONDS, max(LINE_SECONDS, (now - self.started) / 20)):
+            self.last_line = now
+            log.info(f"step {status['step']}/{status['total_steps']}: {summary(status)}")
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

@@ -1,0 +1,50 @@
+"""What can be said of a run from its folder, while it trains or afterwards."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mpi_ps.checkpoint.reader import LAST_COMMITTED, Damaged, checkpoint_folders, open_verified, step_of
+from mpi_ps.cluster.mpi.session import FAILURE
+from mpi_ps.cluster.supervision.claim import looks_held
+from mpi_ps.cluster.supervision.watch import beat_path, read_beat
+from mpi_ps.errors import DataError
+from mpi_ps.training.report.progress import STATUS
+
+
+def read_status(run_dir: Path) -> dict[str, Any]:
+    """`status.json`, with the state corrected for a job that could not write its own end."""
+    status: dict[str, Any] = {"state": "starting", "ranks": []}
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        status = json.loads((run_dir / STATUS).read_bytes())
+    if "step" not in status and not beat_path(run_dir, 0).parent.is_dir():
+        raise DataError(f"{run_dir}: no job has started here; give a run.dir")
+    failure = (run_dir / FAILURE).read_text().strip() if (run_dir / FAILURE).exists() else None
+    if looks_held(run_dir):
+        status["state"] = "running" if status["state"] == "running" else "starting"
+    elif failure or status["state"] in ("running", "starting"):
+        status["state"] = "failed" if failure else "dead"
+    for rank in status["ranks"]:
+        rank["activity"] = (read_beat(beat_path(run_dir, rank["rank"])) or {}).get("activity")
+    return status | {"failure": failure, "last_checkpoint": next(map(step_of, checkpoint_folders(run_dir)), None)}
+
+
+def verify_checkpoints(run_dir: Path) -> list[dict[str, Any]]:
+    """Every checkpoint, newest first, with what is wrong with it."""
+    folders, found = checkpoint_folders(run_dir), []
+    if not folders:
+        lost = (run_dir / LAST_COMMITTED).exists()
+        raise Damaged(f"{run_dir}: its checkpoints are gone") if lost else DataError(f"{run_dir}: no checkpoint here")
+    for folder in folders:
+        entry: dict[str, Any] = {"step": step_of(folder), "path": str(folder), "problem": None}
+        try:
+            checkpoint = open_verified(folder)
+            entry |= {"shards": len(checkpoint.checksums), "best_step": checkpoint.state["best_step"]}
+            entry["bytes"] = sum(path.stat().st_size for path in folder.iterdir())
+            entry["arrays"] = {name: checkpoint.shape(name) for name in checkpoint.arrays}
+        except (Damaged, FileNotFoundError) as error:
+            entry["problem"] = str(error).removeprefix(f"{folder}: ")
+        if folder.exists():  # Otherwise a running job has pruned it meanwhile.
+            found.append(entry)
+    return found

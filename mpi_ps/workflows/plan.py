@@ -1,0 +1,54 @@
+"""What a job will need, before it is queued."""
+
+from pathlib import Path
+from typing import Any
+
+from mpi_ps.base.draft import ConfigSource, Draft, Overrides
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.engines.contract import Forecast
+from mpi_ps.errors import ConfigError
+from mpi_ps.kinds import kind_for
+
+MAX_RANKS = 1 << 16
+
+
+def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, latency: float) -> float:
+    """A step's time on the wire, if all that a node's ranks send crosses its one link."""
+    if len(forecast.roles) <= ranks_per_node:
+        return 0.0
+    busiest = max(_by_node(forecast.bytes_per_step, ranks_per_node))
+    return busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
+
+
+def _by_node(values: list[Any], ranks_per_node: int) -> list[Any]:
+    return [sum(values[first : first + ranks_per_node]) for first in range(0, len(values), ranks_per_node)]
+
+
+def plan(
+    source: ConfigSource, overrides: Overrides, ranks: int, ranks_per_node: int, gigabits: float, latency: float
+) -> dict[str, Any]:
+    """Prepares the data in the run folder, where the job will find it, to learn its size."""
+    if ranks > MAX_RANKS or not gigabits > 0 or not latency >= 0:
+        raise ConfigError(f"plan takes up to {MAX_RANKS:,} ranks, a positive --bandwidth and a --latency of at least 0")
+    kind = kind_for(Draft(source, overrides))
+    config = kind.config
+    job = kind.job(Inputs(Path(config.run.dir)))
+    job.probe()
+    forecast = job.forecast(ranks, config.cluster.ranks_per_node or ranks_per_node)
+    return {
+        "steps": job.total_steps,
+        "ranks": [
+            {
+                "rank": rank,
+                "role": forecast.roles[rank],
+                "holds": forecast.holdings[rank],
+                "memory": forecast.memory[rank] + forecast.mapped[rank],
+                "bytes_per_step": forecast.bytes_per_step[rank],
+            }
+            for rank in range(ranks)
+        ],
+        "node_memory": max(_by_node(forecast.memory, ranks_per_node)),
+        "bytes_per_step": sum(forecast.bytes_per_step),
+        "network_seconds_per_step": network_seconds(forecast, ranks_per_node, gigabits, latency),
+        "checkpoint_bytes": forecast.checkpoint_bytes,
+    }

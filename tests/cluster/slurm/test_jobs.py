@@ -1,0 +1,111 @@
+"""Jobs on a real Slurm. Run these as:  scripts/test-cluster pytest tests/cluster/slurm"""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ENVIRONMENT, assert_same_bits, cli, wait_for
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("MPI_PS_TEST_CLUSTER"), reason="needs root and Slurm: run it under scripts/test-cluster"
+)
+
+
+def slurm(*command, check=True):
+    return subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=60, check=check, env=ENVIRONMENT
+    )
+
+
+def job_field(job, name):
+    return re.search(rf"\b{name}=(\S+)", slurm("scontrol", "show", "job", job).stdout)[1]
+
+
+def submit(run, *options, **settings):
+    return cli("submit", *run.words(**settings), "-N", 2, *options, cwd=run.dir.parent).out.split()[-1]
+
+
+def training(run, after=0):
+    return (
+        (run.dir / "status.json").exists()
+        and run.status()["state"] == "running"
+        and run.status()["first_step"] >= after
+    )
+
+
+def requeued(job):
+    wait_for(lambda: job_field(job, "Restarts") != "0", 100)
+
+
+def ended(job):
+    wait_for(lambda: job_field(job, "JobState") not in ("PENDING", "RUNNING", "COMPLETING"), 100)
+    return job_field(job, "JobState")
+
+
+def log_of(folder):
+    return "".join(path.read_text() for path in folder.glob("*.out"))
+
+
+@pytest.fixture(autouse=True)
+def empty_queue():
+    yield
+    slurm("scancel", "--me")
+
+
+@pytest.mark.parametrize(("launcher", "to"), [("srun", []), ("srun", ["--batch"]), ("mpirun", ["--batch"])], ids=str)
+def test_a_signalled_job_requeues_and_ends_with_the_same_bits(line, tmp_path, launcher, to):
+    line.dir = tmp_path / "a $(touch x) 'run'"
+    line.settings["train__samples"] = 30_000_000
+    job = submit(line, "--launcher", launcher)
+    wait_for(lambda: training(line))
+    slurm("scancel", "--signal=USR1", *to, job)
+    requeued(job)
+    assert ended(job) == "COMPLETED"
+    log = log_of(tmp_path)
+    assert log.index("starting") < log.index("requeueing") < log.index("resuming") < log.index("finished")
+    assert "on 2 ranks" in log and "\x1b" not in log and "%|" not in log and not (tmp_path / "x").exists()
+    line.fork("straight").train(2)
+    assert_same_bits(line.arrays(), line.fork("straight").arrays())
+
+
+def test_one_task_of_an_array_requeues_alone(line, tmp_path):
+    job = submit(line, "--sweep", "model.dim=8,16", **line.endless)
+    tasks = [type(line)("line", line.dir / f"task-{i}") for i in range(2)]
+    wait_for(lambda: all(map(training, tasks)))
+    slurm("scancel", "--signal=USR2", f"{job}_1")  # The last task's own id is the array's.
+    requeued(f"{job}_1")
+    wait_for(lambda: training(tasks[1], after=1))
+    assert (job_field(f"{job}_0", "Restarts"), job_field(f"{job}_0", "JobState")) == ("0", "RUNNING")
+    assert tasks[1].arrays()["vertex"].shape[1] == 16
+    assert "starting" in next(tmp_path.glob(f"*-{job}_1.out")).read_text()
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_scancel_does_not_requeue(line, launcher):
+    job = submit(line, "--launcher", launcher, **line.endless)
+    wait_for(lambda: training(line))
+    slurm("scancel", job)
+    assert (ended(job), job_field(job, "Restarts")) == ("CANCELLED", "0")
+    assert launcher == "mpirun" or line.checkpoints()
+
+
+def test_a_job_that_makes_no_progress_is_not_requeued(line, tmp_path):
+    line.train(code=75, run__stop_at_step=5)
+    job = submit(line, model__dim=7)
+    assert (ended(job), job_field(job, "Restarts"), job_field(job, "ExitCode")) == ("FAILED", "0", "2:0")
+    assert "not requeued" in log_of(tmp_path)
+
+
+def test_a_job_stops_ahead_of_its_wall_time_and_srun_gets_its_cpus(mlp, tmp_path):
+    job = submit(mlp, "--time", "1", "--cpus-per-rank", 2, **mlp.endless)
+    wait_for(lambda: training(mlp))
+    assert "CPUs=4" in slurm("scontrol", "show", "step", f"{job}.0").stdout
+    requeued(job)
+    assert "stopped by the time limit" in log_of(tmp_path) and mlp.checkpoints()
+
+
+def test_srun_without_mpi_support_is_explained(line):
+    done = slurm("srun", "-N2", "--mpi=none", sys.executable, "-m", "mpi_ps", "train", *line.words(), check=False)
+    assert done.returncode == 2 and done.stderr.count("started alone as rank 0 of 1") == 1

@@ -1,0 +1,134 @@
+import gzip
+import struct
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mpi_ps import DataError
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.table.examples import Table, Terms
+from mpi_ps.data.table.readers import prepared_table
+from mpi_ps.data.table.sources import TableSettings, any_split
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table", terms=None, split="train", **settings):
+        """The inputs as lists, the labels by name, and the terms."""
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        options = TableSettings(path=str(tmp_path / name), **{"scaling": "none"} | settings)
+        source, inputs = (
+            any_split(tmp_path / name, options, split),
+            Inputs(tmp_path / ".run", output=tmp_path / ".prepared"),
+        )
+        prepared = prepared_table(source, options, terms and terms.info.features, inputs)
+        terms = terms or Terms.of(prepared, options)
+        table = Table(prepared, terms, source.path)
+        batch = table.take(np.arange(len(table)))
+        labels = [terms.info.classes[i] for i in batch.y] if terms.info.classes else batch.y.tolist()
+        return (batch.x.toarray() if terms.info.sparse else batch.x).tolist(), labels, terms
+
+    return read
+
+
+@pytest.mark.parametrize(("no", "yes"), [("-1", "+1"), ("0", "1"), ("1", "2.0")])
+def test_libsvm_dialects_are_read_and_a_test_file_may_have_another_label_pair(read, no, yes):
+    x, y, terms = read(f"\ufeff# head\r\n{yes} qid:3 0:1 2:.5 #why: this\r\n\r\n{no}  \r\n{no}\t1:-2e0 ")
+    assert x == [[1, 0, 0.5], [0, 0, 0], [0, -2, 0]] and y == [terms.info.classes[i] for i in (1, 0, 0)]
+    assert read("1 1:3 9:7\n-1 0:1\n", terms=terms)[:2] == ([[0, 3, 0], [1, 0, 0]], terms.info.classes[::-1])
+
+
+def test_huge_indices_need_hashing(read):
+    rows = f"1 {2**32}:1 {2**64 + 1}:2\n0 {2**64 + 2}:4\n"
+    with pytest.raises(DataError, match=r"table:1: index .*data.hash_features"):
+        read(rows)
+    assert [sorted(filter(None, row)) for row in read(rows, hash_features=999)[0]] == [[1, 2], [4]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,2,oak\n3,4.5,elm\n",
+        "oak,1,2\nelm,3,4.5\n",
+        "a,b,kind\n1,2,oak\n3,4.5,elm",
+        '\ufeffTrees\r\n\r\nLabel;A;B\r\n"oak";1;2\r\n;;\r\nelm;3;4.5\r\n',
+        "a,,b,y\n1,,2,oak\n3,,4.5,elm\n",
+        ",a,b,y\n0,1,2,oak\n1,3,4.5,elm\n",
+        "a\tb\tkind\n1\t2\toak\n3\t4.5\telm\n",
+    ],
+)
+def test_csv_dialects_give_the_same_table(read, content):
+    assert read(content)[:2] == ([[1, 2], [3, 4.5]], ["oak", "elm"])
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(read, caplog):
+    assert read("1,oak\n2,OAK\n3,elm\n")[1] == ["oak", "OAK", "elm"]
+    assert '"OAK" and "oak" are two classes' in caplog.text
+
+
+def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read):
+    terms = read("a,b,y\n0,10,p\n2,30,q\n", scaling="auto")[2]
+    assert read("B,A,y\n40,1,q\n", terms=terms)[:2] == ([[0, 2]], ["q"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b,y\n1,2,p\n1,,q\n1,2,p\n", "table:3: column b: a value is missing"),
+        ("1,2,p\n1,NaN,q\n1,2,q\n", "table:2: column 2: a value is missing"),
+        ("a,b,y\n1,2,p\n1,2,\n1,2,q\n", "table:3: column y: a value is missing"),
+        ("1,2,p\n1,2,q,9\n1,2,q\n", "table:2: 4 fields"),
+        ("1;2;p\n1;2,5;q\n", 'table:2: column 2: "2,5" .*data.decimal'),
+        ("1 1:1\n0 2\n", 'table:2: "2" is not index:value'),
+        ("1 1:1\n0 2:inf\n", "table:2: .*not a finite number"),
+        ("1 1:1\n2:1 3:1\n", "table:2: the row has no label"),
+        ("".join(f"1,{i}.5\n" for i in range(50)), "regression"),
+        ("a,b,y\n1,2,p\n#DIV/0!,2,q\n", "table:3: #DIV/0! is a spreadsheet's error"),
+        ("", "no examples"),
+    ],
+)
+def test_bad_tables_get_row_and_column(read, content, message):
+    with pytest.raises(DataError, match=message):
+        read(content)
+
+
+def test_idx_npy_npz_and_hdf5_give_the_same_splits(read, tmp_path):
+    x, y = np.arange(24, dtype=np.uint8).reshape(4, 2, 3), np.array([0, 1, 1, 0], np.uint8)
+    arrays = {"x_train": x, "y_train": y, "x_test": x[::-1], "y_test": 1 - y}
+    for folder in ("idx", "npy"):
+        (tmp_path / folder).mkdir()
+    for name, array in arrays.items():
+        np.save(tmp_path / "npy" / name, array)
+        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        file = f"{name[2:].replace('test', 't10k')}-{'images-idx3' if name[0] == 'x' else 'labels-idx1'}-ubyte.gz"
+        (tmp_path / "idx" / file).write_bytes(gzip.compress(header + array.tobytes()))
+    np.savez(tmp_path / "d.npz", **arrays)
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.update({f"{name[2:]}/{name[0]}": array for name, array in arrays.items()})
+    for name in ("idx", "npy", "d.npz", "d.h5", "npy/x_train.npy", "idx/train-images-idx3-ubyte.gz"):
+        assert read(None, name)[:2] == (x.tolist(), list("0110"))
+        assert "/" in name or read(None, name, split="test")[:2] == (x[::-1].tolist(), list("1001"))
+
+
+def test_pickles_and_cut_off_arrays_are_refused(read, tmp_path):
+    np.savez(tmp_path / "d.npz", x=np.array([{}, {}]), y=[0, 1])
+    with pytest.raises(DataError, match="never loaded"):
+        read(None, "d.npz")
+    with pytest.raises(DataError, match="not readable as idx"):
+        read(struct.pack(">HBBII", 0, 8, 2, 5, 5) + b"123", "images-idx2")
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-9, 9, width=32), st.dictionaries(st.integers(0, 9), st.floats(-9, 9, width=32))),
+        min_size=1,
+    )
+)
+def test_any_libsvm_rows_come_back(read, rows):
+    text = "".join(f"{y!r} " + " ".join(f"{i}:{value!r}" for i, value in row.items()) + "\n" for y, row in rows)
+    x, y, _ = read(text, format="libsvm", task="regression", features=10)
+    assert (x, y) == ([[row.get(i, 0) for i in range(10)] for _, row in rows], [[y] for y, _ in rows])
