@@ -8,11 +8,15 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+# These follow a site's CFLAGS on the command line, so they win.
+FLAGS = ["-O3", "-g0", "-fno-fast-math", "-fno-math-errno", "-fno-trapping-math"]
 X86_FLAGS = {
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
 }
+X86 = platform.machine() in ("x86_64", "AMD64")
+if X86:
+    FLAGS += ["-march=x86-64", *(f"-mno-{name}" for name in ("sse3", "bmi", "bmi2", "lzcnt", "movbe", "popcnt"))]
 CHECKED = os.environ.get("MPI_PS_BOUNDS_CHECK") == "1"
 
 
@@ -38,7 +42,7 @@ extensions = cythonize(
         "initializedcheck": False,
     },
 )
-if platform.machine() in ("x86_64", "AMD64"):
+if X86:
     generated = Path(extensions[0].sources[0])
     for isa, flags in X86_FLAGS.items():
         # A copy gives each build an object file of its own.

@@ -20,7 +20,9 @@ from mpi_ps.cluster.mpi.launcher import mpirun
 from mpi_ps.training.report.metrics import last_record
 
 PEERS = Path(__file__).parent / "peers"
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PEERS.parent), os.environ.get("PYTHONPATH")]))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(PEERS.parent), str(PEERS.parents[1]), os.environ.get("PYTHONPATH")])
+)
 Rows = Iterator[Sequence[Any]]  # A table; the first row has the headings.
 SEEDS = range(3)
 MPI_PS = [sys.executable, "-m", "mpi_ps"]

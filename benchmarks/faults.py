@@ -1,38 +1,52 @@
-"""A seeded drill of kills, full disks and flipped bytes; and a job that outlives several wall-time limits.
+"""Faults: injected ones, real ones, and a job that outlives several wall-time limits.
 
-Both need root: the drill mounts a small disk, and `walltime` runs under scripts/test-cluster.
+The last two need root: the drill mounts a small disk, and `walltime` runs under scripts/test-cluster.
 """
 
 import argparse
+import json
 import random
 import re
+import runpy
 import shutil
+import signal
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
-from common import MPI_PS, Rows, train, train_words
+from common import MPI_PS, PEERS, Rows, output, train, train_words
 from workloads import workloads
 
 from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
-from mpi_ps.cluster.mpi.launcher import mpirun
+from mpi_ps.cluster.supervision.watch import beat_path, read_beat
 
 PATIENCE = 60
+BY_TIMING = {"async server", "hogwild", "hogwild, two nodes", "two replicas", "ssp", "soft-sync", "delayed"}
+LEGS = [  # The ranks, and the faults that they meet.
+    (2, ["kill in prepare", "kill at start", "kill in training", "kill in a save", "kill in export", "stopped rank"]),
+    (3, ["kill in resume", "kill in a save", "kill of the whole job", "full disk", "flipped byte"]),
+    (2, ["kill in resume", "kill in training", "kill in a save"]),
+]
 
 
-def until(condition: Callable[[], Any], seconds: float = PATIENCE) -> None:
-    deadline = time.monotonic() + seconds
+def require(condition: Any, otherwise: str) -> None:
+    if not condition:
+        sys.exit(f"the drill found a fault: {otherwise}")
+
+
+def until(condition: Callable[[], Any]) -> None:
+    deadline = time.monotonic() + PATIENCE
     while not condition():
-        if time.monotonic() > deadline:
-            sys.exit("a job hung")
-        time.sleep(0.002)
+        require(time.monotonic() < deadline, "a job hung")
+        time.sleep(0.0002)
 
 
 def same_bits(first: Path, second: Path) -> bool:
@@ -40,112 +54,167 @@ def same_bits(first: Path, second: Path) -> bool:
     return a.step == b.step and all(np.array_equal(a.read(name), b.read(name)) for name in a.arrays)
 
 
+def alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 class Victim:
-    def __init__(self, disk: Path, kind: str, settings: dict[str, Any], dice: random.Random, counts: Counter) -> None:
-        self.dir, self.kind, self.dice, self.counts = disk / "run", kind, dice, counts
-        self.settings, self.floor = settings | {"checkpoint.every": "0.03s", "checkpoint.keep": 3}, 0
+    def __init__(self, disk: Path, log: Path, kind: str, settings: dict[str, Any], dice: random.Random) -> None:
+        self.dir, self.log, self.kind, self.dice, self.ranks = disk / "run", log, kind, dice, 0
+        self.settings = settings | {"checkpoint.every": "0.03s", "checkpoint.keep": 3}
+        self.floor = 0  # The last step known to be committed.
         shutil.rmtree(self.dir, ignore_errors=True)
 
     def newest(self) -> int:
         return next(map(step_of, checkpoint_folders(self.dir)), 0)
 
-    def start(self, ranks: int, **more: Any) -> psutil.Popen:
-        command = [*mpirun(ranks), *MPI_PS, "train", *train_words(self.kind, self.dir, self.settings | more)]
-        return psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    def launch(self, *words: Any) -> psutil.Popen:
+        with self.log.open("w") as log:
+            return psutil.Popen([*MPI_PS, *map(str, words)], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
-    def audit(self) -> None:
-        """Whatever was committed and not damaged on purpose must still verify."""
-        if self.floor and open_run(self.dir).step < self.floor:
-            self.counts["lost"] += 1
+    def start(self, **more: Any) -> psutil.Popen:
+        shutil.rmtree(self.dir / "ranks", ignore_errors=True)
+        return self.launch("train", "-n", self.ranks, *train_words(self.kind, self.dir, self.settings | more))
 
-    def started_training(self, ranks: int) -> psutil.Popen:
-        before, job = self.newest(), self.start(ranks)
+    def training(self, **more: Any) -> psutil.Popen:
+        before, job = self.newest(), self.start(**more)
         until(lambda: self.newest() > before)
+        time.sleep(self.dice.uniform(0, 0.1))
         return job
 
-    def kill(self, ranks: int) -> None:
-        moment = self.dice.choice(["start", "training", "training", "write", "write"])
-        job = self.start(ranks) if moment == "start" else self.started_training(ranks)
-        time.sleep(self.dice.uniform(0.1, 0.8) if moment == "start" else self.dice.uniform(0, 0.15))
-        members = job.children(recursive=True)
-        ranks_found = [member for member in members if alive(member, "mpi_ps")]
-        committed = self.newest()
-        if moment == "write":
-            until(lambda: any(int(path.stem[5:]) > committed for path in self.dir.glob("checkpoints/*.tmp")))
-        for target in [self.dice.choice(ranks_found)] if ranks_found and self.dice.random() < 0.8 else [job, *members]:
-            with suppress(psutil.NoSuchProcess):
-                target.kill()
-        job.wait(PATIENCE)
-        until(lambda: not any(map(alive, ranks_found)))
-        self.counts["kills"] += 1
-        self.counts["in a write"] += any(self.dir.glob("checkpoints/*.tmp"))
-        self.floor = max(self.floor, committed)
-        self.audit()
+    def rank(self, number: int | None = None) -> psutil.Process:
+        path = beat_path(self.dir, self.dice.randrange(self.ranks) if number is None else number)
+        until(lambda: read_beat(path))
+        return psutil.Process(read_beat(path)["pid"])
 
-    def fill_disk(self, ranks: int) -> None:
-        job, ballast = self.started_training(ranks), self.dir.with_name("ballast")
-        self.floor, deadline = self.newest(), time.monotonic() + PATIENCE
-        while job.poll() is None and time.monotonic() < deadline:  # Pruning frees space again and again.
+    def ends(self, job: psutil.Popen, *codes: int) -> None:
+        code = job.wait(PATIENCE)
+        require(code in codes, f"exit code {code}, after:\n{self.log.read_text()}")
+
+    def kill(self, job: psutil.Popen, target: psutil.Process, moment: Callable[[], Any] = lambda: True) -> None:
+        members = job.children(recursive=True)
+        until(moment)
+        self.floor = max(self.floor, self.newest())
+        target.kill()
+        self.ends(job, -signal.SIGKILL if target is job else 70)
+        until(lambda: not any(map(alive, members)))
+
+    def kill_in_prepare(self) -> None:
+        job = self.start()
+        self.kill(job, self.rank(0), lambda: any(self.dir.glob("prepared/*")))
+
+    def kill_at_start(self) -> None:
+        job = self.start()
+        until(lambda: len(job.children(recursive=True)) > self.ranks + 1)
+        time.sleep(self.dice.uniform(0, 0.5))
+        self.kill(job, self.dice.choice([rank for rank in job.children(recursive=True) if "python" in rank.name()]))
+
+    def kill_in_resume(self) -> None:
+        job = self.start()
+        self.kill(job, self.rank(), lambda: "resuming" in self.log.read_text())
+
+    def kill_in_training(self) -> None:
+        self.kill(self.training(), self.rank())
+
+    def kill_in_a_save(self) -> None:
+        job, committed = self.training(), self.newest()
+        self.kill(
+            job, self.rank(), lambda: any(int(path.stem[5:]) > committed for path in self.dir.glob("*/step-*.tmp"))
+        )
+
+    def kill_of_the_whole_job(self) -> None:
+        self.kill(job := self.training(), job)
+
+    def kill_in_export(self) -> None:
+        path = self.log.with_name("model.h5")
+        self.ends(self.launch("export", self.dir, path), 0)
+        whole, job = path.read_bytes(), self.launch("export", self.dir, path)
+        until(lambda: any(path.parent.glob(".model.h5.*")) or job.poll() is not None)
+        with suppress(psutil.NoSuchProcess):
+            job.kill()
+        self.ends(job, 0, -signal.SIGKILL)
+        require(path.read_bytes() == whole, "a killed export harmed the file")
+
+    def stopped_rank(self) -> None:
+        job, number = self.training(**{"cluster.timeout": "1.5s"}), self.dice.randrange(self.ranks)
+        (stopped := self.rank(number)).suspend()
+        self.ends(job, 70)
+        require(f"rank {number} on" in self.log.read_text(), f"the stopped rank was not named:\n{self.log.read_text()}")
+        until(lambda: not alive(stopped))
+
+    def full_disk(self) -> None:
+        job, ballast = self.training(), self.dir.with_name("ballast")
+        self.floor = self.newest()
+
+        def fill() -> bool:  # Pruning frees space again and again.
             with suppress(OSError), ballast.open("ab", buffering=0) as out:
                 out.write(bytes(1 << 22))
+            return job.poll() is not None
+
+        until(fill)
         ballast.unlink()
-        self.counts["full disks"] += 1
-        self.counts["wrong exits"] += job.wait(1) != 74
-        self.audit()
+        self.ends(job, 74)
 
-    def flip_byte(self) -> None:
-        if len(folders := checkpoint_folders(self.dir)) > 1:
-            data = bytearray((path := self.dice.choice(sorted(folders[0].iterdir()))).read_bytes())
-            data[self.dice.randrange(len(data))] ^= 1 << self.dice.randrange(8)
-            path.write_bytes(data)
-            self.counts["flipped bytes"] += 1
-            self.counts["lost"] += open_run(self.dir).step != step_of(folders[1])
-            stop = step_of(folders[0]) + 1
-            self.counts["wrong exits"] += self.start(self.ranks, **{"run.stop_at_step": stop}).wait(PATIENCE) != 75
-            self.floor = stop
+    def flipped_byte(self) -> None:
+        self.stop_soon()
+        folders = checkpoint_folders(self.dir)
+        data = bytearray((path := self.dice.choice(sorted(folders[0].iterdir()))).read_bytes())
+        data[self.dice.randrange(len(data))] ^= 1 << self.dice.randrange(8)
+        path.write_bytes(data)
+        self.floor = step_of(folders[1])
+        require(open_run(self.dir).step == self.floor, "a flipped byte went unnoticed")
+        self.stop_soon()
 
-    def suffer(self, kills: int, changing: bool) -> None:
-        for number in range(kills):
-            self.ranks = self.dice.choice([2, 3, 4]) if changing else 2
-            self.kill(self.ranks)
-            if number == kills // 2:
-                self.fill_disk(self.ranks)
-        self.floor = self.newest() + 2
-        self.counts["wrong exits"] += self.start(self.ranks, **{"run.stop_at_step": self.floor}).wait(PATIENCE) != 75
-        self.flip_byte()
-        self.audit()
+    def stop_soon(self) -> None:
+        self.ends(self.start(**{"run.stop_at_step": self.newest() + 1}), 75)
 
-
-def alive(process: psutil.Process, *words: str) -> bool:
-    with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE and set(words) <= set(process.cmdline()[:3])
-    return False
+    def suffer(self, fault: str) -> None:
+        getattr(self, fault.replace(" ", "_"))()
+        require(not self.floor or open_run(self.dir).step >= self.floor, f"a checkpoint was lost to a {fault}")
 
 
 def drill(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    """Ends at the first hang, wrong exit code, lost checkpoint or wrong model."""
     (disk := scratch / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "drill", disk], check=True)
-    columns, failed = ["kills", "in a write", "full disks", "flipped bytes", "wrong exits", "lost"], False
-    yield "engine", *columns, "same bits"
+    counts, jobs = Counter[str](), workloads(scratch)
     try:
-        for name, (kind, settings) in (jobs := workloads(scratch)).items():
-            dice, counts, kills = (
-                random.Random(f"{name}"),
-                Counter[str](),
-                -(-200 // len(jobs)),
-            )
-            Victim(disk, kind, settings, dice, counts).suffer(kills // 4, changing=True)
-            (victim := Victim(disk, kind, settings, dice, counts)).suffer(kills - kills // 4, changing=False)
-            same = "not promised"
-            if name not in ("async server", "hogwild"):
-                train(kind, scratch / "straight", 2, settings | {"run.stop_at_step": victim.newest()})
-                same = "yes" if same_bits(victim.dir, scratch / "straight") else "NO"
-            yield (name, *(counts[column] for column in columns), same)
-            failed |= same == "NO" or counts["lost"] + counts["wrong exits"] > 0
+        for name, (kind, settings) in jobs.items():
+            print(name, file=sys.stderr, flush=True)
+            victim, straight = Victim(disk, scratch / "log", kind, settings, random.Random(name)), scratch / name
+            for victim.ranks, faults in LEGS:
+                for fault in faults:
+                    victim.suffer(fault)
+                    counts[fault] += 1
+                if name not in BY_TIMING:  # An undisturbed run changes its rank count at the same steps.
+                    words = train_words(kind, straight, settings | {"run.stop_at_step": victim.newest()})
+                    victim.ends(victim.launch("train", "-n", victim.ranks, *words), 75)
+                    require(same_bits(victim.dir, straight), f"{name} differs from an undisturbed run")
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
-    if failed:
-        sys.exit("the drill found a fault")
+    yield "real fault", "times"
+    yield from counts.items()
+    yield (
+        f"**all**, in {len(jobs)} jobs, of which {len(jobs) - len(BY_TIMING)} were compared bit for bit",
+        counts.total(),
+    )
+
+
+def injected(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    script, counts = PEERS.parents[1] / "tests/injection/inject.py", {}
+    names = runpy.run_path(str(script.with_name("scenarios.py")))["SCENARIOS"]
+    with ThreadPoolExecutor(2) as pool:
+        for text, _ in pool.map(lambda name: output([sys.executable, script, name], 2), names):
+            counts |= json.loads(text)
+    sums = defaultdict[str, Counter[str]](Counter)
+    for scenario, own in counts.items():
+        sums[scenario.split()[0]].update(own)
+    total = sum(sums.values(), Counter())
+    yield "injected into", *total, "all"
+    for name, own in [*sums.items(), ("**all**", total)]:
+        yield name, *(f"{count:,}" for count in [*(own[fault] for fault in total), own.total()])
 
 
 def walltime(arguments: argparse.Namespace, scratch: Path) -> Rows:

@@ -3,12 +3,13 @@
 import argparse
 import shutil
 import statistics
+import sys
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import PEERS, SEEDS, Rows, Trial, flags, json_output, our_vectors, output, race, spread, train
+from common import MPI_PS, PEERS, SEEDS, Rows, Trial, flags, json_output, our_vectors, output, race, spread, train
 from gensim.models import KeyedVectors
 
 from mpi_ps.results.embeddings.node_scores import classify_nodes
@@ -111,3 +112,18 @@ def large(arguments: argparse.Namespace, scratch: Path) -> Rows:
             spread((run["checkpoint_stall"] for run in runs), ".2f"),
             spread(copies, ".2f"),
         )
+
+
+def many_rows(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    with (scratch / "edges.txt").open("w") as out:
+        for part in np.split(np.arange(20_000_000), 100):
+            out.write("%d %d\n" * (len(part) // 2) % tuple(part.tolist()))
+    output([*MPI_PS, "prepare", scratch / "edges.txt", scratch / "graph"], 2)
+    status = train(
+        "line", scratch / "run", 2, {"data.path": scratch / "graph", "model.dim": 16, "train.samples": 10**6}
+    )
+    index = next(scratch.glob("run/checkpoints/*/index.h5"))
+    reading = [sys.executable, "-c", f"import h5py; assert h5py.File({str(index)!r})['vertex'][12_345_678].any()"]
+    yield "index, kB", "peak MB of rank 0", "of rank 1", "seconds for a new Python to read a row with h5py"
+    peaks = (f"{rank['peak_memory'] / 1e6:,.0f}" for rank in status["ranks"])
+    yield f"{index.stat().st_size / 1e3:.0f}", *peaks, spread((output(reading, 2)[1] for _ in SEEDS), ".2f")

@@ -21,7 +21,7 @@ PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow),
     *(dense.mlp, language.cslm, language.rnnlm, scaling.second_rank, scaling.many_ranks),
     *(language.perplexity, dense.accuracy, line.large, dense.exchange, dense.sparse, kernels.kernels),
-    *(network.links, network.memory, faults.drill, faults.walltime),
+    *(network.links, network.memory, line.many_rows, faults.injected, faults.drill, faults.walltime),
 ]
 
 

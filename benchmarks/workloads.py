@@ -1,4 +1,4 @@
-"""Small generated jobs, one for each engine, for the fault drill and the network benchmark."""
+"""Small generated jobs, one for each kind and topology, for the fault drill and the network benchmark."""
 
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,32 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     random = np.random.default_rng(0)
     write_communities(folder)
     np.savetxt(folder / "text.txt", random.zipf(1.2, (5000, 20)) % 3000, "%d")
-    np.savez(folder / "table.npz", x=random.random((2000, 200), np.float32), y=random.integers(5, size=2000))
+    np.savez(folder / "table.npz", x=random.random((2000, 196), np.float32), y=random.integers(5, size=2000))
     (folder / "clicks").write_text("".join(f"{i % 2} {i * 97}:1 {i % 50}:1\n" for i in range(3000)))
     graph, epochs = {"data.path": folder / "edges.txt", "train.samples": 10**11}, {"train.epochs": 10**6}
     text, dense = {"data.path": folder / "text.txt", **epochs}, {"data.path": folder / "table.npz", **epochs}
+    clicks = {"data.path": folder / "clicks", **epochs}
     return {
         "blocks": ("line", graph | {"model.order": "both"}),
         "columns": ("line", graph | {"train.engine": "columns"}),
         "skip-gram": ("word2vec", text),
         "shared memory": ("mlp", dense | {"model.dropout": 0.1}),
         "sync server": ("mlp", dense | {"cluster.servers": 1}),
-        "sparse rows": ("logreg", {"data.path": folder / "clicks", "cluster.ranks_per_node": 1, **epochs}),
+        "sparse rows": ("logreg", clicks | {"cluster.ranks_per_node": 1}),
         "async server": ("mlp", dense | {"cluster.topology": "downpour"}),
         "hogwild": ("mlp", dense | {"cluster.topology": "hogwild"}),
+        "hogwild, two nodes": ("logreg", clicks | {"cluster.topology": "hogwild", "cluster.ranks_per_node": 1}),
+        "two replicas": ("mlp", dense | {"cluster.server_groups": 2, "cluster.ranks_per_node": 1}),
+        **{
+            rule: ("mlp", dense | {"cluster.consistency": rule})
+            for rule in ("ssp", "soft-sync", "delayed", "averaging")
+        },
+        "node2vec": ("node2vec", {"data.path": folder / "edges.txt", "train.walks": 10**6, "train.batch": 10**4}),
+        "CBOW": ("word2vec", text | {"model.mode": "cbow"}),
+        "CBOW, columns": ("word2vec", text | {"model.mode": "cbow", "train.engine": "columns"}),
+        "convnet": ("convnet", dense),
+        **{kind: (kind, dense | {"model.hidden": [64, 8]}) for kind in ("rbm", "autoencoder")},
+        "cslm": ("cslm", text | {"model.dim": 16, "model.hidden": [32], "train.batch": 256}),
+        "rnnlm": ("rnnlm", text | {"model.dim": 16, "model.hidden": 32, "train.batch": 16}),
+        "own model": ("logreg", dense | {"model.kind": "examples.own_model:SoftmaxRegression"}),
     }

@@ -6,7 +6,6 @@ from .data.batches import DataInfo as DataInfo
 from .engines.ps.consistency import Consistency as Consistency
 from .engines.ps.tables.client import Client as Client
 from .engines.ps.tables.client import Table as Table
-from .engines.ps.tables.client import serve as serve
 from .errors import ConfigError as ConfigError
 from .errors import DataError as DataError
 from .errors import Error as Error
@@ -19,6 +18,7 @@ from .models.contract import Step as Step
 from .results.embeddings.vectors import Embeddings as Embeddings
 from .results.language.model import LanguageModel as LanguageModel
 from .results.predictor import Predictor as Predictor
+from .workflows.serve import serve as serve
 from .workflows.train import Result as Result
 
 __version__: str

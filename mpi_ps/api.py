@@ -1,7 +1,7 @@
 """Training and loading from Python."""
 
+import math
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -10,14 +10,16 @@ from typing import Any
 
 import tomli_w
 
-from mpi_ps.base.console import log_to_console
+from mpi_ps.base.console import log_to_console, surviving_closure
 from mpi_ps.base.draft import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
-from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
+from mpi_ps.checkpoint.reader import checkpoint_folders, step_of
 from mpi_ps.cluster.mpi import launcher
-from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, Error, TrainingError, suggestion
+from mpi_ps.cluster.supervision.local_ranks import run_ranks
+from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, StorageError, TrainingError, suggestion
 from mpi_ps.kinds import kind_for, kind_of
 from mpi_ps.training.report.metrics import last_record
 from mpi_ps.training.trainer import Callback
+from mpi_ps.workflows.evaluate import open_model
 from mpi_ps.workflows.train import Result, run_job
 
 
@@ -38,38 +40,39 @@ def train(
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
         finished = _launch(Path(scratch, "config.toml"), ranks)
-    return Result(run_dir, finished, step_of(checkpoint_folders(run_dir)[0]), last_record(run_dir))
+    return Result(run_dir, finished, next(map(step_of, checkpoint_folders(run_dir)), 0), last_record(run_dir))
 
 
 def _launch(config: Path, ranks: int) -> bool:
     """Passes the ranks' messages on to where a notebook shows them, and raises their error here."""
-    command = [*launcher.mpirun(ranks), sys.executable, "-m", "mpi_ps", "train", str(config)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     failure: list[str] = []
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment
-    ) as process:
-        try:
-            for line in process.stderr or ():
-                if failure or line.startswith("mpi-ps: error: "):
-                    failure.append(line.removeprefix("mpi-ps: error: "))
-                else:
-                    sys.stderr.write(line)
-        except KeyboardInterrupt:
-            process.terminate()
-            process.communicate()
-            raise
-    if process.returncode not in (0, EXIT_RESUMABLE):
-        kind = next((kind for kind in Error.__subclasses__() if kind.exit_code == process.returncode), TrainingError)
-        raise kind("".join(failure).strip() or f"the ranks ended with exit code {process.returncode}")
-    return process.returncode == 0
+    unended = {1: b"", 2: b""}
+
+    def relay(descriptor: int, data: bytes) -> None:
+        *lines, unended[descriptor] = (unended[descriptor] + data).splitlines(keepends=True) + [b""] * data.endswith(
+            b"\n"
+        )
+        for line in (line.decode(errors="replace") for line in lines):
+            if descriptor == 2 and (failure or line.startswith("mpi-ps: error: ")):
+                failure.append(line.removeprefix("mpi-ps: error: "))
+            else:
+                with surviving_closure(descriptor):
+                    (sys.stdout if descriptor == 1 else sys.stderr).write(line)
+
+    code, reason = run_ranks(ranks, ["train", str(config)], relay, {"PYTHONPATH": os.pathsep.join(sys.path)})
+    if reason == "SIGINT":
+        raise KeyboardInterrupt
+    if code not in (0, EXIT_RESUMABLE):
+        kind = next((kind for kind in (ConfigError, DataError, StorageError) if kind.exit_code == code), TrainingError)
+        raise kind("".join(failure).strip() or f"the ranks ended with exit code {code}")
+    return code == 0
 
 
 def load(run_dir: str | os.PathLike[str]) -> Any:
     """The best or newest model of a run, or that of one checkpoint folder: `Embeddings`, a `Predictor` or a
     `LanguageModel`. It needs no MPI, and works while the run trains."""
     while True:
-        checkpoint = open_run(Path(run_dir))
+        checkpoint = open_model(Path(run_dir))
         try:
             return kind_of(checkpoint).load(checkpoint)
         except OSError:
@@ -82,6 +85,7 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
 
     `data` is a NetworkX graph, a SciPy adjacency matrix or rows of edges; `(x, y)` with a dense or sparse `x`; or
     sentences. The run is thrown away unless `overrides` sets run.dir.
+    A stop that `overrides` did not ask for is an error.
     """
     kinds = sorted(path.stem for path in DEFAULT_CONFIGS.glob("*.toml"))
     if kind not in kinds:
@@ -98,4 +102,10 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
         if isinstance(data, str | Path):
             raise DataError("data is for objects in memory; give a file as data.path")
         checked.store(data, Path(scratch, "data"))
-        return load(train(draft.values, ranks=ranks).run_dir)
+        result, limits = train(draft.values, ranks=ranks), checked.config.run
+        if not (result.finished or result.step >= (limits.stop_at_step or math.inf) or limits.max_time):
+            raise TrainingError(
+                f"fit was stopped at step {result.step}, before the end, by a signal or a time limit; "
+                "set run.dir to keep the checkpoints, and call it again to go on"
+            )
+        return load(result.run_dir)

@@ -68,7 +68,7 @@ def templates() -> dict[str, BatchJob]:
         "one-node": BatchJob(line, "runs/line", **shared),
         "many-nodes": BatchJob(line, "runs/line", nodes=8, **shared),
         "dedicated-servers": BatchJob(mlp, "runs/mlp", nodes=5, **shared | {"ranks_per_node": 4, "cpus_per_rank": 4}),
-        "array-sweep": BatchJob(line, "runs/sweep", sweep=[f"model.dim={dim}" for dim in (64, 128, 256)], **shared),
+        "array-sweep": BatchJob(line, "runs/sweep", sweep=[[f"model.dim={dim}"] for dim in (64, 128, 256)], **shared),
         "container": BatchJob(line, "runs/line", nodes=2, container="mpi-ps.sif", **shared),
     }
 

@@ -12,8 +12,8 @@
 
 run_dir=runs/sweep
 train=(mpi-ps train line.toml)
-sweep=(model.dim=64 model.dim=128 model.dim=256)
-train+=("--set=${sweep[SLURM_ARRAY_TASK_ID]}")
+sweep=(--set=model.dim=64 --set=model.dim=128 --set=model.dim=256)
+train+=("${sweep[@]:1 * SLURM_ARRAY_TASK_ID:1}")
 run_dir+=/task-$SLURM_ARRAY_TASK_ID
 
 # Launchers differ in the signals that they pass on, so this shell asks for a stop through the run folder.
@@ -27,6 +27,8 @@ srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --mpi=pmi2
 job=$!
 wait "$job"; code=$?
 while kill -0 "$job" 2>/dev/null; do wait "$job"; code=$?; done # A trapped signal ends a wait early.
+
+case $code in 0 | 2 | 65 | 74 | 75) ;; *) code=70 ;; esac # A killed rank gives the launcher's own code.
 
 # The run folder, not the exit code, tells a stop from a failure: not every launcher passes 75 on.
 if [ "$code" -eq 0 ] || ! grep -qs '"state": "stopped"' -- "$run_dir/status.json"; then

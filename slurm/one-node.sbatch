@@ -24,6 +24,8 @@ job=$!
 wait "$job"; code=$?
 while kill -0 "$job" 2>/dev/null; do wait "$job"; code=$?; done # A trapped signal ends a wait early.
 
+case $code in 0 | 2 | 65 | 74 | 75) ;; *) code=70 ;; esac # A killed rank gives the launcher's own code.
+
 # The run folder, not the exit code, tells a stop from a failure: not every launcher passes 75 on.
 if [ "$code" -eq 0 ] || ! grep -qs '"state": "stopped"' -- "$run_dir/status.json"; then
     exit "$code"

@@ -65,3 +65,30 @@ class Halving(mpi_ps.Consistency):
 
 def stop_at_50(record):
     return record["step"] >= 50
+
+
+class WithErrors(SoftmaxRegression):
+    def evaluate(self, weights, batch):
+        scores = super().evaluate(weights, batch)
+        return scores | {"rmse": scores["loss"], "badness": scores["loss"]}
+
+
+class Lookup(mpi_ps.Model):
+    """Its inputs are ids."""
+
+    def __init__(self, data):
+        self.params = {"table": mpi_ps.Param((20, 1), "gaussian", sparse=True)}
+
+    def lookups(self, batch):
+        return {"table": batch.x}
+
+    def predict(self, weights, batch):
+        return weights["table"].sum(axis=1)
+
+    def gradient(self, weights, batch, grads, step):
+        grads["table"][:] = (self.predict(weights, batch) - batch.y[:, None])[:, None]
+        return 0.0
+
+
+def id_pairs():
+    return [(np.array([i, 19 - i]), float(i % 2)) for i in range(20)]

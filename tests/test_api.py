@@ -1,8 +1,10 @@
+import time
+
 import networkx
 import numpy as np
 import pytest
 from scipy import sparse
-from support import python
+from support import cli, python
 
 import mpi_ps
 
@@ -39,6 +41,24 @@ def test_arrays_in_memory_give_a_predictor(form):
 
 
 def test_sentences_in_memory_and_the_ranks_errors_come_back():
-    assert mpi_ps.fit("word2vec", [["a", "b"], "b c"] * 5, ranks=2).ids == ["b", "a", "c"]
+    assert mpi_ps.fit("word2vec", [["a", "b"], "b c"] * 5, {"model.sample": 0}, ranks=2).ids == ["b", "a", "c"]
     with pytest.raises(mpi_ps.DataError, match="vocabulary is empty"):
         mpi_ps.fit("word2vec", ["a b"], ranks=2)
+
+
+def test_fit_never_returns_a_model_that_a_time_limit_cut_short(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_END_TIME", str(time.time() + 3))
+    with pytest.raises(mpi_ps.TrainingError, match="before the end"):
+        mpi_ps.fit("line", networkx.karate_club_graph(), SMALL | {"train.samples": 10**13}, ranks=2)
+
+
+def test_fit_says_that_a_model_stopped_on_request_is_unfinished(caplog):
+    assert mpi_ps.fit("line", networkx.karate_club_graph(), SMALL | {"run.stop_at_step": 3}, ranks=2).step == 3
+    assert "unfinished, at step 3 of 30" in caplog.text
+
+
+def test_a_predictor_keeps_whole_numbers_as_the_command_does(logreg):
+    logreg.train(model__kind="plugins:Lookup", data__format="python", data__path="plugins:id_pairs")
+    printed = np.loadtxt(cli("predict", logreg.dir).out.splitlines(), skiprows=1)
+    ids = np.column_stack([np.arange(20), 19 - np.arange(20)])
+    np.testing.assert_allclose(mpi_ps.load(logreg.dir).predict(ids).ravel(), printed, rtol=1e-6)

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, Run, assert_same_bits, cli
 
 import mpi_ps
-from mpi_ps.checkpoint import format as checkpoint_format
+from mpi_ps.checkpoint import index as checkpoint_format
 from mpi_ps.data import prepared
 from mpi_ps.engines.ps import update_log
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import mpi_ps
 
@@ -48,3 +49,58 @@ def plain():
 
 def augmented():
     return {"train": Items(0.05), "test": Items(0)}
+
+
+class Buffered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 2)
+        self.register_buffer("turn", torch.tensor([1 + 2j, -0.5j]))
+        self.register_buffer("calls", torch.tensor(20_000_001))
+        self.register_buffer("fine", torch.tensor([1 + 1e-12, torch.pi], dtype=torch.float64))
+
+    def forward(self, ids, shift):
+        assert self.fine[0] == 1 + 1e-12 and self.calls.dtype == torch.int64
+        if self.training:
+            self.calls += 1
+            self.turn += 1j
+        return self.layer(shift + ids[:, :1] / 40_000)
+
+
+class Reused(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.again = nn.Linear(4, 400), nn.Linear(400, 400)  # Large enough to leave on its own.
+
+    def forward(self, ids, shift):
+        x = self.first(shift + ids[:, :1] / 40_000)
+        for _ in range(2):
+            x = checkpoint(self.again, x, use_reentrant=True).tanh()
+        return x[:, :2]
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.output = nn.Embedding(3, 4, sparse=True), nn.Linear(4, 3)
+        self.output.weight = self.table.weight
+
+    def forward(self, ids, shift):
+        return self.output(self.table(ids[:, 1] % 2))
+
+
+class TiedByHand(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(3, 4, sparse=True)
+
+    def forward(self, ids, shift):
+        return self.table(ids[:, 1]) @ self.table.weight.T
+
+
+class Named(mpi_ps.TorchModel):
+    def __init__(self, data, module):
+        super().__init__(globals()[module](), nn.CrossEntropyLoss())
+
+    def rows(self, name, batch):
+        return batch.x["ids"][:, 1]

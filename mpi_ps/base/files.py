@@ -1,15 +1,25 @@
 """Writing files so that a reader, or a crash, never sees half of one."""
 
+import errno
+import glob
 import hashlib
 import json
 import os
+import re
+import shutil
+import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO, cast
 
+import psutil
 import xxhash
+
+from mpi_ps.errors import ConfigError
+
+_in_use: set[Path] = set()
 
 
 def file_checksum(path: Path) -> str:
@@ -35,19 +45,82 @@ def naming(path: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # What is left is cleared by the next write to the same place.
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _prefix(path: Path) -> str:
+    return f".{path.name[:50]}.{socket.gethostname()[:40]}-"
+
+
+def is_temporary(path: Path) -> bool:
+    return re.fullmatch(r"\..+[-.]\d+\.tmp", path.name) is not None
+
+
+def clear_leftovers(path: Path) -> None:
+    """Removes the temporaries of `path` whose writers, on this machine, are dead."""
+    for other in path.parent.glob(f"{glob.escape(_prefix(path))}*.tmp"):
+        pid = other.stem.removeprefix(_prefix(path))
+        if pid.isdecimal() and (int(pid) == os.getpid() or not psutil.pid_exists(int(pid))):
+            _remove(other)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path that becomes `path` if the block succeeds."""
-    if path.exists() and not path.is_file():  # A device such as /dev/stdout must be written, not replaced.
-        yield path
-        return
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+def temporary_for(path: Path) -> Iterator[Path]:
+    """A hidden name beside `path`. Whatever has that name when the block ends is removed."""
+    temporary = path.with_name(f"{_prefix(path)}{os.getpid()}.tmp")
+    _in_use.add(temporary)
     try:
         with naming(path):
             yield temporary
-            temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        _remove(temporary)
+        _in_use.discard(temporary)
+
+
+def discard_temporaries() -> None:
+    """For a process that ends while one of its threads is still writing."""
+    for temporary in list(_in_use):
+        _remove(temporary)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path that becomes `path` if the block succeeds."""
+    with temporary_for(path) as temporary:
+        yield temporary
+        temporary.replace(path)
+
+
+@contextmanager
+def user_file(path: Path) -> Iterator[Path]:
+    """Like `replacing`, for a file that the user named: one that is there stays until the new one is on the disk."""
+    if path.exists() and not path.is_file():  # A device or a pipe must be written, not replaced.
+        yield path
+        return
+    path = path.resolve() if path.is_symlink() else path
+    clear_leftovers(path)
+    with replacing(path) as temporary:
+        yield temporary
+        if path.exists():
+            sync(temporary)
+
+
+def require_writable(path: Path, key: str) -> None:
+    """Finds out now what would otherwise fail at the end of a job."""
+    if path.is_dir():
+        raise ConfigError(f"{key}: {path} is a folder; name a file")
+    try:
+        if path.is_file() or not path.exists():
+            with temporary_for(path) as temporary:
+                temporary.touch()
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EROFS, errno.EPERM):
+            raise
+        raise ConfigError(
+            f"{key}: cannot write {path} ({error.strerror}); make its folder, or choose another"
+        ) from None
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -61,5 +134,5 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
+    with user_file(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
         yield stream

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, as_slice, even_part
+
+ZEROS = ""
 
 
 @dataclass
@@ -15,7 +17,10 @@ class Piece:
     data: Array
     first_column: int = 0
     copy: bool = False  # Another rank holds the same values: it is loaded, but not saved.
+    otherwise: str | None = None  # The array to load, or ZEROS, where a checkpoint has none of this name.
 
 
-def whole(name: str, data: Array) -> Piece:
-    return Piece(name, data.shape, range(len(data)), data)
+def share_of(name: str, data: Array, rank: int, ranks: int) -> Piece:
+    """What one rank saves of an array that all have."""
+    rows = even_part(len(data), rank, ranks)
+    return Piece(name, data.shape, rows, data[as_slice(rows)])

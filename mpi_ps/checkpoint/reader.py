@@ -1,12 +1,11 @@
 """Finds, verifies and reads checkpoints, on any number of ranks or with no MPI at all."""
 
-import json
 import logging
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,9 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.files import file_checksum
-from mpi_ps.base.pieces import Piece
-from mpi_ps.checkpoint.format import FORMAT_VERSION, INDEX, INDEX_CHECKSUM, Box
+from mpi_ps.base.pieces import ZEROS, Piece
+from mpi_ps.checkpoint.index import INDEX, INDEX_CHECKSUM, read_index
+from mpi_ps.checkpoint.shard import Box
 from mpi_ps.errors import DataError, StorageError
 
 log = logging.getLogger(__name__)
@@ -64,13 +64,11 @@ class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            problem = _mismatch(folder / INDEX, (folder / INDEX_CHECKSUM).read_bytes().decode("latin-1").rstrip("\n"))
+            self.seal = (folder / INDEX_CHECKSUM).read_bytes()
+            problem = _mismatch(folder / INDEX, self.seal.decode("latin-1").rstrip("\n"))
             if problem:
                 raise Damaged(f"{folder}: {problem}")
-            with h5py.File(folder / INDEX, locking=False) as file:
-                if file.attrs["format_version"] > FORMAT_VERSION:
-                    raise DataError(f"{folder}: written by a newer mpi_ps; upgrade to read it")
-                meta = {name: json.loads(value[()]) for name, value in file["meta"].items()}
+            meta, shards = read_index(folder)
         except FileNotFoundError:
             raise Damaged(f"{folder}: {INDEX} or {INDEX_CHECKSUM} is missing") from None
         self.config: dict[str, Any] = meta["config"]
@@ -78,37 +76,42 @@ class Checkpoint:
         self.facts: dict[str, Any] = meta["facts"]
         self.state: dict[str, Any] = meta["state"]
         self.step: int = self.state["step"]
-        self.checksums: dict[str, str] = {shard["name"]: shard["checksum"] for shard in meta["manifest"]}
+        self.checksums = {shard.name: shard.checksum for shard in shards}
         self.arrays: dict[str, dict[str, Any]] = {}
         self.boxes: dict[str, list[Box]] = defaultdict(list)
-        for shard in meta["manifest"]:
-            self.arrays.update(shard["arrays"])
-            for box in shard["boxes"]:
-                self.boxes[box["name"]].append(Box(**box))
+        for shard in shards:
+            self.arrays.update(shard.arrays)
+            for box in shard.boxes:
+                self.boxes[box.name].append(box)
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.arrays[name]["shape"])
 
     def verify(self, part: int = 0, parts: int = 1) -> None:
-        """Checks every `parts`-th shard. HDF5 would read a missing one as zeros."""
+        """Checks every `parts`-th shard."""
         for name, checksum in list(self.checksums.items())[part::parts]:
             if problem := _mismatch(self.folder / name, checksum):
                 raise Damaged(f"{self.folder}: {problem}")
 
     def fill(self, pieces: Iterable[Piece]) -> None:
-        bounds = {name: np.array([(box.start, box.stop) for box in boxes]).T for name, boxes in self.boxes.items()}
-        with ExitStack() as stack:
-            files: dict[str, h5py.File] = {}
-            for piece in pieces:
-                if not piece.data.size:
-                    continue
-                starts, stops = bounds[piece.name]
+        """One shard is open at a time."""
+        bounds = cache(lambda name: np.array([(box.start, box.stop) for box in self.boxes[name]]).T)
+        by_shard = defaultdict(list)
+        for piece in pieces:
+            name = piece.name if piece.name in self.arrays or piece.otherwise is None else piece.otherwise
+            if name == ZEROS:
+                piece.data[...] = 0
+            elif piece.data.size:
+                starts, stops = bounds(name)
                 for i in np.flatnonzero((starts < piece.rows.stop) & (stops > piece.rows.start)):
-                    box = self.boxes[piece.name][i]
-                    if rows := common_rows(piece.rows, box.rows):
-                        if box.shard not in files:
-                            files[box.shard] = stack.enter_context(h5py.File(self.folder / box.shard, locking=False))
-                        _copy(files[box.shard][box.name], box, rows, piece)
+                    if rows := common_rows(piece.rows, (box := self.boxes[name][i]).rows):
+                        by_shard[box.shard].append((box, rows, piece))
+        for shard, copies in by_shard.items():
+            with h5py.File(self.folder / shard, locking=False) as file:
+                for box, rows, piece in copies:
+                    _copy(file[box.name], box, rows, piece)
+        if (self.folder / INDEX_CHECKSUM).read_bytes() != self.seal:
+            raise Damaged(f"{self.folder}: another job replaced it while it was read; try again")
 
     def read(self, name: str, rows: slice = slice(None)) -> Array:
         shape = self.shape(name)

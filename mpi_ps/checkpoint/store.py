@@ -14,7 +14,7 @@ from pydantic import Field
 from mpi_ps.base.files import replacing, sync
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.settings import Count, Settings, StepsOrDuration
-from mpi_ps.checkpoint.format import ShardRecord, seal_shard, write_index, write_shard
+from mpi_ps.checkpoint.index import write_index
 from mpi_ps.checkpoint.reader import (
     LAST_COMMITTED,
     Checkpoint,
@@ -24,6 +24,7 @@ from mpi_ps.checkpoint.reader import (
     newest_good,
     step_of,
 )
+from mpi_ps.checkpoint.shard import ShardRecord, seal_shard, write_shard
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.errors import Error
 
@@ -38,7 +39,7 @@ class CheckpointSettings(Settings):
 
 
 class Store:
-    """Every method is collective."""
+    """Methods are collective unless they say otherwise."""
 
     def __init__(self, run_dir: Path, settings: CheckpointSettings, world: World) -> None:
         self.run_dir, self.settings, self.world = run_dir, settings, world
@@ -97,7 +98,9 @@ class Store:
         self.started, self.header = time.perf_counter(), header
         waited = self.world.waited
         with self._guarded():
-            self._temporary.mkdir(parents=True, exist_ok=True)
+            if self.world.is_root:
+                self.begin(header["state"]["step"])
+        with self._guarded():
             record = write_shard(self._temporary / f"shard-{self.world.rank}.h5", pieces)
         self.sealing = self.background.submit(seal_shard, self._temporary, record)
         self._count_stall(self.started, waited)
@@ -135,6 +138,9 @@ class Store:
         except Error as error:
             self.background.shutdown()
             self.world.barrier()
+            if not self.world.owns_run_dir():
+                error.args = self.world.dispossessed().args
+                raise
             if self.world.is_root:
                 shutil.rmtree(self._temporary, ignore_errors=True)
             kept = "none was saved before" if self.committed is None else f"step-{self.committed} is intact"
@@ -142,15 +148,30 @@ class Store:
             raise
 
     def _commit(self, records: list[ShardRecord]) -> None:
-        if not self.world.is_root:
-            return
-        step = self.header["state"]["step"]
-        write_index(self._temporary, records, self.header)
+        if self.world.is_root:
+            self.commit(records, self.header)
+
+    def begin(self, step: int) -> Path:
+        """Rank 0 alone. Makes the folder that the shards go into."""
+        self.world.require_run_dir()
+        folder = checkpoint_folder(self.run_dir, step).with_suffix(".tmp")
+        folder.parent.mkdir(exist_ok=True)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def commit(self, records: list[ShardRecord], header: dict[str, Any]) -> None:
+        """Rank 0 alone, once every shard is sealed."""
+        folder = checkpoint_folder(self.run_dir, header["state"]["step"])
+        write_index(folder.with_suffix(".tmp"), records, header)
         for path in self.run_dir.glob("*.jsonl"):  # No crash may leave a checkpoint whose metrics are missing.
             sync(path)
+        self.world.require_run_dir()
         # Rename last: a reader must never see a partial checkpoint.
-        self._temporary.rename(checkpoint_folder(self.run_dir, step))
-        sync(self._temporary.parent)
+        folder.with_suffix(".tmp").rename(folder)
+        sync(folder.parent)
+        self._mark_and_prune(step_of(folder))
+
+    def _mark_and_prune(self, step: int) -> None:
         with replacing(self.run_dir / LAST_COMMITTED) as temporary:
             temporary.write_text(f"{step}\n")
         folders = checkpoint_folders(self.run_dir)

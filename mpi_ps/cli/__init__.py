@@ -63,6 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[:1] == ["train"] and argv is None:
         atexit.register(signals.ignore)
         signals.install()  # Before the slow imports: a signal that comes early must not kill the rank.
+    elif argv is None:
+        signals.install_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Batch jobs often have an ASCII locale, and ids are in any script.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -70,8 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 0
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as interrupt:
+        return getattr(interrupt, "exit_code", 130)
     except (Error, OSError) as caught:
         error = caught if isinstance(caught, Error) else from_os_error(caught)
         if launcher.rank() == 0:

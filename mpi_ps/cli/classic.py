@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.cli.options import positive
-from mpi_ps.errors import EXIT_RESUMABLE, ConfigError
+from mpi_ps.errors import EXIT_RESUMABLE
 
 
 def add_shared(parser: argparse.ArgumentParser, threads: int) -> None:
@@ -22,14 +22,14 @@ def train_and_write(
     arguments: argparse.Namespace, kind: str, settings: dict[str, Any], first_word: str | None = None
 ) -> int:
     from mpi_ps import api
+    from mpi_ps.base.files import require_writable
     from mpi_ps.checkpoint.reader import open_run
     from mpi_ps.cluster.mpi import launcher
     from mpi_ps.results.embeddings.export import export_vectors
     from mpi_ps.results.embeddings.vectors import stored_vectors
 
     output: Path = arguments.output
-    if output.is_dir() or not output.parent.is_dir():
-        raise ConfigError(f"-output {output}: name a file in a folder that exists")
+    require_writable(output, "-output")
     run_dir = output.with_name(f"{output.name}.mpi-ps")  # An interrupted command resumes from it.
     settings |= {"model.kind": kind, "run.dir": run_dir, "data.path": arguments.train}
     settings |= {"model.dim": arguments.size, "model.negatives": arguments.negative}

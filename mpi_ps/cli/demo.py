@@ -1,6 +1,4 @@
 import argparse
-import subprocess
-import sys
 from pathlib import Path
 
 from mpi_ps.cli import main
@@ -21,5 +19,4 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"Wrote a graph with 8 planted communities to {folder / 'edges.txt'}; guessing scores 0.125.", flush=True)
     train = ["train", str(DEFAULT_CONFIGS / "line.toml"), f"--ranks={arguments.ranks}", f"--set=run.dir={folder}"]
     train += [f"--set=data.path={folder / 'edges.txt'}", "--set=train.samples=10000000"]
-    code = subprocess.run([sys.executable, "-m", "mpi_ps", *train], check=False).returncode
-    return code or main(["eval", str(folder.absolute()), f"--labels={folder / 'labels.txt'}"])
+    return main(train) or main(["eval", str(folder.absolute()), f"--labels={folder / 'labels.txt'}"])

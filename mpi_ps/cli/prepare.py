@@ -19,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from mpi_ps.base.helper import promptly
     from mpi_ps.workflows.prepare import prepare
 
-    for folder in prepare(arguments.source, arguments.output, arguments.set):
+    for folder in promptly(lambda: prepare(arguments.source, arguments.output, arguments.set)):
         print(f"prepared {folder}")

@@ -1,5 +1,4 @@
 import argparse
-import sys
 from pathlib import Path
 
 from mpi_ps.cli.options import add_config, positive
@@ -15,9 +14,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--time", default="1:00:00", help="the wall-time limit of each job (%(default)s)")
     parser.add_argument("-J", "--name", help="the job's name (default: the run folder's)")
     parser.add_argument("--launcher", choices=["srun", "mpirun"], default="srun", help="(%(default)s)")
-    parser.add_argument("--mpi", help="srun's --mpi (default: pmi2 for MPICH, pmix for Open MPI)")
+    parser.add_argument("--mpi", help="srun's --mpi (default: pmi2 for MPICH and a container, pmix for Open MPI)")
     parser.add_argument("--container", type=Path, metavar="IMAGE", help="an Apptainer image that has mpi-ps")
-    parser.add_argument("--sweep", metavar="KEY=A,B,...", help="an array with one task for each value")
+    parser.add_argument(
+        "--sweep",
+        action="append",
+        default=[],
+        metavar="KEY=A,B,...",
+        help="an array with a task for each value; several give every combination",
+    )
     parser.add_argument(
         "--sbatch", action="append", default=[], metavar="OPTION", help="such as --sbatch=--account=lab"
     )
@@ -25,19 +30,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print the script instead of submitting it")
 
 
+def _mpirun(arguments: argparse.Namespace) -> list[str]:
+    program, open_mpi = launcher.mpiexec()
+    if open_mpi and arguments.container:
+        raise ConfigError("Open MPI's mpirun cannot start the image's MPICH; leave out --launcher mpirun")
+    # Open MPI would bind each rank to one of its cores.
+    return [program, *(["--bind-to", "none"] if open_mpi and arguments.cpus_per_rank > 1 else [])]
+
+
 def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.base.draft import Draft
     from mpi_ps.cluster.slurm.batch_script import BatchJob
     from mpi_ps.cluster.slurm.scheduler import submit
     from mpi_ps.kinds import kind_for
+    from mpi_ps.workflows.sweeps import combinations
 
-    key, equals, values = (arguments.sweep or "").partition("=")
-    if arguments.sweep and not equals:
-        raise ConfigError("--sweep: write it as section.key=a,b,c")
-    sweep = [f"{key}={value}" for value in values.split(",")] if equals else []
-    for setting in [[value] for value in sweep] or [[]]:  # Refused now, not after hours in the queue.
-        config = kind_for(Draft(arguments.config, arguments.set + setting)).config
-    program = ["mpi-ps"] if arguments.container else [sys.executable, "-m", "mpi_ps"]
+    sweep = combinations(arguments.sweep)
+    for task, settings in enumerate(sweep or [[]]):  # Refused now, not after hours in the queue.
+        kind = kind_for(Draft(arguments.config, arguments.set + settings))
+        config, folder = kind.config, Path(kind.config.run.dir, f"task-{task}" if sweep else "")
+        if not any(option.startswith("--dependency") for option in arguments.sbatch):  # Else a job may yet write it.
+            kind.require_inputs(folder)
+    program = ["mpi-ps"] if arguments.container else launcher.this_program()
     run_dir = Path(config.run.dir).absolute()
     script = BatchJob(
         train=[*program, "train", str(arguments.config.absolute()), *(f"--set={value}" for value in arguments.set)],
@@ -47,8 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
         ranks_per_node=arguments.ranks_per_node,
         cpus_per_rank=arguments.cpus_per_rank,
         time=arguments.time,
-        mpirun=launcher.mpirun(1)[0] if arguments.launcher == "mpirun" else None,
-        mpi=arguments.mpi or launcher.srun_plugin(),
+        mpirun=_mpirun(arguments) if arguments.launcher == "mpirun" else None,
+        mpi=arguments.mpi or ("pmi2" if arguments.container else launcher.srun_plugin()),
         container=str(arguments.container.absolute()) if arguments.container else None,
         sweep=sweep,
         options=arguments.sbatch,

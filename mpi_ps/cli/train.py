@@ -1,6 +1,4 @@
 import argparse
-import os
-import sys
 import time
 
 from mpi_ps.cli.options import add_config, positive
@@ -20,8 +18,11 @@ def run(arguments: argparse.Namespace) -> int:
     if (arguments.ranks or 1) > 1:
         if launcher.announced()[1] > 1:
             raise ConfigError("-n starts the ranks itself; use either it or mpirun or srun")
-        command = [*launcher.mpirun(arguments.ranks), sys.executable, "-m", "mpi_ps", "train"]
-        os.execvp(command[0], [*command, *(f"--set={value}" for value in overrides), str(arguments.config.absolute())])
+        from mpi_ps.cluster.supervision.local_ranks import run_ranks
+
+        return run_ranks(
+            arguments.ranks, ["train", *(f"--set={value}" for value in overrides), "--", str(arguments.config)]
+        )[0]
     from mpi_ps.workflows.train import run_job
 
     return 0 if run_job(arguments.config, overrides, started=started).finished else EXIT_RESUMABLE

@@ -1,6 +1,8 @@
 """What a node gives its ranks: cores and memory."""
 
+import math
 import os
+import resource
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +34,16 @@ def memory_limit() -> int:
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or per_core:
         limits.append(megabytes << 20)
     return min(limits)
+
+
+def address_space_left() -> float:
+    """What `ulimit -v` and `ulimit -d` leave to this process."""
+    used = psutil.Process().memory_info()
+    limits = [
+        (resource.getrlimit(resource.RLIMIT_AS)[0], used.vms),
+        (resource.getrlimit(resource.RLIMIT_DATA)[0], used.data),
+    ]
+    return min((max(0, limit - own) for limit, own in limits if limit != resource.RLIM_INFINITY), default=math.inf)
 
 
 def peak_memory() -> int:

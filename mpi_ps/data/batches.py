@@ -43,6 +43,7 @@ def shuffled(count: int, places: Array, *purpose: int | str) -> Array:
 class Dataset:
     evaluation_batch = 512
     mapped_bytes = 0
+    fingerprint = ""  # Changes with the content, where that can be known.
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -64,6 +65,7 @@ class Subset(Dataset):
 
     def __init__(self, data: Dataset, places: range) -> None:
         self.data, self.places, self.mapped_bytes = data, places, data.mapped_bytes * len(places) // len(data)
+        self.fingerprint = f"{data.fingerprint} {places}"
 
     def __len__(self) -> int:
         return len(self.places)

@@ -1,11 +1,50 @@
-"""The prepared data that one job reads."""
+"""The prepared data that one job reads, and the run's own cache of it."""
 
-from collections.abc import Callable, Iterable
+import json
+import logging
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.data.prepared import Builder, Prepared, cached, is_prepared, open_prepared, write_prepared
-from mpi_ps.data.text import require_file
+import xxhash
+
+from mpi_ps.base.files import write_json
+from mpi_ps.data.prepared import Builder, Prepared, is_prepared, open_prepared, write_prepared
+from mpi_ps.data.text import MissingFile, require_file
+from mpi_ps.errors import DataError
+
+log = logging.getLogger(__name__)
+
+ORIGINS = "origins.json"  # In the cache: the folder that each request led to, for when its files are gone.
+
+
+@dataclass
+class Recipe:
+    paths: list[Path]
+    options: Any  # All that decides the result, besides the files.
+    build: Builder
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(value).encode())
+
+
+def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
+    """Prepares the files unless `cache` already holds them, as they are now and read with these options."""
+    for path in recipe.paths:
+        require_file(path)
+    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in recipe.paths]
+    folder = cache / f"{kind}-{_digest([stamps, recipe.options])}"
+    try:
+        return open_prepared(folder, kind)
+    except DataError:
+        shutil.rmtree(folder, ignore_errors=True)
+    return write_prepared(folder, kind, recipe.build)
 
 
 class Inputs:
@@ -20,18 +59,56 @@ class Inputs:
         self.cache, self.on_root = run_dir / "prepared", on_root
         self.output = output  # A folder for the first data set, which is the one to train on.
         self.used: set[Path] = set()
+        self.origins: dict[str, str | None] | None = None
+        with suppress(OSError, ValueError):
+            self.origins = json.loads((self.cache / ORIGINS).read_bytes())
+        self.found: dict[str, str | None] = {}
 
-    def prepared(self, kind: str, paths: Iterable[Path], options: Any, build: Builder) -> Prepared:
-        def find() -> Prepared:
-            sources = list(paths)
-            if len(sources) == 1 and is_prepared(sources[0]):
-                return open_prepared(sources[0], kind)
-            for source in sources:
-                require_file(source)
-            if self.output and not self.used:
-                return write_prepared(self.output, kind, build)
-            return cached(self.cache, kind, sources, options, build)
-
-        data: Prepared = self.on_root(find)
-        self.used.add(data.folder.resolve())
+    def prepared(self, kind: str, request: Any, locate: Callable[[], Recipe]) -> Prepared:
+        """`request` is what the user asked for, and `locate` finds its files."""
+        data = self.optional(kind, request, locate, required=True)
+        assert data
         return data
+
+    def optional(
+        self, kind: str, request: Any, locate: Callable[[], Recipe | None], required: bool = False
+    ) -> Prepared | None:
+        data: Prepared | None = self.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
+        if data:
+            self.used.add(data.folder.resolve())
+        return data
+
+    def _find(self, kind: str, request: str, locate: Callable[[], Recipe | None], required: bool) -> Prepared | None:
+        try:
+            recipe = locate()
+            if recipe and len(recipe.paths) == 1 and is_prepared(recipe.paths[0]):
+                return open_prepared(recipe.paths[0], kind)
+            if recipe and self.output and not self.used:
+                return write_prepared(self.output, kind, recipe.build)
+            data = cached(self.cache, kind, recipe) if recipe else None
+        except MissingFile as missing:
+            return self._kept(kind, request, missing, required)
+        self.found[request] = data.folder.name if data else None
+        if self.cache.exists() and (origins := (self.origins or {}) | self.found) != self.origins:
+            write_json(self.cache / ORIGINS, origins)
+        return data
+
+    def _kept(self, kind: str, request: str, missing: MissingFile, required: bool) -> Prepared | None:
+        names = [folder.name for folder in self.cache.glob(f"{kind}-*")]
+        if self.origins is None and len(names) == 1:  # A run from before origins were kept.
+            name = None if self.used else names[0]
+        else:
+            name = (self.origins or {}).get(request, "")
+        if name is None and not required:
+            return None
+        if not name or name not in names:
+            raise missing
+        log.warning(f"{missing.filename} is gone; going on with what was prepared from it in {self.cache / name}")
+        return open_prepared(self.cache / name, kind)
+
+    def drop_unused(self) -> None:
+        """Removes what `cached` made of earlier versions of the data, and nothing else."""
+        for folder in self.cache.glob("*"):
+            ours = re.fullmatch(r"\.?[a-z]+-[0-9a-f]{16}(\..*\d\.tmp)?", folder.name)
+            if ours and folder.resolve() not in self.used:
+                shutil.rmtree(folder, ignore_errors=True)

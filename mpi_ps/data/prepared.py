@@ -2,10 +2,9 @@
 
 import json
 import os
-import re
-import shutil
+import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,41 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.files import file_checksum, naming, sync
+from mpi_ps.base.files import clear_leftovers, file_checksum, is_temporary, naming, sync, temporary_for
 from mpi_ps.errors import DataError
 
 FORMAT_VERSION = 1
 MANIFEST = "prepared.json"
+INCOMING = ".incoming"
 
 Builder = Callable[[Path], dict[str, Any]]  # Writes arrays into a folder and returns facts about them.
 
 
-@dataclass(frozen=True)
+def _current(folder: Path, name: str) -> Path:
+    """New data is committed by one rename to INCOMING, and then moved over the old. Until then it is read there."""
+    return folder / INCOMING / name if (folder / INCOMING / name).exists() else folder / name
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    return dict(json.loads(_current(folder, MANIFEST).read_bytes()))
+
+
 class Prepared:
-    folder: Path
-    facts: dict[str, Any]
-    checksums: dict[str, str]
+    """Its arrays stay open, so a job keeps its data whatever happens to the folder."""
+
+    def __init__(self, folder: Path, facts: dict[str, Any], checksums: dict[str, str]) -> None:
+        self.folder, self.facts, self.checksums = folder, facts, checksums
+        self.files: dict[str, Path] = {}
+        for name in checksums:
+            descriptor = os.open(_current(folder, f"{name}.npy"), os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            self.files[name] = Path(f"/proc/self/fd/{descriptor}")
+        if _manifest(folder)["checksums"] != checksums:
+            raise DataError(f"{folder}: it was prepared anew while this job opened it; run the job again")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another rank opens the arrays for itself."""
+        return Prepared, (self.folder, self.facts, self.checksums)
 
     @property
     def fingerprint(self) -> str:
@@ -39,25 +59,26 @@ class Prepared:
 
     def __getitem__(self, name: str) -> Array:
         """A fresh mapping: its pages stop counting as this rank's memory once it is dropped."""
-        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+        return np.asarray(np.load(self.files[name], mmap_mode="r", allow_pickle=False))
 
 
 def is_prepared(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    return _current(path, MANIFEST).is_file()
 
 
 def open_prepared(folder: Path, kind: str) -> Prepared:
     """Opens a folder after checking every array: the kernels trust the indices in them."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = _manifest(folder)
         if manifest["format_version"] > FORMAT_VERSION:
             raise DataError(f"{folder}: prepared by a newer mpi_ps; upgrade, or prepare the data again")
         if manifest["kind"] != kind:
             raise DataError(f"{folder}: holds a prepared {manifest['kind']}, and this job needs a {kind}")
-        for name, checksum in manifest["checksums"].items():
-            if file_checksum(folder / f"{name}.npy") != checksum:
+        prepared = Prepared(folder, manifest["facts"], manifest["checksums"])
+        for name, checksum in prepared.checksums.items():
+            if file_checksum(prepared.files[name]) != checksum:
                 raise ValueError(f"{name}.npy does not match its checksum")
-        return Prepared(folder, manifest["facts"], manifest["checksums"])
+        return prepared
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DataError(f"{folder}: the prepared data is damaged ({error}); delete it and prepare it again") from None
 
@@ -85,50 +106,46 @@ class ArrayWriter:
             stream.write(np.ascontiguousarray(rows, self.dtype).data)
 
 
+def _array_files(manifest: Path) -> set[str]:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        return {f"{Path(name).name}.npy" for name in json.loads(manifest.read_bytes())["checksums"]}
+    return set()
+
+
+def _move_in(folder: Path) -> None:
+    """Completes a commit. It can be done again from any point, and touches no file that a manifest does not name."""
+    incoming = folder / INCOMING
+    if (incoming / MANIFEST).exists():
+        for name in _array_files(folder / MANIFEST) - _array_files(incoming / MANIFEST):
+            (folder / name).unlink(missing_ok=True)
+        for path in [*incoming.glob("*.npy"), incoming / MANIFEST]:
+            path.replace(folder / path.name)
+    if incoming.exists():
+        incoming.rmdir()
+
+
 def write_prepared(folder: Path, kind: str, build: Builder) -> Prepared:
-    if folder.exists() and not is_prepared(folder) and (not folder.is_dir() or any(folder.iterdir())):
+    there = folder.exists()
+    if there and not is_prepared(folder) and not (folder.is_dir() and all(map(is_temporary, folder.iterdir()))):
         raise DataError(f"{folder}: exists and is not prepared data; choose a new or empty folder")
-    temporary = folder.absolute().with_name(f".{folder.name}.{os.getpid()}.tmp")
-    temporary.mkdir(parents=True)
-    try:
-        with naming(folder):
-            facts = build(temporary)
-            checksums = {path.stem: file_checksum(path) for path in sorted(temporary.glob("*.npy"))}
-            manifest = {"format_version": FORMAT_VERSION, "kind": kind, "facts": facts, "checksums": checksums}
-            (temporary / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-            for path in temporary.iterdir():
-                sync(path)
-            if is_prepared(folder):
-                _remove(folder)
-            temporary.replace(folder)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+    target = folder / INCOMING if there else folder
+    clear_leftovers(target)
+    with naming(folder), temporary_for(target) as temporary:
+        _move_in(folder)
+        temporary.mkdir(parents=True)
+        facts = build(temporary)
+        checksums = {path.stem: file_checksum(path) for path in sorted(temporary.glob("*.npy"))}
+        manifest = {"format_version": FORMAT_VERSION, "kind": kind, "facts": facts, "checksums": checksums}
+        (temporary / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        for name in _array_files(temporary / MANIFEST) - _array_files(folder / MANIFEST):
+            if (folder / name).exists():
+                raise DataError(f"{folder / name} is not part of the data there, and would be overwritten; move it")
+        for path in [*temporary.iterdir(), temporary]:
+            sync(path)
+        temporary.replace(target)
+        sync(target.parent)
+        _move_in(folder)
     return Prepared(folder, facts, checksums)
-
-
-def _remove(folder: Path) -> None:
-    """Deletes prepared data, and nothing else that someone has put beside it."""
-    for name in json.loads((folder / MANIFEST).read_bytes())["checksums"]:
-        (folder / f"{Path(name).name}.npy").unlink(missing_ok=True)
-    (folder / MANIFEST).unlink()
-
-
-def cached(cache: Path, kind: str, sources: Iterable[Path], options: Any, build: Builder) -> Prepared:
-    """Prepares the sources unless `cache` already holds them, as they are now and read with these options."""
-    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sources]
-    folder = cache / f"{kind}-{xxhash.xxh3_64_hexdigest(json.dumps([stamps, options]).encode())}"
-    try:
-        return open_prepared(folder, kind)
-    except DataError:
-        shutil.rmtree(folder, ignore_errors=True)
-    return write_prepared(folder, kind, build)
-
-
-def drop_cached(cache: Path, used: set[Path]) -> None:
-    """Removes what `cached` made of earlier versions of the data, and nothing else."""
-    for folder in cache.glob("*"):
-        if re.fullmatch(r"\.?[a-z]+-[0-9a-f]{16}(\.\d+\.tmp)?", folder.name) and folder.resolve() not in used:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def split_names(joined: Array) -> list[str]:

@@ -55,9 +55,15 @@ class DelimitedSettings(TextSettings):
     """The decimal mark."""
 
 
+class MissingFile(DataError):
+    filename: Path
+
+
 def require_file(path: Path) -> None:
     if not path.exists():
-        raise DataError(f"{path}: no such file; check the path, which is relative to the working folder")
+        missing = MissingFile(f"{path}: no such file; check the path, which is relative to the working folder")
+        missing.filename = path
+        raise missing
     if path.is_dir():
         raise DataError(f"{path}: this is a folder; name the file inside it")
     if not path.is_file():

@@ -2,11 +2,19 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from mpi_ps import _kernels
 from mpi_ps.errors import ConfigError
+
+try:
+    from mpi_ps import _kernels
+except ImportError:
+    raise ConfigError(
+        f"{Path(__file__).parents[1]} has no compiled kernels, so it is a checkout that hides the installed package; "
+        "work from another folder, or build it: pip install -e ."
+    ) from None
 
 SUPPORTED = ("baseline", "avx2", "avx512")[: _kernels.best_level() + 1]
 ISA = os.environ.get("MPI_PS_ISA") or SUPPORTED[-1]

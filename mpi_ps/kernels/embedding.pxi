@@ -8,10 +8,14 @@
 cdef enum:
     GROUP = 16
     TILE = 5  # Negatives held in registers at once.
-    TOUCH_SLOTS = 16384
 
 GROUP_SIZE = GROUP
 ROW_MULTIPLE = 16
+
+
+cdef struct Touch:
+    int32_t row
+    int32_t count  # 0 in a free slot.
 
 
 cdef struct Work:
@@ -24,7 +28,8 @@ cdef struct Work:
     const int32_t *negatives
     Py_ssize_t k
     Py_ssize_t tiles
-    int32_t *touches  # Hashed counts, sources then targets; NULL when nothing is damped.
+    Touch *touches  # Two hash tables, of sources and of targets; NULL when nothing is damped.
+    int touch_bits  # Each has 2 to this power of slots.
     float touch_limit
     bint fused  # Scoring and applying alternate, so each prefetches half of the next group.
 
@@ -139,30 +144,43 @@ cdef double coefficients_of_group(float *scores, Py_ssize_t k, Py_ssize_t count,
     return sum_lanes(total)
 
 
-cdef inline int32_t *touches_of(const Work *w, bint target, int32_t row) noexcept nogil:
-    return w.touches + target * TOUCH_SLOTS + (row & (TOUCH_SLOTS - 1))
+cdef inline Touch *touches_of(const Work *w, bint target, int32_t row) noexcept nogil:
+    cdef Touch *table = w.touches + (<Py_ssize_t>target << w.touch_bits)
+    cdef uint64_t slot = (<uint32_t>row * 0x9E3779B97F4A7C15ULL) >> (64 - w.touch_bits)
+    while (table[slot].row != row) & (table[slot].count != 0):
+        slot = (slot + 1) & ((1ULL << w.touch_bits) - 1)
+    return table + slot
 
 
-cdef void count_touches(const Work *w, Py_ssize_t group, int32_t sign) noexcept nogil:
-    cdef Py_ssize_t i, j
+cdef inline void touch(const Work *w, bint target, int32_t row, int32_t times) noexcept nogil:
+    cdef Touch *slot = touches_of(w, target, row)
+    slot.row, slot.count = row, slot.count + times
+
+
+cdef void count_touches(const Work *w, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """Counts afresh how often these groups touch each row."""
+    cdef Py_ssize_t group, i, j
     cdef const int32_t *sample
     cdef Work own = w[0]  # A copy, which the counts cannot alias.
-    for i in range(members(w, group)):
-        sample = sample_at(&own, group * GROUP + i)
-        touches_of(&own, True, sample[own.bag])[0] += sign
-        for j in range(own.bag):
-            if sample[j] < 0:
-                break
-            touches_of(&own, False, sample[j])[0] += sign
-    for j in range(w.k):
-        touches_of(w, True, w.negatives[group * w.k + j])[0] += sign * members(w, group)
+    memset(w.touches, 0, (2 * sizeof(Touch)) << w.touch_bits)
+    for group in range(first, last):
+        for i in range(members(&own, group)):
+            sample = sample_at(&own, group * GROUP + i)
+            touch(&own, True, sample[own.bag], 1)
+            for j in range(own.bag):
+                if sample[j] < 0:
+                    break
+                touch(&own, False, sample[j], 1)
+        for j in range(own.k):
+            touch(&own, True, own.negatives[group * own.k + j], members(&own, group))
 
 
 cdef inline float damping(const Work *w, bint target, int32_t row) noexcept nogil:
     """Changes computed from one stale value overshoot when many add up, so a hub gets touch_limit's worth."""
-    if w.touches == NULL or touches_of(w, target, row)[0] <= w.touch_limit:
+    if w.touches == NULL:
         return 1
-    return w.touch_limit / touches_of(w, target, row)[0]
+    cdef int32_t count = touches_of(w, target, row).count
+    return 1 if count <= w.touch_limit else w.touch_limit / count
 
 
 cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const float *coefficients,
@@ -254,7 +272,8 @@ cdef class Batch:
     cdef Py_ssize_t groups, group_length, columns
     cdef vec *copies
     cdef vec *bag_changes
-    cdef int32_t[::1] touches
+    cdef int64_t[::1] touches
+    cdef Py_ssize_t rows
     cdef float[::1] scratch, scores
     cdef object bound  # Keeps the arrays that work points into alive.
 
@@ -268,33 +287,43 @@ cdef class Batch:
         self.bag_changes = <vec *>((<size_t>&self.scratch[0] + 63) & ~<size_t>63)
         self.copies = self.bag_changes + GROUP * self.work.length
         self.scores = np.zeros((k + 1) * GROUP, np.float32)
-        self.touches = np.zeros(2 * TOUCH_SLOTS, np.int32)
+        self.touches = np.zeros(1, np.int64)
 
     cdef Py_ssize_t bind(self, float[:, ::1] source, float[:, ::1] target, const int32_t[:, ::1] samples,
                          const int32_t[::1] negatives) except -1:
         cdef Py_ssize_t groups = (samples.shape[0] + GROUP - 1) // GROUP
         require(source.shape[1] == self.columns == target.shape[1], "the tables have another width")
         require(samples.shape[1] > 1 and negatives.shape[0] >= groups * self.work.k, "each group needs k negatives")
+        self.rows = source.shape[0] + target.shape[0]
         self.work.count, self.work.bag = samples.shape[0], samples.shape[1] - 1
         if groups:
             self.work.source, self.work.target = <vec *>&source[0, 0], <vec *>&target[0, 0]
             self.work.samples, self.work.negatives = &samples[0, 0], &negatives[0]
         return groups
 
+    cdef int make_room_for_touches(self, Py_ssize_t groups) except -1:
+        """Tables that are at most a quarter full, so that a probe seldom meets another row."""
+        most = min(self.rows, groups * max(GROUP * self.work.bag, GROUP + self.work.k))
+        self.work.touch_bits = int(4 * most + 1).bit_length()
+        if self.touches.shape[0] < 2LL << self.work.touch_bits:
+            self.touches = np.empty(2LL << self.work.touch_bits, np.int64)
+        self.work.touches = <Touch *>&self.touches[0]
+        return 0
+
     def train(self, source, target, samples, negatives, float rate, bint damped, float offset=0):
         """Scores and updates group by group; returns the summed loss."""
         cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
         cdef double loss = 0
-        self.work.touches, self.work.fused = &self.touches[0] if damped else NULL, True
+        self.work.touches, self.work.fused = NULL, True
+        if damped:
+            self.make_room_for_touches(1)
         with nogil:
             for group in range(groups):
                 score_group(&self.work, group, self.copies, &self.scores[0])
                 loss += coefficients_of_group(&self.scores[0], self.work.k, members(&self.work, group), rate, offset)
                 if damped:
-                    count_touches(&self.work, group, 1)
+                    count_touches(&self.work, group, group + 1)
                 apply_group(&self.work, group, self.copies, &self.scores[0], self.bag_changes)
-                if damped:
-                    count_touches(&self.work, group, -1)
         self.work.count = 0
         return loss
 
@@ -314,11 +343,9 @@ cdef class Batch:
         cdef Py_ssize_t group, groups = (self.work.count + GROUP - 1) // GROUP
         require(coefficients.shape[0] >= groups and coefficients.shape[1] == self.work.k + 1
                 and coefficients.shape[2] == GROUP, "coefficients must have the shape of the scores")
-        self.work.touches = &self.touches[0]
+        self.make_room_for_touches(groups)
         with nogil:
-            for group in range(groups):
-                count_touches(&self.work, group, 1)
+            count_touches(&self.work, 0, groups)
             for group in range(groups):
                 apply_group(&self.work, group, self.copies + group * self.group_length,
                             &coefficients[group, 0, 0], self.bag_changes)
-            memset(self.work.touches, 0, 2 * TOUCH_SLOTS * sizeof(int32_t))

@@ -42,6 +42,10 @@ def kind_for(draft: Draft) -> Kind[Config]:
 
 
 def kind_of(checkpoint: Checkpoint) -> Kind[Config]:
+    if not checkpoint.config:
+        raise ConfigError(
+            f"{checkpoint.folder} holds the tables of mpi_ps.serve, not a model; read its index.h5 with h5py"
+        )
     return kind_for(Draft(checkpoint.config))
 
 

@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from mpi_ps.base.draft import Draft, Overrides
 from mpi_ps.base.pieces import Piece
-from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import MANIFEST
+from mpi_ps.data.text import require_file
 from mpi_ps.engines.contract import Engine, Forecast
 from mpi_ps.training.config import Config
 from mpi_ps.training.trainer import Course
@@ -46,8 +48,12 @@ class Job:
     inputs: Inputs
     total_steps: int
     updates: Iterable[Any] = ()
+    smaller = "a smaller model"  # The way out for a job that does not fit in memory.
     identity: dict[str, Any]  # What must not change on resume, by the name that an error gives it.
     facts: dict[str, Any]  # What a reader of the checkpoint needs to know.
+
+    def require_samples(self) -> None:
+        """Called on rank 0. Refuses a run that would train nothing."""
 
     def probe(self) -> None:
         """Measures what `forecast` would otherwise estimate. It may take as long as a step."""
@@ -65,7 +71,7 @@ class Job:
         raise NotImplementedError
 
     def finish(self) -> None:
-        """Called on rank 0 once the run is finished and saved."""
+        """Called on rank 0 once the run is finished and saved, and again by every rerun."""
 
 
 class Kind(Generic[C]):
@@ -77,6 +83,24 @@ class Kind(Generic[C]):
 
     def changed(self, overrides: Overrides) -> Self:
         return type(self)(Draft(self.config.model_dump(mode="json"), overrides).check(self.schema))
+
+    def data_paths(self) -> list[Path]:
+        """The files and folders of data that the config names."""
+        raise NotImplementedError
+
+    def other_paths(self) -> list[Path]:
+        """What else a new run reads."""
+        return []
+
+    def require_inputs(self, run_dir: Path) -> None:
+        """A quick look, before a job is queued. A run that has its data prepared needs the files no more."""
+        missing = [] if any(run_dir.glob(f"prepared/*/{MANIFEST}")) else self.data_paths()
+        for path in missing + ([] if checkpoint_folders(run_dir) else self.other_paths()):
+            if not path.is_dir():
+                require_file(path)
+
+    def require_outputs(self) -> None:
+        """Refuses a run whose results could not be written."""
 
     def job(self, inputs: Inputs) -> Job:
         raise NotImplementedError

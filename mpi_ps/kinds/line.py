@@ -67,6 +67,9 @@ class Line(EmbeddingKind[LineConfig]):
             config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order}
         )
 
+    def data_paths(self) -> list[Path]:
+        return [Path(self.config.data.path)]
+
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.graph.from_objects import store_graph
 

@@ -54,6 +54,9 @@ class Node2vec(EmbeddingKind[WalkConfig]):
         job.extra_bytes = 8 * graph.facts["arcs"] * ("weights" in graph)
         return job
 
+    def data_paths(self) -> list[Path]:
+        return [Path(self.config.data.path)]
+
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.graph.from_objects import store_graph
 

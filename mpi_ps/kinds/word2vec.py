@@ -10,7 +10,7 @@ from pydantic import model_validator
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count, Positive, Settings
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences
+from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences, text_files
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine
 from mpi_ps.engines.embedding.samples.windows import Epochs
@@ -86,6 +86,9 @@ class Word2vec(EmbeddingKind[WordConfig]):
         job = WordJob(config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode})
         job.units_per_step *= 1 - corpus.facts["lines"] / corpus.facts["tokens"]
         return job
+
+    def data_paths(self) -> list[Path]:
+        return text_files(self.config.data.path)
 
     def store(self, data: Any, folder: Path) -> None:
         store_sentences(data, folder)

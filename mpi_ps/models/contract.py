@@ -53,6 +53,10 @@ class Param:
             rng.fill_uniform(out, stream, rows, -size, size)
 
 
+class Supplement(Param):
+    """A parameter that older checkpoints of the same model lack. It is zeros there."""
+
+
 @dataclass
 class Step:
     """A gradient's place in the run, and its randomness."""

@@ -1,7 +1,7 @@
 """A trained model of table data: its predictions and scores."""
 
 import csv
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import text_output
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Batch, Dataset
-from mpi_ps.data.table.examples import Terms, in_form
 from mpi_ps.data.text import is_number
 from mpi_ps.models.contract import Model, Weights
 from mpi_ps.models.params import ParamSettings, means
@@ -25,18 +24,22 @@ def _as_text(cell: str) -> str:
 
 class Predictor(Trained):
     def __init__(
-        self, checkpoint: Checkpoint, model: Model, changes: Mapping[str, ParamSettings], terms: Terms
+        self,
+        checkpoint: Checkpoint,
+        model: Model,
+        changes: Mapping[str, ParamSettings],
+        classes: list[str] | None,
+        as_input: Callable[[Any], Any],
     ) -> None:
         super().__init__(checkpoint, model, changes)
-        self._terms, self.classes = terms, terms.info.classes
+        self.classes, self._as_input = classes, as_input
 
     def predict(self, x: Any) -> Array:
         """For raw inputs as an array or a SciPy sparse matrix: probabilities in the order of `classes`, or values."""
-        if hasattr(x, "tocsr") or self._terms.info.sparse:
-            x = in_form(x, self._terms.info)
-        else:
-            x = self._terms.scaled(np.asarray(x))
-        batch = Batch(x, None, np.arange(x.shape[0]), x.shape[0])
+        first = x = self._as_input(x)
+        while isinstance(first, dict | tuple):
+            first = next(iter(first.values() if isinstance(first, dict) else first))
+        batch = Batch(x, None, np.arange(first.shape[0]), first.shape[0])
         return self.model.predict(_weights_for(self, batch), batch)
 
 

@@ -9,15 +9,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.base.pieces import Piece
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.console import surviving_closure
+from mpi_ps.base.pieces import share_of
 from mpi_ps.base.settings import seconds
 from mpi_ps.checkpoint.reader import checkpoint_folder
 from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes
-from mpi_ps.cluster.mpi.world import World
-from mpi_ps.cluster.supervision import signals
+from mpi_ps.cluster.supervision.stops import Stops
 from mpi_ps.engines.contract import Engine, Stats
-from mpi_ps.errors import ConfigError, TrainingError, suggestion
+from mpi_ps.errors import ConfigError, TrainingError
 from mpi_ps.training.config import Config
 from mpi_ps.training.report.meter import Meter, RankReport, staleness_summary
 from mpi_ps.training.report.metrics import MetricsLog
@@ -25,7 +26,6 @@ from mpi_ps.training.report.progress import Progress
 
 log = logging.getLogger(__name__)
 
-STOP = "stop"  # Creating this file in the run folder works like a signal.
 SPAN_SECONDS = 0.25  # Short enough that a checkpoint can start before a launcher follows TERM with KILL.
 
 Evaluation = tuple[int, Callable[[], dict[str, float]]]  # Steps between two, and the collective that scores.
@@ -37,10 +37,12 @@ class State:
     """All that a checkpoint needs to hold besides the engine's arrays."""
 
     step: int = 0
+    total_steps: int | None = None
     samples: int = 0
     rate_scale: float = 1.0
     best: float | None = None
     best_step: int | None = None
+    best_by: str | None = None  # The score, its direction and the data by which `best` was measured.
     bad_validations: int = 0
     ended_by: str | None = None
     # Sums since the last record of the metrics.
@@ -58,9 +60,11 @@ class Course:
     header: dict[str, Any]
     unit: str
     units_per_step: float
-    constants: list[Piece] = field(default_factory=list)  # Saved by rank 0 and never restored, such as the ids.
+    constants: Mapping[str, Array] = field(default_factory=dict)  # Saved and never restored, such as the ids.
     evaluations: Mapping[str, Evaluation] = field(default_factory=dict)  # By split.
     monitor: str = "loss"
+    rising: bool = False
+    best_by: str | None = None
     patience: int | None = None
     rate_floor: float = 0.0
     callbacks: Sequence[Callback] = ()
@@ -68,19 +72,13 @@ class Course:
 
 class Trainer:
     def __init__(
-        self, engine: Engine, course: Course, config: Config, store: Store, state: State, world: World
+        self, engine: Engine, course: Course, config: Config, store: Store, state: State, stops: Stops
     ) -> None:
-        self.engine, self.course, self.config, self.store, self.state, self.world = (
-            engine,
-            course,
-            config,
-            store,
-            state,
-            world,
-        )
+        self.engine, self.course, self.config, self.store, self.state = engine, course, config, store, state
+        self.stops, self.world = stops, stops.world
         self.run_dir, self.total = Path(config.run.dir), engine.total_steps
         self.log_every = config.run.log_every or max(1, self.total // 100)
-        self.meter = Meter(world.size, state.step, self.total, course.unit, course.units_per_step)
+        self.meter = Meter(self.world.size, state.step, self.total, course.unit, course.units_per_step)
         self.staleness: Counter[int] = Counter()
         self.saved_step = store.committed
         self.metrics: MetricsLog | None = None
@@ -90,14 +88,17 @@ class Trainer:
         base = self.config.optimizer.lr * self.state.rate_scale
         return self.config.schedule.rate(base, step, self.total, self.course.units_per_step)
 
-    def train(self, deadline: float) -> str | None:
-        """Returns why it stopped early, or None if the run is finished. `deadline` is by time.monotonic."""
+    def train(self) -> str | None:
+        """Returns why it stopped early, or None if the run is finished."""
         with self.world.together():
             if self.world.is_root:
+                self.world.require_run_dir()
                 self.metrics = MetricsLog(self.run_dir, self.state.step, self.config.run.tensorboard)
                 self.progress = Progress(self.run_dir, self.state.step, self.total)
+        self.state.total_steps = self.total
+        self._rescore_best()
         try:
-            return self._loop(deadline)
+            return self._loop()
         except TrainingError as error:
             if error.agreed:
                 self.store.advance(wait=True)
@@ -107,7 +108,30 @@ class Trainer:
                 self.metrics.close()
                 self.progress.close()
 
-    def _loop(self, deadline: float) -> str | None:
+    def _go_to(self, step: int) -> None:
+        """Loads the arrays of a checkpoint, and stays at this step of the run."""
+        checkpoint = self.store.open(checkpoint_folder(self.run_dir, step))
+        with self.world.together():
+            checkpoint.fill(self.engine.pieces())
+        self.engine.restored(self.state.step)
+
+    def _rescore_best(self) -> None:
+        """Scores by another measure, or on other data, cannot be compared with the one that was saved."""
+        state, course = self.state, self.course
+        if state.best_step is not None and state.best_by != course.best_by:
+            if course.best_by and self.world.on_root(checkpoint_folder(self.run_dir, state.best_step).exists):
+                self.world.activity = f"scoring the best model, of step {state.best_step}, anew"
+                self._go_to(state.best_step)
+                state.best = course.evaluations["valid"][1]()[course.monitor]
+                log.info(f"the best model so far, of step {state.best_step}, has {course.monitor} {state.best:.4f}")
+                self._go_to(state.step)
+            else:
+                state.best = state.best_step = None
+            if state.best_by:
+                state.bad_validations = 0
+        state.best_by = course.best_by
+
+    def _loop(self) -> str | None:
         state, world, every = self.state, self.world, self.config.checkpoint.every
         started, world.waited = time.perf_counter(), 0.0
         span, clock, saved_at, stop_reason = 1, 0.0, 0.0, None
@@ -118,7 +142,7 @@ class Trainer:
             stats = self.engine.run(steps, self.rate)
             now = time.perf_counter() - started
             # Every rank decides from rank 0's clock, so all decide alike.
-            reports = world.allgather(self._report(stats, now, now - span_start, deadline))
+            reports = world.allgather(self._report(stats, now, now - span_start))
             self._account(steps, self.meter.add(reports), reports[0].seconds - clock)
             clock = reports[0].seconds
             span = max(
@@ -159,13 +183,8 @@ class Trainer:
     def _crossed(self, steps: range, every: int) -> bool:
         return steps.stop // every > steps.start // every or steps.stop == self.total
 
-    def _report(self, stats: Stats, now: float, span_seconds: float, deadline: float) -> RankReport:
-        reason = signals.received[0] if signals.received else None
-        if self.world.is_root and (self.run_dir / STOP).exists():
-            (self.run_dir / STOP).unlink(missing_ok=True)
-            reason = f"the file {STOP} in the run folder"
-        if time.monotonic() + span_seconds + 1.5 * self.store.longest_save >= deadline:
-            reason = "the time limit"
+    def _report(self, stats: Stats, now: float, span_seconds: float) -> RankReport:
+        reason = self.stops.reason(span_seconds + 1.5 * self.store.longest_save)
         peak = nodes.peak_memory()
         return RankReport(
             stats, self.world.host, span_seconds, now, self.world.waited, self.store.stalled, peak, reason
@@ -173,10 +192,14 @@ class Trainer:
 
     def _account(self, steps: range, stats: Stats, elapsed: float) -> None:
         if not math.isfinite(stats.loss):
-            error = TrainingError(f"the loss is {stats.loss} by step {steps.stop}; lower optimizer.lr and run again")
-            error.agreed = True
-            raise error
+            with self.world.alike():
+                raise TrainingError(f"the loss is {stats.loss} by step {steps.stop}; lower optimizer.lr and run again")
         state = self.state
+        if steps.stop == self.total and not state.samples + stats.samples:
+            with self.world.alike():
+                raise ConfigError(
+                    "the run reached its end without training on one sample; make it longer, or give more data"
+                )
         state.step = steps.stop
         state.samples += stats.samples
         state.loss_sum += stats.loss
@@ -194,13 +217,8 @@ class Trainer:
                 scores |= {f"{split}_{name}": value for name, value in evaluate().items()}
         if scores:
             log.info(f"step {state.step}: " + ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
-        if valid := [name.removeprefix("valid_") for name in scores if name.startswith("valid_")]:
-            with self.world.alike():
-                if (monitor := self.course.monitor) not in valid:
-                    raise ConfigError(
-                        f"train.monitor = {monitor!r} is no score of this model; {suggestion(monitor, valid)}"
-                    )
-            self._judge(scores[f"valid_{monitor}"])
+        if (score := scores.get(f"valid_{self.course.monitor}")) is not None:
+            self._judge(score)
         if not scores and not self._crossed(steps, self.log_every):
             return
         if state.step >= self.config.schedule.warmup and self.rate(state.step) < self.course.rate_floor:
@@ -224,13 +242,17 @@ class Trainer:
 
     def _publish(self, record: dict[str, Any]) -> bool:
         assert self.metrics
+        self.world.require_run_dir()
         self.metrics.append(record)
-        answers = [callback(dict(record)) for callback in self.course.callbacks]
+        answers = []
+        for callback in self.course.callbacks:
+            with surviving_closure(1):
+                answers.append(callback(dict(record)))
         return any(answers)
 
     def _judge(self, score: float) -> None:
         state, schedule = self.state, self.config.schedule
-        sign = -1 if self.course.monitor in ("loss", "perplexity", "error") else 1
+        sign = 1 if self.course.rising else -1
         if math.isfinite(score) and (state.best is None or sign * score > sign * state.best):
             state.best, state.best_step, state.bad_validations = score, state.step, 0
             return
@@ -242,17 +264,17 @@ class Trainer:
         if schedule.kind == "recover" and state.best_step is not None:
             log.info(f"no improvement; going back to the model of step {state.best_step}")
             self.store.advance(wait=True)
-            self.store.open(checkpoint_folder(self.run_dir, state.best_step)).fill(self.engine.pieces())
-            self.engine.restored(state.step)
+            self._go_to(state.best_step)
 
     def _save(self) -> None:
         if self.saved_step != self.state.step:
             self.world.activity = f"saving the checkpoint of step {self.state.step}"
             self.saved_step = self.state.step
-            pieces = self.engine.pieces() + (self.course.constants if self.world.is_root else [])
-            self.store.save(pieces, {**self.course.header, "state": asdict(self.state)})
+            rank, ranks = self.world.rank, self.world.size
+            constants = [share_of(name, values, rank, ranks) for name, values in self.course.constants.items()]
+            self.store.save(self.engine.pieces() + constants, {**self.course.header, "state": asdict(self.state)})
 
     def _show(self, state: str) -> None:
-        if self.progress:
+        if self.progress and self.world.owns_run_dir():
             saves = {"last_checkpoint": self.store.committed, "checkpoint_stall": self.store.copy_seconds}
             self.progress.show(self.meter.status(state, self.state.step) | saves)

@@ -30,16 +30,16 @@ class Finding:
 def _launcher() -> Finding:
     code = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
     try:
-        command = launcher.mpirun(2)
+        program, command = launcher.mpiexec()[0], launcher.mpirun(2)
         done = subprocess.run(
             [*command, sys.executable, "-c", code], capture_output=True, text=True, timeout=60, check=False
         )
     except (ConfigError, OSError, subprocess.TimeoutExpired) as error:
         return Finding("launcher", "problem", str(error))
     if "".join(done.stdout.split()) == "22":
-        return Finding("launcher", "ok", f"{command[0]} starts 2 ranks that see each other")
+        return Finding("launcher", "ok", f"{program} starts 2 ranks that see each other")
     cause = " ".join(done.stderr.split())[:300] if done.returncode else "each task starts alone, as rank 0 of 1"
-    return Finding("launcher", "problem", f"{command[0]}: {cause}; use the launcher that came with the MPI library")
+    return Finding("launcher", "problem", f"{program}: {cause}; use the launcher that came with the MPI library")
 
 
 def _file_system(folder: Path, world: World) -> Finding:
@@ -83,7 +83,11 @@ def examine(folder: Path, world: World) -> Iterator[Finding]:
     places = world.allgather((world.host, nodes.usable_cores()))
     pools = ", ".join(f"{pool['internal_api']} {pool.get('architecture', '')}".strip() for pool in threadpool_info())
     multiple = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-    support = "MPI allows threads" if multiple else "MPI allows no threads, which colocated async servers need"
+    support = (
+        "MPI allows threads"
+        if multiple
+        else "MPI allows no threads, so colocated servers answer only while their rank waits"
+    )
     yield Finding(
         "threads",
         "ok" if multiple else "warning",

@@ -1,4 +1,6 @@
+import json
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -6,12 +8,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import python
 
 from mpi_ps import TrainingError
 from mpi_ps.base.arrays import as_slice, even_part
 from mpi_ps.base.pieces import Piece
-from mpi_ps.checkpoint.format import seal_shard, write_index, write_shard
+from mpi_ps.checkpoint.index import read_index, write_index
 from mpi_ps.checkpoint.reader import Damaged, common_rows, open_verified
+from mpi_ps.checkpoint.shard import Box, ShardRecord, seal_shard, write_shard
+from mpi_ps.engines.ps.placement import Slices
+from mpi_ps.models.contract import Param
 
 SPLITS = st.tuples(st.sampled_from(["stripes", "runs", "columns"]), st.integers(1, 7))
 HEADER = {"config": {}, "identity": {}, "facts": {}, "state": {"step": 1}}
@@ -63,3 +69,56 @@ def test_common_rows_is_the_intersection(a, b):
 def test_a_nan_is_never_sealed(tmp_path):
     with pytest.raises(TrainingError, match="layer/table holds a NaN"):
         save(tmp_path, split(np.array([[1, np.nan]], np.float32), "runs", 1))
+
+
+def test_many_shards_are_read_with_few_files_open(tmp_path):
+    table = np.arange(300, dtype=np.float32).reshape(100, 3)
+    save(tmp_path, split(table, "stripes", 100))
+    code = "import resource, sys, pathlib; from mpi_ps.checkpoint.reader import open_verified\n"
+    code += "resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\n"
+    code += "print(open_verified(pathlib.Path(sys.argv[1])).read('layer/table').tolist())"
+    assert json.loads(python("-c", code, tmp_path).out) == table.tolist()
+
+
+def test_plain_h5py_shows_a_shard_that_it_cannot_open_as_nan(tmp_path):
+    save(tmp_path, split(np.ones((4, 2), np.float32), "stripes", 2))
+    (tmp_path / "shard-1.h5").unlink()
+    with h5py.File(tmp_path / "index.h5") as file:
+        assert np.isnan(file["layer/table"][:]).all(axis=1).tolist() == [False, True] * 2
+
+
+@pytest.mark.parametrize("way", ["blocks", "slices"])
+def test_the_index_of_twenty_million_rows_is_small(tmp_path, way):
+    rows, slices = 20_000_000, Slices({"table": Param((20_000_000, 16), sparse=True)})
+    shards, owners = [ShardRecord(f"shard-{rank}.h5", {}, []) for rank in range(2)], slices.place(2)
+    for (rank, shard), name in product(enumerate(shards), ["weights", "mean", "squares"]):
+        runs = [
+            range(slices.rows[run.start].start, slices.rows[run[-1]].stop)
+            for run in slices.adjacent(np.flatnonzero(owners == rank))
+        ]
+        stored = 0
+        for own in runs if way == "slices" else [range(2 * rank + block, rows, 4) for block in range(2)]:
+            shard.boxes.append(Box(shard.name, name, own.start, own.stop, own.step, 0, stored))
+            stored += len(own)
+        shard.arrays[name] = {"shape": (rows, 16), "dtype": "<f4", "stored": (stored, 16)}
+    write_index(tmp_path, shards, HEADER)
+    assert (tmp_path / "index.h5").stat().st_size < 300_000
+    assert [shard.boxes for shard in read_index(tmp_path)[1]] == [shard.boxes for shard in shards]
+
+
+@given(st.integers(1, 60), st.integers(1, 4), st.integers(1, 9), st.randoms())
+def test_plain_h5py_reads_long_stripes_and_scattered_runs(monkeypatch, rows, ranks, cut, random):
+    monkeypatch.setattr("mpi_ps.checkpoint.index.MAPPED_ROWS", cut)
+    table, held = np.arange(rows * 6, dtype=np.float32).reshape(rows, 3, 2), [[] for _ in range(ranks)]
+    for name, way, parts in [("50% striped", "stripes", 2 * ranks), ("runs", "runs", 11)]:
+        for part in random.sample(range(parts), parts):
+            own = range(part, rows, parts) if way == "stripes" else even_part(rows, part, parts)
+            random.choice(held).append(Piece(name, table.shape, own, table[as_slice(own)]))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_index(
+            folder, [seal_shard(folder, write_shard(folder / f"{i}.h5", own)) for i, own in enumerate(held)], HEADER
+        )
+        with h5py.File(folder / "index.h5") as file:
+            for name in ("50% striped", "runs"):
+                np.testing.assert_array_equal(file[name], table)

@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from gensim.models import KeyedVectors
@@ -84,7 +85,10 @@ def test_doctor_passes_here_and_finds_a_launcher_that_starts_nothing(tmp_path):
 
 def test_names_stay_text_in_a_batch_script(line, tmp_path):
     odd = "a b'$(touch pwned)\"\n#SBATCH --x`touch pwned`"
-    script = cli("submit", *line.words(run__dir=tmp_path / odd, data__path=odd), "--dry-run", "--name", odd).out
+    (tmp_path / odd).touch()
+    script = cli(
+        "submit", *line.words(run__dir=tmp_path / odd, data__path=odd), "--dry-run", "--name", odd, cwd=tmp_path
+    ).out
     directives, variables = script.split("\n\n")[:2]
     assert all(" " not in line.removeprefix("#SBATCH ") for line in directives.splitlines())
     code = variables + '\nprintf "%s\\0" "$run_dir" "${train[@]}"'
@@ -122,3 +126,38 @@ def test_the_original_tools_flags_and_formats_carry_over(tmp_path, communities, 
     words = KeyedVectors.load_word2vec_format(tmp_path / "w")
     assert (words.index_to_key[0], len(words), words.most_similar("a1")[0][0][0]) == ("</s>", 321, "a")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["g", "w"]
+
+
+def test_several_sweeps_give_every_combination(mlp):
+    script = cli(
+        "submit", *mlp.words(), "--dry-run", "--sweep", "model.hidden=[4,2],[8]", "--sweep", "run.seed=1,2,3"
+    ).out
+    code = script.split("\n\n")[1] + '\necho "${train[@]: -2}"'
+    tasks = [
+        subprocess.check_output(
+            ["bash", "-c", f"SLURM_ARRAY_TASK_ID={task}\n{code}"], text=True, timeout=TIMEOUT
+        ).split()
+        for task in range(6)
+    ]
+    assert "--array=0-5" in script
+    assert tasks == [
+        [f"--set=model.hidden={sizes}", f"--set=run.seed={seed}"] for sizes in ("[4,2]", "[8]") for seed in "123"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"), [("line", "data__path"), ("cslm", "data__valid"), ("mlp", "model__init_from")]
+)
+def test_a_dry_run_notices_a_missing_file(request, kind, key):
+    words = request.getfixturevalue(kind).words(**{key: "absent"})
+    assert "absent: no such file" in errors(cli("submit", *words, "--dry-run", code=65))[0]
+
+
+def test_launch_lines_suit_the_image_and_open_mpi(line, tmp_path):
+    (tmp_path / "mpiexec").write_text("#!/bin/sh\necho Report bugs to www.open-mpi.org\n")
+    (tmp_path / "mpiexec").chmod(0o755)
+    host = {"MPI_PS_LAUNCHER": str(tmp_path / "mpiexec"), "MPI4PY_LIBMPI": "libmpi.so.40"}
+    submit = partial(cli, "submit", *line.words(), "--dry-run", env=host)
+    assert "--mpi=pmi2" in submit("--container", "image.sif").out
+    assert "mpiexec --bind-to none -n" in submit("--launcher", "mpirun", "--cpus-per-rank", 2).out
+    assert "cannot start the image's MPICH" in errors(submit("--launcher", "mpirun", "--container", "i", code=2))[0]

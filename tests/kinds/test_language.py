@@ -62,6 +62,18 @@ def test_arpa_scores_match_the_recursion(arpa, chain, dialect):
     np.testing.assert_allclose(model.log_probabilities(numbers[:, :2], numbers[:, 2]), expected, atol=1e-5)
 
 
+def test_any_text_before_the_data_mark_is_skipped(arpa):
+    words = Backoff(arpa).index
+    arpa.write_text("This follows the mark \\data\\\n\\1-grams:\nprob word backoff\n\\end\\\n\n" + arpa.read_text())
+    assert Backoff(arpa).index == words
+
+
+def test_irstlms_intermediate_form_is_refused_with_the_way_to_convert_it(arpa):
+    arpa.write_text("iARPA\n\n" + arpa.read_text())
+    with pytest.raises(DataError, match=r"lm.arpa:1: .*compile-lm --text=yes"):
+        Backoff(arpa)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [("\\end\\", "", "not a whole ARPA"), ("1=16", "1=17", "declared"), ("\tw3\t", "\tw3\tx", r":\d+: ")],

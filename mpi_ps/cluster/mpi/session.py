@@ -3,6 +3,7 @@
 import faulthandler
 import logging
 import os
+import signal
 import sys
 import time
 import traceback
@@ -14,7 +15,7 @@ from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.errors import ConfigError, Error, TrainingError, from_os_error
 
-START_SECONDS = 600
+START_SECONDS, ABORT_SECONDS = 600, 20
 FAILURE = "failure.txt"
 
 
@@ -30,6 +31,7 @@ def start_limit() -> Iterator[None]:
 
 @start_limit()
 def start_mpi() -> World:
+    launcher.leave_lone_shell()
     rank, size, variable = launcher.announced()
     try:
         from mpi4py import MPI
@@ -45,21 +47,37 @@ def start_mpi() -> World:
     return World(MPI.COMM_WORLD.Dup())
 
 
+def record_failure(world: World, error: BaseException) -> None:
+    """For an error that ends every rank by itself. Call it while the run folder is still claimed."""
+    if world.is_root and world.run_dir is not None and world.owns_run_dir():
+        with suppress(OSError):
+            (world.run_dir / FAILURE).write_text(f"{describe(error, world)}\n")
+
+
+def abort_unless_agreed(error: BaseException, world: World) -> None:
+    """Ranks that are not raising this error too would wait for ever."""
+    if world.size > 1 and not (isinstance(error, Error) and error.agreed):
+        failure = describe(error, world)
+        abort(world, str(failure), failure.exit_code)
+
+
 def abort(world: World, message: str, exit_code: int) -> NoReturn:
     """Ends every rank. When several fail at once, the first to say so is the one that is heard."""
     first = True
-    if world.run_dir is not None:
+    if world.run_dir is not None and world.owns_run_dir():
         with suppress(OSError):
             try:
                 with (world.run_dir / FAILURE).open("x") as record:
                     record.write(message + "\n")
             except FileExistsError:
                 first = False
-    if first:
-        print(f"mpi-ps: error: {message}", file=sys.stderr, flush=True)
-    sys.stdout.flush()
+    with suppress(OSError):
+        if first:
+            print(f"mpi-ps: error: {message}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
     time.sleep(0.2 if first else 3)  # Launchers drop output that is still on its way when the job ends.
     if world.size > 1:
+        faulthandler.dump_traceback_later(ABORT_SECONDS, exit=True, file=2)  # MPI may not expect this thread.
         world.comm.Abort(exit_code)
     os._exit(exit_code)
 
@@ -69,6 +87,17 @@ def describe(error: BaseException, world: World) -> Error:
         return from_os_error(error)
     if isinstance(error, Error):
         return error
+    if isinstance(error, KeyboardInterrupt):
+        forced = TrainingError(
+            f"interrupted while {world.activity}; run the same command to go on from the last checkpoint"
+        )
+        forced.exit_code = 128 + signal.SIGINT
+        return forced
+    if isinstance(error, MemoryError):
+        return TrainingError(
+            f"rank {world.rank} on {world.host} ran out of memory while {world.activity} ({error}); "
+            "allow it more, or use more nodes or a smaller model"
+        )
     cause = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {error!r}"
     trace = "".join(traceback.format_exception(error)).rstrip()
     return TrainingError(f"rank {world.rank} on {world.host} {cause} while {world.activity}\n{trace}")
@@ -76,7 +105,7 @@ def describe(error: BaseException, world: World) -> Error:
 
 @contextmanager
 def session() -> Iterator[World]:
-    """An error that all ranks agreed on is raised on all; any other ends the job, as the rest would wait for ever."""
+    """An error that all ranks agreed on is raised on all; any other ends the job."""
     world = start_mpi()
     logger = logging.getLogger("mpi_ps")
     level = logger.level
@@ -85,12 +114,8 @@ def session() -> Iterator[World]:
     try:
         yield world
     except BaseException as error:
+        abort_unless_agreed(error, world)
         failure = describe(error, world)
-        if world.size > 1 and not (isinstance(error, Error) and error.agreed):
-            abort(world, str(failure), failure.exit_code)
-        if world.is_root and world.run_dir is not None:
-            with suppress(OSError):
-                (world.run_dir / FAILURE).write_text(f"{failure}\n")
         if failure is error or isinstance(error, KeyboardInterrupt):
             raise
         raise failure from error

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.errors import Error, from_os_error
+from mpi_ps.base.helper import Helper
+from mpi_ps.errors import Error, TrainingError, from_os_error
 
 if TYPE_CHECKING:  # Importing it starts MPI.
     from mpi4py import MPI
@@ -62,9 +63,21 @@ class World:
         self.is_root = self.rank == 0
         self.host = socket.gethostname()
         self.run_dir: Path | None = None  # Set once this job has claimed it.
+        self.owns_run_dir: Callable[[], bool] = lambda: False
+        self.helper: Helper | None = None  # A thread that does this rank's work while the main one waits.
         self.activity = "starting"
         self.waited = 0.0  # Seconds spent waiting for other ranks.
         self.polls = 0  # Grows while this rank waits, which tells waiting from being stuck.
+
+    def dispossessed(self) -> Error:
+        return TrainingError(
+            f"{self.run_dir} was deleted, moved or taken by another job; this job stops, and leaves it alone"
+        )
+
+    def require_run_dir(self) -> None:
+        """Call it inside `together`, right before writing there."""
+        if not self.owns_run_dir():
+            raise self.dispossessed()
 
     def until(self, done: Callable[[], object], pause: Pause | None = None) -> None:
         """Blocking MPI calls spin, which starves the other ranks on a shared core; this one backs off."""

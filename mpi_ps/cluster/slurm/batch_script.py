@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from mpi_ps.cluster.slurm.scheduler import parse_time
 from mpi_ps.errors import ConfigError
 
-MAX_TASKS = 1000
-
 _BODY = """
 # Launchers differ in the signals that they pass on, so this shell asks for a stop through the run folder.
 mkdir -p -- "$run_dir" && rm -f -- "$run_dir/stop"
@@ -21,6 +19,8 @@ before=$(saved)
 job=$!
 wait "$job"; code=$?
 while kill -0 "$job" 2>/dev/null; do wait "$job"; code=$?; done # A trapped signal ends a wait early.
+
+case $code in 0 | 2 | 65 | 74 | 75) ;; *) code=70 ;; esac # A killed rank gives the launcher's own code.
 
 # The run folder, not the exit code, tells a stop from a failure: not every launcher passes 75 on.
 if [ "$code" -eq 0 ] || ! grep -qs '"state": "stopped"' -- "$run_dir/status.json"; then
@@ -52,10 +52,10 @@ class BatchJob:
     ranks_per_node: int = 1
     cpus_per_rank: int = 1
     time: str = "1:00:00"
-    mpirun: str | None = None  # Its path; without it, srun.
+    mpirun: list[str] | None = None  # Its path and options; without it, srun.
     mpi: str | None = None  # srun's --mpi.
     container: str | None = None
-    sweep: list[str] = field(default_factory=list)  # One key=value for each task of an array.
+    sweep: list[list[str]] = field(default_factory=list)  # The key=value settings of each task of an array.
     options: list[str] = field(default_factory=list)
     max_requeues: int = 200
 
@@ -68,8 +68,6 @@ class BatchJob:
         for option in self.options:
             if not re.fullmatch(r"--[a-z][a-z-]*(=[^\s'\"\\#]+)?", option):
                 raise ConfigError(f"sbatch option {option!r}: write it as --name=value, with no spaces or quotes")
-        if len(self.sweep) > MAX_TASKS:
-            raise ConfigError(f"a sweep has at most {MAX_TASKS} values")
         return [
             f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', self.name)}",
             f"--nodes={self.nodes}",
@@ -90,13 +88,14 @@ class BatchJob:
         inside = ["apptainer", "exec", self.container] if self.container else []
         lines += [f"run_dir={shlex.quote(self.run_dir)}", f"train=({shlex.join(inside + self.train)})"]
         if self.sweep:
+            count, settings = len(self.sweep[0]), (f"--set={setting}" for task in self.sweep for setting in task)
             lines += [
-                f"sweep=({shlex.join(self.sweep)})",
-                'train+=("--set=${sweep[SLURM_ARRAY_TASK_ID]}")',
+                f"sweep=({shlex.join(settings)})",
+                f'train+=("${{sweep[@]:{count} * SLURM_ARRAY_TASK_ID:{count}}}")',
                 "run_dir+=/task-$SLURM_ARRAY_TASK_ID",
             ]
         if self.mpirun:
-            launch = f'{shlex.quote(self.mpirun)} -n "$SLURM_NTASKS"'
+            launch = f'{shlex.join(self.mpirun)} -n "$SLURM_NTASKS"'
         else:  # Some Slurm versions do not pass sbatch's --cpus-per-task on.
             launch = 'srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}"'
             launch += f" --mpi={shlex.quote(self.mpi)}" if self.mpi else ""

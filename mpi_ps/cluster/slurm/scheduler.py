@@ -22,14 +22,17 @@ def parse_time(text: str) -> float:
 
 def seconds_left() -> float | None:
     """Until the wall-time limit, or None outside a job or with no limit."""
-    if end := os.environ.get("SLURM_JOB_END_TIME"):
-        return float(end) - time.time()
-    if job := os.environ.get("SLURM_JOB_ID"):  # Slurm before 23.02 has to be asked.
+    if job := os.environ.get("SLURM_JOB_ID"):
         with suppress(OSError, ValueError, subprocess.SubprocessError):
             command = ["squeue", "--noheader", "--jobs", job, "--Format", "JobID:24,TimeLeft:24"]
             table = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout
             # One task of an array has the array's own id, and asking for that lists them all.
-            return parse_time(dict(line.split() for line in table.splitlines()).get(job, ""))
+            left = dict(line.split() for line in table.splitlines()).get(job, "")
+            return None if left == "UNLIMITED" else parse_time(left)
+    # Only where Slurm cannot be asked, as in a container: this keeps its value when the limit is extended.
+    with suppress(KeyError, ValueError):
+        if (seconds := float(os.environ["SLURM_JOB_END_TIME"]) - time.time()) > 0:
+            return seconds
     return None
 
 

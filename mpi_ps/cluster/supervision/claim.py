@@ -1,8 +1,10 @@
 """One job at a time in a run folder, without file locks, which parallel file systems often lack."""
 
+import errno
 import json
 import logging
 import os
+import secrets
 import socket
 import time
 from contextlib import suppress
@@ -72,6 +74,7 @@ class Claim:
 
     def __init__(self, run_dir: Path) -> None:
         run_dir.mkdir(parents=True, exist_ok=True)
+        self.token = secrets.token_hex(16)  # A folder that is deleted and made again has the same numbers.
         while True:
             older = _claims(run_dir)
             if older and _is_alive(older[-1]):
@@ -87,18 +90,27 @@ class Claim:
                 break
         me = {"host": socket.gethostname(), "pid": os.getpid(), "started": psutil.Process().create_time()}
         try:
-            self.path.write_text(json.dumps({**me, "job": os.environ.get("SLURM_JOB_ID")}))
+            self.path.write_text(json.dumps({**me, "job": os.environ.get("SLURM_JOB_ID"), "token": self.token}))
         except OSError:
-            self.release()
+            self.path.unlink(missing_ok=True)
             raise
         for path in older:
             path.unlink(missing_ok=True)
 
+    def holds(self) -> bool:
+        """False if the folder is gone, or if another job has taken it, having seen no sign of life from this one."""
+        try:
+            return _holder(self.path).get("token") == self.token and _claims(self.path.parent)[-1:] == [self.path]
+        except OSError as error:  # A file server's hiccup is no proof of loss.
+            return error.errno not in (errno.ESTALE, errno.ENOTDIR)
+
     def renew(self) -> bool:
-        """False if another job has taken the folder, having seen no sign of life from this one."""
-        with suppress(OSError):
-            os.utime(self.path)
-        return _claims(self.path.parent)[-1:] in ([], [self.path])
+        if held := self.holds():
+            with suppress(OSError):
+                os.utime(self.path)
+        return held
 
     def release(self) -> None:
-        self.path.unlink(missing_ok=True)
+        if self.holds():
+            with suppress(OSError):  # It lapses when this process ends.
+                self.path.unlink()

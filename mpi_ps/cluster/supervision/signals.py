@@ -2,19 +2,40 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 _STOPPING = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGINT)
 
-received: list[str] = []
+FORCE_SECONDS = 3.0  # A second Ctrl-C sooner than this is taken for a slip of the finger.
+
+received: dict[str, float] = {}  # When each first came.
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ends a command that has nothing to save. As an exception, it lets half-written files be removed."""
+
+    def __init__(self, number: int) -> None:
+        self.exit_code = 128 + number
 
 
 def _note(number: int, frame: FrameType | None) -> None:
-    if number == signal.SIGINT and "SIGINT" in received:
+    first = received.setdefault(signal.Signals(number).name, time.monotonic())
+    if number == signal.SIGINT and time.monotonic() - first > FORCE_SECONDS:
         raise KeyboardInterrupt
-    received.append(signal.Signals(number).name)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    ignore()
+    raise Interrupted(number)
+
+
+def install_interrupts() -> None:
+    for number in _STOPPING:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
 
 
 def install() -> None:

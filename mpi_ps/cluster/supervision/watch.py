@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.settings import seconds
-from mpi_ps.cluster.mpi.session import FAILURE, abort
+from mpi_ps.cluster.mpi.session import FAILURE, abort, abort_unless_agreed, record_failure
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.cluster.supervision.claim import Claim
@@ -24,6 +24,7 @@ IDLE_SHARE = 0.01  # Of a core; a main thread that uses less is blocked.
 # A killed process cannot speak for itself. This shell does, if the pipe from it closes unannounced.
 _WITNESS = """trap '' USR1 USR2 TERM INT
 while read -r line; do [ "$line" = done ] && exit; last=$line; done
+grep -qs "$3" "$2" || exit # The folder is another job's now.
 set -C; { printf '%s\\n' "$last" > "$1"; } 2>/dev/null && printf 'mpi-ps: error: %s\\n' "$last" >&2"""
 
 
@@ -50,10 +51,10 @@ class Watch(threading.Thread):
         self.beats = 0
         self.file = os.open(beat_path(run_dir, world.rank), os.O_WRONLY | os.O_CREAT, 0o666)
         self.witness: subprocess.Popen[bytes] | None = None
-        if world.size > 1:
+        if world.size > 1 and claim:
             # It shares this rank's link to the launcher, which so notices a death only after it has spoken.
             shared = [int(os.environ["PMI_FD"])] if "PMI_FD" in os.environ else []
-            command = ["sh", "-c", _WITNESS, "mpi-ps-witness", str(run_dir / FAILURE)]
+            command = ["sh", "-c", _WITNESS, "mpi-ps-witness", str(run_dir / FAILURE), str(claim.path), claim.token]
             self.witness = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, pass_fds=shared)
         self._beat()
 
@@ -77,28 +78,27 @@ class Watch(threading.Thread):
         return self.unchanged[name][1]
 
     def _where(self) -> str:
-        frame = sys._current_frames()[self.main.ident or 0]  # noqa: SLF001
+        frame = sys._current_frames()[(self.world.helper or self.main).ident or 0]  # noqa: SLF001
         return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}"
 
     def _own_problem(self, worked: bool) -> str | None:
         world, settings = self.world, self.settings
         moved = ""
         with suppress(OSError):
-            moved = Path(f"/proc/self/task/{self.main.native_id}/io").read_text()
+            moved = Path(f"/proc/self/task/{(world.helper or self.main).native_id}/io").read_text()
         me = f"rank {world.rank} on {world.host}"
-        if self._still_for("main", (world.polls, world.activity, moved, worked and self.beats)) >= seconds(
-            settings.timeout
-        ):
+        signs = world.helper or world.polls, world.activity, moved, worked and self.beats
+        if self._still_for("main", signs) >= seconds(settings.timeout):
             blocked = f"has been blocked for {settings.timeout} (cluster.timeout)"
             return f"{me} {blocked} while {world.activity}, at {self._where()}"
-        waiting = self._still_for("polls", world.polls) == 0
+        waiting = self._still_for("polls", world.helper or world.polls) == 0
         # A rank that waits for others gives the one that is stuck time to speak first.
         if self._still_for("activity", world.activity) >= seconds(settings.busy_timeout) + 4 * self.interval * waiting:
             return (
                 f"{me} has been {world.activity} for {settings.busy_timeout} (cluster.busy_timeout), at {self._where()}"
             )
-        if self.claim and not self.claim.renew():
-            return f"another job has taken over {self.run_dir}; this one stops"
+        if self.claim and world.is_root and not self.claim.renew():
+            return str(world.dispossessed())
         return None
 
     def _neighbour_problem(self) -> str | None:
@@ -109,13 +109,20 @@ class Watch(threading.Thread):
         silence = f"has not responded for {self.settings.timeout} (cluster.timeout)"
         return f"rank {rank} on {beat['host']} {silence}; it was last seen {beat['activity']}"
 
+    def _cpu_seconds(self) -> float:
+        helper = self.world.helper
+        with suppress(OSError):  # The helper has just ended.
+            return time.clock_gettime(helper.clock if helper and helper.clock else self.main_clock)
+        return 0.0
+
     def run(self) -> None:
-        used = time.clock_gettime(self.main_clock)
+        used = self._cpu_seconds()
         while not self.ended.wait(self.interval):
             with suppress(OSError):
                 self._beat()
-            before, used = used, time.clock_gettime(self.main_clock)
-            if problem := self._own_problem(used - before > IDLE_SHARE * self.interval) or self._neighbour_problem():
+            before, used = used, self._cpu_seconds()
+            worked = abs(used - before) > IDLE_SHARE * self.interval
+            if problem := self._own_problem(worked) or self._neighbour_problem():
                 abort(self.world, problem, TrainingError.exit_code)
 
     def stop(self) -> None:
@@ -128,25 +135,38 @@ class Watch(threading.Thread):
 
 
 @contextmanager
-def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
-    """Claims the run folder and watches the job for the length of the block."""
-    claim, watch = None, None
+def watching(folder: Path, settings: ClusterSettings, world: World, claim: Claim | None = None) -> Iterator[None]:
+    """Watches the job for the length of the block, with the heartbeats in this folder."""
+    watch = None
     try:
         with world.together():
-            if world.is_root:
-                claim = Claim(run_dir)
-                (run_dir / FAILURE).unlink(missing_ok=True)
-                beat_path(run_dir, 0).parent.mkdir(exist_ok=True)
-                for old in beat_path(run_dir, 0).parent.glob("*.json"):
-                    old.unlink()
-        world.run_dir = run_dir
-        with world.together():
-            watch = Watch(world, run_dir, settings, claim)
+            watch = Watch(world, folder, settings, claim)
             watch.start()
         yield
         world.barrier()
     finally:
         if watch:
             watch.stop()
-        if claim:
+
+
+@contextmanager
+def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
+    """Claims the run folder and watches the job for the length of the block."""
+    claim: Claim = world.on_root(lambda: Claim(run_dir))
+    world.run_dir, world.owns_run_dir = run_dir, claim.holds
+    try:
+        with world.together():
+            if world.is_root:
+                (run_dir / FAILURE).unlink(missing_ok=True)
+                beat_path(run_dir, 0).parent.mkdir(exist_ok=True)
+                for old in beat_path(run_dir, 0).parent.glob("*.json"):
+                    old.unlink()
+        with watching(run_dir, settings, world, claim):
+            yield
+    except BaseException as error:
+        abort_unless_agreed(error, world)
+        record_failure(world, error)
+        raise
+    finally:
+        if world.is_root:
             claim.release()

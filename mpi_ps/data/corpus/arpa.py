@@ -50,9 +50,17 @@ class Backoff:
         section = ""
         for line, chunk in read_chunks(path, encoding):
             rows = split_rows(path, line, chunk)
+            if line == 1 and len(rows) and (form := rows.strings(0)[0]) in ("iARPA", "qARPA"):
+                raise rows.error(
+                    0,
+                    f"{form} is IRSTLM's own form, with other numbers; convert it with compile-lm --text=yes",
+                )
             marks = np.flatnonzero(rows.text[rows.column(0)[:, 0]] == ord("\\")).tolist()
             for start, stop in zip([-1, *marks], [*marks, len(rows)], strict=True):
-                section, body = rows.strings(start)[0].lower() if start >= 0 else section, rows[start + 1 : stop]
+                mark, body = " ".join(rows.strings(start)).lower() if start >= 0 else section, rows[start + 1 : stop]
+                section = (
+                    mark.split()[0] if section and mark else mark * (mark == "\\data\\")
+                )  # Any text may precede it.
                 if section == "\\data\\":
                     text = " ".join(" ".join(body.strings(i)) for i in range(min(len(body), 100)))
                     declared |= {

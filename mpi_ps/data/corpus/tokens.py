@@ -13,7 +13,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.settings import Count
-from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import ArrayWriter, Prepared, is_prepared, join_names, save_arrays, write_prepared
 from mpi_ps.data.text import TextSettings, name_spans, read_chunks, split_rows
 from mpi_ps.errors import DataError
@@ -105,5 +105,8 @@ def store_sentences(data: Any, folder: Path) -> None:
 
 
 def load_corpus(patterns: str | list[str], encoding: str, inputs: Inputs) -> Prepared:
-    paths: list[Path] = inputs.on_root(lambda: text_files(patterns))
-    return inputs.prepared("corpus", paths, encoding, partial(prepare_corpus, paths, encoding))
+    def locate() -> Recipe:
+        paths = text_files(patterns)
+        return Recipe(paths, encoding, partial(prepare_corpus, paths, encoding))
+
+    return inputs.prepared("corpus", [patterns, encoding], locate)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.graph.readers import Edges, GraphSettings, read_edges
-from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, is_prepared, save_arrays
 from mpi_ps.errors import ConfigError, DataError
 
@@ -125,7 +125,8 @@ def arcs(graph: Prepared) -> Iterator[tuple[Array, Array | None]]:
 
 def load_graph(settings: GraphSettings, inputs: Inputs) -> Prepared:
     path = Path(settings.path)
-    graph = inputs.prepared("graph", [path], settings.model_dump(), partial(prepare_graph, settings))
+    recipe = Recipe([path], settings.model_dump(), partial(prepare_graph, settings))
+    graph = inputs.prepared("graph", recipe.options, lambda: recipe)
     if is_prepared(path):
         for key, had in [("directed", graph.facts["directed"]), ("holdout", "heldout" in graph)]:
             if getattr(settings, key) and not had:

@@ -73,6 +73,10 @@ class Terms:
         info.shape = tuple(info.shape)
         return cls(info, values["columns"], values["shift"], values["factor"])
 
+    def as_input(self, x: Any) -> Any:
+        """Raw inputs, dense or sparse, as the model had them in training."""
+        return in_form(x, self.info) if hasattr(x, "tocsr") or self.info.sparse else self.scaled(np.asarray(x))
+
     def scaled(self, x: Array) -> Array:
         flat = x.reshape(len(x), -1).astype(np.float32)
         if self.shift:
@@ -84,7 +88,7 @@ class Terms:
 
 class Table(Dataset):
     def __init__(self, table: Prepared, terms: Terms, path: Path, labelled: bool = True) -> None:
-        self.terms, self.size = terms, table.facts["examples"]
+        self.terms, self.size, self.fingerprint = terms, table.facts["examples"], table.fingerprint
         self.arrays = {name: table[name] for name in table.checksums if labelled or name != "y"}
         self.mapped_bytes = sum(array.nbytes for array in self.arrays.values())
         info, columns = terms.info, table.facts.get("columns")

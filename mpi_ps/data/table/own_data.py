@@ -18,7 +18,16 @@ def _stacked(items: list[Any]) -> Any:
         return {key: _stacked([item[key] for item in items]) for key in items[0]}
     if isinstance(items[0], tuple):
         return tuple(_stacked(list(column)) for column in zip(*items, strict=True))
-    array = np.stack([np.asarray(item) for item in items])
+    return as_input(np.stack([np.asarray(item) for item in items]))
+
+
+def as_input(x: Any) -> Any:
+    """A batch's input as a model gets it: doubles become float32, and whole numbers, such as ids, keep their type."""
+    if isinstance(x, Mapping):
+        return {key: as_input(value) for key, value in x.items()}
+    if isinstance(x, tuple):
+        return tuple(map(as_input, x))
+    array = np.asarray(x)
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
@@ -26,7 +35,7 @@ class Objects(Dataset):
     def __init__(self, items: Any, name: str) -> None:
         if not hasattr(items, "__getitem__") or not hasattr(items, "__len__") or not len(items) or len(items[0]) != 2:
             raise DataError(f"{name} should return a data set with a length, whose items are (input, target)")
-        self.items = items
+        self.items, self.fingerprint = items, f"{name} {len(items)}"
 
     def __len__(self) -> int:
         return len(self.items)

@@ -16,9 +16,9 @@ import h5py
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import ArrayWriter, Prepared, join_names, split_names
-from mpi_ps.data.table.sources import Source, TableSettings
+from mpi_ps.data.table.sources import Source, TableSettings, any_split, find_source
 from mpi_ps.data.text import (
     MAX_TITLE_ROWS,
     MISSING,
@@ -286,6 +286,26 @@ def prepare_table(source: Source, settings: TableSettings, features: int | None,
     return facts | labels.facts() | {"task": settings.task, "csv": source.format == "csv"}
 
 
-def prepared_table(source: Source, settings: TableSettings, features: int | None, inputs: Inputs) -> Prepared:
-    options = [settings.model_dump(exclude={"path", "valid", "test", "valid_share"}), source.keys, features]
-    return inputs.prepared("table", source.paths, options, partial(prepare_table, source, settings, features))
+def _reading(settings: TableSettings) -> dict[str, Any]:
+    return settings.model_dump(exclude={"path", "valid", "test", "valid_share"})
+
+
+def _recipe(source: Source, settings: TableSettings, features: int | None) -> Recipe:
+    options = [_reading(settings), source.keys, features]
+    return Recipe(source.paths, options, partial(prepare_table, source, settings, features))
+
+
+def load_table(path: Path, split: str, settings: TableSettings, features: int | None, inputs: Inputs) -> Prepared:
+    """A path that the user named as data of this split."""
+    request = [str(path), split, _reading(settings)]
+    return inputs.prepared("table", request, lambda: _recipe(any_split(path, settings, split), settings, features))
+
+
+def load_other_split(split: str, settings: TableSettings, features: int, inputs: Inputs) -> Prepared | None:
+    """The split that lies beside the training data, if there is one."""
+
+    def locate() -> Recipe | None:
+        source = find_source(Path(settings.path), split, settings)
+        return _recipe(source, settings, features) if source else None
+
+    return inputs.optional("table", [settings.path, f"its {split}", _reading(settings)], locate)

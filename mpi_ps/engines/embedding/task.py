@@ -48,6 +48,9 @@ class Samples(Protocol):
     batch: int
     bags: bool  # Whether a sample has several sources.
 
+    def require_some(self) -> None:
+        """Refuses a run that has no sample."""
+
     def cost(self, ranks: int) -> SampleCost: ...
 
     def for_blocks(self, layout: Layout, world: World) -> Feed: ...

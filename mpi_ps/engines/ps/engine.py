@@ -18,7 +18,7 @@ from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.shard import merged
 from mpi_ps.engines.ps.shared_memory import SharedMemory
 from mpi_ps.engines.ps.stub import Stub
-from mpi_ps.engines.ps.update_log import UpdateLog
+from mpi_ps.engines.ps.update_log import UpdateLog, rule_of
 from mpi_ps.errors import TrainingError
 from mpi_ps.models.contract import Model, Step
 from mpi_ps.models.params import means, tied_views
@@ -37,7 +37,9 @@ class ServedEngine(Engine):
         self.least_span = 4 * groups if groups > 1 and not averaging else 1
         self.sharers = setup.topology.workers if averaging else self.exchange.group  # The ranks that split a batch.
         self.group = Team(world, self.exchange.group) if setup.optimizer.clip_norm else None
-        self.log = UpdateLog(setup.cluster.update_log, run_dir, world.rank, world.size)
+        self.log = UpdateLog(
+            setup.cluster.update_log, run_dir, world.rank, world.size, rule_of(setup.slices, setup.optimizer)
+        )
         if self.exchange.shard and setup.cluster.update_log != "none":
             self.exchange.shard.record = self.log.record
         self.ties = {name: param for name, param in model.params.items() if param.tied_to}
@@ -78,6 +80,7 @@ class ServedEngine(Engine):
         served = self.exchange.session(steps, work)
         if self.log.durable:
             with self.world.together():
+                self.world.require_run_dir()
                 self.log.flush(steps)
         return self.stats + served
 

@@ -1,7 +1,7 @@
 """What a worker needs of the parameter server, whether that is shared memory or ranks that answer messages."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -72,7 +72,15 @@ class Exchange:
         raise NotImplementedError
 
     def pieces(self) -> list[Piece]:
-        return list(self.shard.pieces(self.owned, copy=self.replica_number > 0)) if self.shard else []
+        """Between spans, replicas have the same weights. Only `averaging` gives them the same optimiser state too."""
+        pieces = list(self.shard.pieces(self.owned, copy=self.replica_number > 0)) if self.shard else []
+        for i, piece in enumerate(pieces if self.replica_number and self.setup.cluster.rule != "averaging" else ()):
+            if not piece.name.startswith("weights/"):
+                name, otherwise = f"replicas/{self.replica_number}/{piece.name}", piece.otherwise
+                pieces[i] = replace(
+                    piece, name=name, copy=False, otherwise=piece.name if otherwise is None else otherwise
+                )
+        return pieces
 
     def restored(self) -> None:
         raise NotImplementedError

@@ -22,7 +22,8 @@ def forecast(
     """`layers` counts the weights and each optimiser state. `work_bytes` is the working memory of a whole batch and
     of an evaluation; `row_bytes` is the size of a batch's sparse rows."""
     whole, dense = 4 * int(slices.sizes.sum()), 4 * int(slices.sizes[slices.dense].sum())
-    result = Forecast.empty(len(topology.nodes), layers * whole)
+    states = 1 if cluster.rule == "averaging" else len(topology.replicas)
+    result = Forecast.empty(len(topology.nodes), (1 + (layers - 1) * states) * whole)
     replicas, wire = len(topology.replicas), 0.5 if cluster.wire == "bfloat16" else 1.0
     for replica in topology.replicas:
         owners, groups = slices.place(len(replica.servers)), len(replica.groups)

@@ -7,12 +7,12 @@ import numpy as np
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, aligned_zeros, starts_of
-from mpi_ps.base.pieces import Piece
+from mpi_ps.base.pieces import ZEROS, Piece
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.errors import TrainingError
 from mpi_ps.kernels import native
-from mpi_ps.models.contract import Param
+from mpi_ps.models.contract import Param, Supplement
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,13 @@ class Shard:
     def pieces(self, numbers: Array, copy: bool = False) -> Iterator[Piece]:
         for run in self.slices.adjacent(numbers):
             name = self.slices.names[run.start]
+            absent = ZEROS if isinstance(self.slices.params[name], Supplement) else None
             stored = [f"weights/{name}", *(f"optimizer/{name}/{state}" for state in self.optimizer.state_names)]
             for layer, path in enumerate(stored):
-                yield Piece(path, self.slices.params[name].shape, *self.view(run, layer), copy=copy)
+                yield Piece(path, self.slices.params[name].shape, *self.view(run, layer), 0, copy, absent)
             own = self.slices.of[name]
             rows = range(run.start - own.start, run.stop - own.start)
-            yield Piece(f"versions/{name}", (len(own),), rows, self.versions[run.start : run.stop], copy=copy)
+            yield Piece(f"versions/{name}", (len(own),), rows, self.versions[run.start : run.stop], 0, copy, absent)
 
     def part(self, numbers: Array, packed: bool) -> Part:
         """With `packed`, gradients hold only these slices, end to end; else they are laid out like the shard."""

@@ -43,7 +43,7 @@ class SharedMemory(Exchange):
         self.stats = Stats()
 
     def restored(self) -> None:
-        self.version = max(self.world.allgather(int(self.shard.versions[self.owned].max(initial=0))))
+        self.version = int(np.concatenate(self.team.gather(self.shard.versions[self.owned])).max())
         self.team.barrier()
         if self.sync:
             self.sync.rebase()

@@ -14,6 +14,7 @@ from mpi_ps.engines.ps.consistency import consistency_for
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.replicas import DeltaSync
 from mpi_ps.engines.ps.server import Key, Server
+from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.shard import Shard, merged
 from mpi_ps.kernels import native
 
@@ -99,10 +100,10 @@ class Stub(Exchange):
             as_worker()
         else:
             self.server.open(len(self.replica.workers), mine)
-            if self.group and not self.synchronous:
+            if self.group and not self.synchronous and threads_allowed():
                 self.server.serve_during(as_worker)
             else:
-                if self.group:  # All wait for each other anyway, so the rank can serve while it waits.
+                if self.group:  # The rank serves while it waits, which costs nothing where all wait for each other.
                     self.team.meanwhile = self.server.poll
                     as_worker()
                     self.team.meanwhile = lambda: None

@@ -1,11 +1,13 @@
 """Keeps the updates that a server applied: the recent ones in memory, or all of them in one HDF5 file for each span."""
 
 import io
+import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -13,10 +15,12 @@ import numpy as np
 from mpi_ps.base.arrays import starts_of
 from mpi_ps.base.files import replacing, sync
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
+from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.shard import Shard, Tick, Update
 from mpi_ps.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECENT_UPDATES = 1000
 
 
@@ -29,8 +33,21 @@ def _spans(run_dir: Path) -> dict[tuple[int, int, int], list[Path]]:
     return dict(sorted(spans.items()))
 
 
+def rule_of(slices: Slices, optimizer: OptimizerSettings) -> dict[str, Any]:
+    """All that decides what a gradient does, besides its tick. A resume may change it."""
+    scales = {name: [param.lr_scale, param.decay_scale] for name, param in slices.params.items()}
+    return {"optimizer": optimizer.model_dump(), "scales": scales}
+
+
+def _adopt(rule: dict[str, Any], shard: Shard) -> None:
+    shard.optimizer = OptimizerSettings(**rule["optimizer"])
+    for name, param in shard.slices.params.items():
+        param.lr_scale, param.decay_scale = rule["scales"].get(name, (param.lr_scale, param.decay_scale))
+
+
 class UpdateLog:
-    def __init__(self, storage: str, run_dir: Path, rank: int, ranks: int) -> None:
+    def __init__(self, storage: str, run_dir: Path, rank: int, ranks: int, rule: dict[str, Any]) -> None:
+        self.rule = rule
         self.durable, self.run_dir, self.rank, self.ranks = storage == "disk", run_dir, rank, ranks
         self.updates: deque[Update] = deque(maxlen=None if self.durable else RECENT_UPDATES)
         self.record = self.updates.append
@@ -45,6 +62,7 @@ class UpdateLog:
         image = io.BytesIO()
         with h5py.File(image, "w") as file:
             file.attrs["format_version"] = FORMAT_VERSION
+            file.attrs["rule"] = json.dumps(self.rule)
             for name in {update.name for update in self.updates}:
                 own = [update for update in self.updates if update.name == name]
                 arrays = {
@@ -67,30 +85,33 @@ class UpdateLog:
                     old.unlink()
 
 
-def _read(path: Path) -> Iterator[Update]:
+def _apply(path: Path, shard: Shard, without_rule: Callable[[], None]) -> None:
     try:
         with h5py.File(path, locking=False) as file:
             if file.attrs["format_version"] > FORMAT_VERSION:
                 raise DataError(f"{path}: written by a newer mpi_ps; upgrade to read it")
+            _adopt(json.loads(file.attrs["rule"]), shard) if "rule" in file.attrs else without_rule()
             for name, group in file.items():
                 ticks, rows, gradients = group["ticks"][:], group["rows"][:], group["gradients"][:]
                 for (step, scale, rate, version, count), start in zip(
                     ticks, starts_of(ticks[:, -1].astype(int)), strict=False
                 ):
                     part = slice(start, start + int(count))
-                    yield Update(name, rows[part], gradients[part], Tick(int(step), scale, rate, int(version)))
+                    shard.apply_rows(name, rows[part], gradients[part], Tick(int(step), scale, rate, int(version)))
     except (OSError, KeyError) as error:
         raise DataError(f"{path}: the update log is damaged ({error}); delete this file to replay up to it") from None
 
 
-def replay(checkpoint: Checkpoint, shard: Shard) -> int:
-    """Loads a checkpoint into a shard of the whole model, and applies the log from there. Returns the step reached."""
+def replay(checkpoint: Checkpoint, shard: Shard, without_rule: Callable[[], None]) -> int:
+    """Loads a checkpoint into a shard of the whole model, and applies the log from there. Returns the step reached.
+
+    `without_rule` is called for a file of format 1, and may refuse it.
+    """
     checkpoint.fill(shard.pieces(shard.held))
     step = checkpoint.step
     for (start, stop, ranks), paths in _spans(checkpoint.folder.parents[1]).items():
         if start == step and len(paths) == ranks:
             for path in paths:
-                for update in _read(path):
-                    shard.apply_rows(update.name, update.rows, update.gradient, update.tick)
+                _apply(path, shard, without_rule)
             step = stop
     return step

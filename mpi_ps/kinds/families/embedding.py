@@ -10,7 +10,7 @@ from pydantic import Field
 
 from mpi_ps.base.arrays import Array, as_slice
 from mpi_ps.base.draft import Draft
-from mpi_ps.base.pieces import Piece, whole
+from mpi_ps.base.pieces import Piece
 from mpi_ps.base.settings import Count, Settings
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.mpi.world import World
@@ -112,6 +112,9 @@ class EmbeddingJob(Job):
     def engine_for(self, ranks: int) -> str:
         return self.config.train.engine
 
+    def require_samples(self) -> None:
+        self.tasks[0].samples.require_some()
+
     def _check_roles(self, ranks: int) -> None:
         servers = self.config.cluster.servers
         if servers and self.engine_for(ranks) == "blocks":
@@ -140,7 +143,7 @@ class EmbeddingJob(Job):
             copy_rows(match, pieces)
 
     def course(self, header: dict[str, Any]) -> Course:
-        return Course(header, self.unit, self.units_per_step, [whole("ids", self.ids)])
+        return Course(header, self.unit, self.units_per_step, {"ids": self.ids})
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         self._check_roles(ranks)
@@ -162,6 +165,9 @@ class _Reading(Settings):
 
 class EmbeddingKind(Kind[C]):
     description = "embeddings"
+
+    def other_paths(self) -> list[Path]:
+        return [Path(path) for path in [self.config.model.init_from] if path]
 
     def load(self, checkpoint: Checkpoint) -> Embeddings:
         return Embeddings(stored_vectors(checkpoint), checkpoint.step)

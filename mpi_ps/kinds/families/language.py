@@ -8,13 +8,12 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import Field
 
-from mpi_ps.base.pieces import whole
 from mpi_ps.base.settings import Count, Settings, Share
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Dataset
 from mpi_ps.data.corpus.sentences import Corpora, Text, Vocabulary, features_path, prepare_features
 from mpi_ps.data.corpus.tokens import END, UNKNOWN, CorpusSettings, load_corpus, store_sentences, text_files
-from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names
 from mpi_ps.data.text import require_file
 from mpi_ps.errors import ConfigError, DataError
@@ -122,14 +121,18 @@ class Texts:
         self.splits: dict[str, Dataset] = {"train": self.training}
         for split, path in [("valid", data.valid), ("test", data.test)]:
             if path:
-                self.splits[split] = Corpora([self._text(load_corpus(path, data.encoding, inputs), path)], [1], context)
+                corpus = load_corpus(path, data.encoding, inputs)
+                self.splits[split] = Corpora([self._text(corpus, path)], [1], context)
+                self.splits[split].fingerprint = corpus.fingerprint
 
     def _text(self, corpus: Prepared, patterns: str | list[str]) -> Text:
         numbers = self.inputs.on_root(lambda: self.vocabulary.numbers(split_names(corpus["ids"])))
         text = Text(corpus["tokens"], corpus["line_ends"], numbers, self.vocabulary.start)
         if suffix := self.data.features:
             paths = [features_path(path, suffix) for path in self.inputs.on_root(lambda: text_files(patterns))]
-            features = self.inputs.prepared("features", paths, None, partial(prepare_features, paths))
+            features = self.inputs.prepared(
+                "features", [patterns, suffix], lambda: Recipe(paths, None, partial(prepare_features, paths))
+            )
             self.fingerprints.append(features.fingerprint)
             text.features = features["features"]
             self.width = self.width or text.features.shape[1]
@@ -156,7 +159,7 @@ class LanguageJob(ServedJob):
 
     def course(self, header: dict[str, Any]) -> Course:
         course, vocabulary = super().course(header), self.texts.vocabulary
-        course.constants = [whole("ids", join_names(vocabulary.words)), whole("counts", vocabulary.counts)]
+        course.constants = {"ids": join_names(vocabulary.words), "counts": vocabulary.counts}
         return course
 
 
@@ -173,6 +176,15 @@ class LanguageKind(ServedKind[C]):
     def fixed(self) -> dict[str, Any]:
         """The settings that a resume cannot change, and that no parameter's shape shows."""
         return {"model.softmax": self.config.model.softmax}
+
+    def data_paths(self) -> list[Path]:
+        data = self.config.data
+        texts = [data.path, *(corpus.path for corpus in data.corpora), data.valid, data.test]
+        paths = [path for patterns in texts if patterns for path in text_files(patterns)]
+        return paths + [features_path(path, data.features) for path in paths if data.features]
+
+    def other_paths(self) -> list[Path]:
+        return super().other_paths() + [Path(path) for path in [self.config.model.backoff] if path]
 
     def job(self, inputs: Inputs) -> LanguageJob:
         if backoff := self.config.model.backoff:

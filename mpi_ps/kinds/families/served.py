@@ -2,20 +2,22 @@
 
 import logging
 import math
+import re
 import tracemalloc
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import Field
 
+from mpi_ps.base.draft import Draft
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.plugins import load_object
 from mpi_ps.base.settings import Count, NonNegative, Settings
-from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run, step_of
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.batches import Batch, Batches, Dataset
+from mpi_ps.data.batches import Batch, Batches, Dataset, Subset
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine, Forecast
 from mpi_ps.engines.ps.consistency import consistency_for
@@ -26,9 +28,9 @@ from mpi_ps.engines.ps.settings import ServerSettings
 from mpi_ps.engines.ps.shard import Shard
 from mpi_ps.engines.ps.topology import arrange
 from mpi_ps.engines.ps.update_log import replay
-from mpi_ps.errors import ConfigError
+from mpi_ps.errors import ConfigError, suggestion
 from mpi_ps.kinds.contract import Job, Kind, Request
-from mpi_ps.models.contract import Model, Step
+from mpi_ps.models.contract import Model, Step, Supplement
 from mpi_ps.models.params import ParamSettings, settle_params
 from mpi_ps.results.weights import Trained, export_weights
 from mpi_ps.training.config import Config
@@ -40,6 +42,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_VALUES = 1 << 38
+_FALLING = re.compile(
+    r"(.*[^a-z])?(.*loss|.*error|err|perplexity|ppl|r?msl?e|s?map?e|nll|.*entropy|cost|[wc]er)([^a-z].*)?"
+)
+_RISING = re.compile(r"(.*[^a-z])?(acc|accuracy|auc|f1|precision|recall|r2|ndcg|mrr|hits|bleu)([^a-z].*)?")
 Width = Annotated[Count, Field(le=1 << 20)]
 Widths = Annotated[list[Width], Field(max_length=256)]
 
@@ -63,7 +69,9 @@ class Training(Settings):
     test_every: Count | None = None
     """Steps between scores on the test data. Unset, only at the end."""
     monitor: str = "loss"
-    """The validation score that picks the best model. `loss`, `error` and `perplexity` should fall, others rise."""
+    """The validation score that picks the best model."""
+    direction: Literal["min", "max"] | None = None
+    """Whether the monitored score should fall or rise. Unset, its name decides: losses and errors fall, others rise."""
     patience: Count | None = None
     """Ends the run after this many validations in a row without a better score."""
     min_lr: NonNegative = 0.0
@@ -102,7 +110,12 @@ class ServedJob(Job):
         own = settle_params(model, config.model.params)
         if (values := sum(math.prod(param.shape) for param in own.values())) > MAX_VALUES:
             raise ConfigError(f"the model has {values:,} parameters, and the limit is {MAX_VALUES:,}; make it smaller")
-        self.slices = Slices(own)
+        if all(param.frozen or not param.lr_scale for param in own.values()):
+            raise ConfigError("the run would train nothing, as every parameter is frozen; change model.params")
+        self.slices, own = (
+            Slices(own),
+            {name: param for name, param in own.items() if not isinstance(param, Supplement)},
+        )
         if "valid" not in splits and (train.patience or config.schedule.kind in ("divide", "recover")):
             raise ConfigError(
                 "train.patience and the divide and recover schedules need validation data; set data.valid"
@@ -172,16 +185,27 @@ class ServedJob(Job):
             for split, every in periods.items()
             if split in self.splits
         }
-        return Course(
-            header,
-            self.unit,
-            self.units_per_step,
-            evaluations=evaluations,
-            monitor=train.monitor,
-            patience=train.patience,
-            rate_floor=train.min_lr,
-            callbacks=self.callbacks,
+        course = Course(header, self.unit, self.units_per_step, evaluations=evaluations, callbacks=self.callbacks)
+        course.monitor, course.patience, course.rate_floor = train.monitor, train.patience, train.min_lr
+        if valid := self.splits.get("valid"):
+            course.rising = self._rising(list(self.engine.evaluate(Subset(valid, range(min(2, len(valid)))))))
+            course.best_by = f"{'max' if course.rising else 'min'} {train.monitor} on {valid.fingerprint}"
+        elif train.monitor != "loss":
+            log.warning("train.monitor has no effect without validation data; set data.valid")
+        return course
+
+    def _rising(self, scores: list[str]) -> bool:
+        monitor, direction = self.config.train.monitor, self.config.train.direction
+        if monitor not in scores:
+            raise ConfigError(f"train.monitor = {monitor!r} is no score of this model; {suggestion(monitor, scores)}")
+        rising = direction == "max" if direction else not _FALLING.fullmatch(monitor.lower())
+        guessed = rising and not direction and not _RISING.fullmatch(monitor.lower())
+        choice = f"the best model is the one with the {'highest' if rising else 'lowest'} validation {monitor}"
+        log.log(
+            logging.WARNING if guessed else logging.INFO,
+            choice + ' (train.direction = "min" turns that round)' * guessed,
         )
+        return rising
 
     @property
     def units_per_step(self) -> float:
@@ -223,6 +247,9 @@ class ServedJob(Job):
 class ServedKind(Kind[C]):
     description = "a model on the parameter server"
 
+    def other_paths(self) -> list[Path]:
+        return [Path(path) for path in [self.config.model.init_from] if path]
+
     def saved_model(self, checkpoint: Checkpoint) -> Model:
         """The model that a checkpoint's weights belong to."""
         raise NotImplementedError
@@ -242,9 +269,23 @@ class ServedKind(Kind[C]):
             )
         slices = Slices(settle_params(self.saved_model(checkpoint), self.config.model.params))
         shard = Shard(slices, np.arange(len(slices)), self.config.optimizer)
-        step = replay(checkpoint, shard)
+        step = replay(checkpoint, shard, cache(partial(self._require_same_rule, checkpoint)))
         export_weights({name: shard.view(numbers)[1] for name, numbers in slices.of.items()}, output, None)
         return step
+
+    def _require_same_rule(self, first: Checkpoint) -> None:
+        """A log of format 1 does not say how its gradients were applied, so the run must not have changed that."""
+        for folder in checkpoint_folders(first.folder.parents[1]):
+            later = type(self)(Draft(Checkpoint(folder).config).check(self.schema)).config
+            rules = [
+                (own.optimizer.model_dump(exclude={"lr", "clip_norm"}), own.model.params)
+                for own in (self.config, later)
+            ]
+            if step_of(folder) > first.step and rules[0] != rules[1]:
+                raise ConfigError(
+                    f"[optimizer] or model.params changed between {first.folder.name} and {folder.name}, and this "
+                    f"older log does not record where; replay from {folder} instead"
+                )
 
 
 def refuse_vector_scores(request: Request) -> None:

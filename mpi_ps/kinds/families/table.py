@@ -4,20 +4,20 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
+from mpi_ps.base.files import require_writable
 from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.data.batches import DataInfo, Dataset, Subset
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.examples import Table, Terms
-from mpi_ps.data.table.own_data import load_splits
-from mpi_ps.data.table.readers import prepared_table
-from mpi_ps.data.table.sources import TableSettings, any_split, find_source
+from mpi_ps.data.table.own_data import as_input, load_splits
+from mpi_ps.data.table.readers import load_other_split, load_table
+from mpi_ps.data.table.sources import TableSettings
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Request
 from mpi_ps.kinds.families.served import (
@@ -76,13 +76,14 @@ def _read_splits(data: TableSettings, inputs: Inputs) -> tuple[Terms, dict[str, 
         own = load_splits(data.path)
         return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), data.path
     path = Path(data.path)
-    table = prepared_table(inputs.on_root(lambda: any_split(path, data, "train")), data, None, inputs)
+    table = load_table(path, "train", data, None, inputs)
     terms = inputs.on_root(lambda: Terms.of(table, data))
     splits: dict[str, Dataset] = {"train": Table(table, terms, path)}
     for split, given in [("valid", data.valid), ("test", data.test)]:
-        find = partial(any_split, Path(given), data, split) if given else partial(find_source, path, split, data)
-        if source := inputs.on_root(find):
-            splits[split] = Table(prepared_table(source, data, terms.info.features, inputs), terms, source.path)
+        if given:
+            splits[split] = Table(load_table(Path(given), split, data, terms.info.features, inputs), terms, Path(given))
+        elif beside := load_other_split(split, data, terms.info.features, inputs):
+            splits[split] = Table(beside, terms, path)
     return terms, splits, table.fingerprint
 
 
@@ -112,6 +113,18 @@ class TableKind(ServedKind[C]):
         """The kind's own settings that a resume cannot change, and that no parameter's shape shows."""
         return {}
 
+    def data_paths(self) -> list[Path]:
+        data = self.config.data
+        return [
+            Path(path) for path in (data.path, data.valid, data.test, data.labels) if path and data.format != "python"
+        ]
+
+    def require_outputs(self) -> None:
+        if outputs := self.config.train.outputs:
+            require_writable(Path(outputs), "train.outputs")
+            if Path(outputs).resolve() in map(Path.resolve, self.data_paths()):
+                raise ConfigError(f"train.outputs would overwrite the data in {outputs}; name another file")
+
     def job(self, inputs: Inputs) -> TableJob:
         config, data = self.config, self.config.data
         if data.task == "unlabelled" and self.needs_labels:
@@ -126,6 +139,10 @@ class TableKind(ServedKind[C]):
         fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": terms.info.classes}
         job = TableJob(config, inputs, self.first_model(terms.info), splits, fingerprint, fixed)
         job.facts, job.load = {"terms": asdict(terms)}, self.load
+        if terms.info.sparse:
+            job.smaller = f"fewer than its {terms.info.features:,} features, by data.hash_features"
+        if config.train.outputs and type(job.model).predict is Model.predict:
+            raise ConfigError(f"train.outputs needs {type(job.model).__name__}.predict; write it, or unset the key")
         return job
 
     def store(self, data: Any, folder: Path) -> None:
@@ -138,7 +155,8 @@ class TableKind(ServedKind[C]):
 
     def load(self, checkpoint: Checkpoint) -> Predictor:
         terms = Terms.from_json(checkpoint.facts["terms"])
-        return Predictor(checkpoint, self.build(terms.info), self.config.model.params, terms)
+        convert = as_input if checkpoint.config["data"]["format"] == "python" else terms.as_input
+        return Predictor(checkpoint, self.build(terms.info), self.config.model.params, terms.info.classes, convert)
 
     @contextmanager
     def _examples(
@@ -155,10 +173,10 @@ class TableKind(ServedKind[C]):
             Terms.from_json(checkpoint.facts["terms"]),
         )
         model, reading = kind.load(checkpoint), kind.config.data
-        source = any_split(data_to_score(request, data.test or data.valid, data.path), reading, "test")
+        path = data_to_score(request, data.test or data.valid, data.path)
         with tempfile.TemporaryDirectory() as scratch:
-            prepared = prepared_table(source, reading, terms.info.features, Inputs(Path(scratch)))
-            yield model, Table(prepared, terms, source.path, labelled)
+            prepared = load_table(path, "test", reading, terms.info.features, Inputs(Path(scratch)))
+            yield model, Table(prepared, terms, path, labelled)
 
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
         refuse_vector_scores(request)

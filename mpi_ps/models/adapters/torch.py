@@ -1,6 +1,7 @@
 """Any `torch.nn.Module` as a `Model`. On the CPU its parameters and gradients are the exchange's own buffers."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,32 @@ from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch
 from mpi_ps.errors import ConfigError, TrainingError
+from mpi_ps.models.adapters.buffers import Buffer
 from mpi_ps.models.adapters.devices import Host, choose_device
 from mpi_ps.models.contract import Model, Param, Step, Weights
 
 
 def _param(tensor: torch.Tensor, **settings: Any) -> Param:
     return Param(tuple(tensor.shape) or (1,), tensor.detach().float().cpu().numpy(), **settings)
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().resolve_conj().numpy()
+
+
+def _graph(*outputs: Any) -> Iterator[Any]:
+    """Autograd's nodes behind these tensors, which may lie in tuples, lists and dicts."""
+    waiting, seen = list(outputs), set()
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, tuple | list | Mapping):
+            waiting += item.values() if isinstance(item, Mapping) else item
+        elif torch.is_tensor(item):
+            waiting.append(item.grad_fn)
+        elif hasattr(item, "next_functions") and item not in seen:
+            seen.add(item)
+            waiting += [node for node, _ in item.next_functions]
+            yield item
 
 
 class TorchModel(Model):
@@ -29,9 +50,13 @@ class TorchModel(Model):
     def __init__(self, module: nn.Module, loss: Callable[[Any, Any], torch.Tensor], device: str = "cpu") -> None:
         if any(tensor.dtype != torch.float32 for tensor in module.parameters()):
             raise ConfigError("the module's parameters must be float32; call module.float()")
-        tables = {
-            id(m.weight): m for m in module.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag) and m.sparse
-        }
+        # A table that another layer shares is needed whole, so it is trained as a dense parameter.
+        users = Counter(id(tensor) for layer in module.modules() for tensor in layer.parameters(recurse=False))
+        tables: dict[int, nn.Module] = {}
+        for layer in module.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse:
+                layer.sparse = False
+                tables |= {id(layer.weight): layer} if users[id(layer.weight)] == 1 else {}
         self.params = {
             name: _param(tensor, sparse=id(tensor) in tables, frozen=not tensor.requires_grad)
             for name, tensor in module.named_parameters()
@@ -40,15 +65,19 @@ class TorchModel(Model):
         self._padding = {name: table.padding_idx for name, table in self._tables.items()}
         self._rows: dict[str, torch.Tensor] = {}
         for name, table in self._tables.items():  # It will hold just the rows that a batch needs.
-            table.sparse, table.weight.data = False, table.weight.data[:1]
+            table.weight.data = table.weight.data[:1]
             table.register_forward_pre_hook(partial(self._renumber, name))
         self._host: Host = choose_device(device)
         self.module, self.loss = module.to(self._host.device), loss
         self._tensors = dict(module.named_parameters())
         saved = module.state_dict()
         # Buffers that are not finite, such as masks, are constants.
-        self._buffers = [n for n, b in module.named_buffers() if n in saved and b.numel() and b.isfinite().all()]
-        self.params |= {name: _param(module.get_buffer(name), statistic=True) for name in self._buffers}
+        self._buffers = {
+            name: Buffer(name, _array(tensor))
+            for name, tensor in module.named_buffers()
+            if name in saved and tensor.numel() and tensor.isfinite().all()
+        }
+        self.params |= {name: param for buffer in self._buffers.values() for name, param in buffer.params.items()}
         for name, tensor in self._tensors.items():
             if tensor.requires_grad and name not in self._tables:
                 tensor.register_post_accumulate_grad_hook(partial(self._host.computed, name))
@@ -75,22 +104,37 @@ class TorchModel(Model):
         for name, rows in self.lookups(batch).items():
             self._rows[name] = self._host.tensors(rows)
             self._tables[name].padding_idx = next(iter(np.flatnonzero(rows == self._padding[name]).tolist()), None)
-        for name in self._buffers:
-            buffer, values = self.module.get_buffer(name), torch.from_numpy(weights[name])
-            buffer.copy_((values if buffer.is_floating_point() else values.round()).view(buffer.shape))
+        for name, buffer in self._buffers.items():
+            tensor = self.module.get_buffer(name)
+            tensor.copy_(torch.from_numpy(buffer.value(weights)).view(tensor.shape))
         if self.module.training != training:
             self.module.train(training)
         x = self._host.tensors(batch.x)
         return self.module(**x) if isinstance(x, dict) else self.module(*x) if isinstance(x, tuple) else self.module(x)
 
+    def _refuse_other_uses_of_tables(self, outputs: Any) -> None:
+        names = {id(table.weight): name for name, table in self._tables.items()}
+        for node in _graph(outputs) if names else ():
+            for source, _ in () if node.name().startswith("Embedding") else node.next_functions:
+                if name := names.get(id(getattr(source, "variable", None))):
+                    raise ConfigError(
+                        f"{name} is a sparse embedding, of which a worker holds only some rows, but the module also "
+                        "uses its weight directly; build it with sparse=False"
+                    )
+
     def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
         rng.seed_globals(step.seed, "torch", step.number, step.first_example)
-        loss = self.loss(self._forward(weights, batch, True), self._host.tensors(batch.y)) * batch.size
-        for name in self._buffers:  # The mean of the workers' changes is what the servers apply.
-            changed = self.module.get_buffer(name).detach().float().cpu().numpy().reshape(grads[name].shape)
-            np.multiply(weights[name] - changed, batch.size, out=grads[name])
-            step.ready(name)
-        self._host.backward(loss, self._tensors, grads, step.ready)
+        outputs = self._forward(weights, batch, True)
+        self._refuse_other_uses_of_tables(outputs)
+        loss = self.loss(outputs, self._host.tensors(batch.y)) * batch.size
+        for name, buffer in self._buffers.items():
+            buffer.write_gradient(weights, _array(self.module.get_buffer(name)), grads, batch.size)
+            for own in buffer.params:
+                step.ready(own)
+        # A function written in Python may run a backward pass of its own, as reentrant checkpointing does. A hook
+        # then fires for each use of a parameter, and cannot tell which is the last.
+        nested = any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in _graph(loss))
+        self._host.backward(loss, self._tensors, grads, (lambda name: None) if nested else step.ready)
         return float(loss.detach())
 
     def metrics(self, outputs: Any, targets: Any) -> Mapping[str, float]:
@@ -115,8 +159,7 @@ class TorchModel(Model):
         names = {id(tensor): name for name, tensor in [*self._tensors.items(), *self.module.named_buffers()]}
         state = {}
         for key, tensor in self.module.state_dict(keep_vars=True).items():
-            own, name = tensor.detach().cpu().numpy(), names.get(id(tensor), "")
-            values = weights.get(name, own)
-            values = values if tensor.is_floating_point() or name not in weights else values.round()
-            state[key] = values if name in self._tables else values.astype(own.dtype).reshape(own.shape)
+            name = names.get(id(tensor), "")
+            values = self._buffers[name].value(weights) if name in self._buffers else weights.get(name, _array(tensor))
+            state[key] = values if name in self._tables else values.reshape(tensor.shape)
         return state

@@ -1,7 +1,8 @@
 """Writes vectors in the formats that other tools read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -9,7 +10,8 @@ from typing import IO
 import h5py
 import numpy as np
 
-from mpi_ps.base.files import replacing
+from mpi_ps.base.files import sync, user_file
+from mpi_ps.checkpoint.hdf5 import Streamed, write_hdf5
 from mpi_ps.data.text import shown
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.results.embeddings.vectors import Vectors
@@ -24,10 +26,20 @@ def _refuse(ids: list[str], characters: str, form: str) -> None:
         )
 
 
-def _write_ids(ids: list[str], path: Path) -> Path:
-    with replacing(path) as temporary:
-        temporary.write_bytes("".join(f"{name}\n" for name in ids).encode())
-    return path
+@contextmanager
+def _with_ids(path: Path, ids: list[str], beside: Path) -> Iterator[Path]:
+    """Two files cannot be replaced at once, so the old vectors go before other ids come: they never mismatch."""
+    text = "".join(f"{name}\n" for name in ids).encode()
+    with user_file(path) as vectors:
+        yield vectors
+        if beside.is_file() and beside.read_bytes() == text:
+            return
+        with user_file(beside) as names:
+            names.write_bytes(text)
+            if path.is_file():
+                sync(vectors)
+                sync(names)
+                path.resolve().unlink()
 
 
 def _word2vec(model: Vectors, out: IO[bytes], encode: Callable[[np.ndarray], bytes]) -> None:
@@ -42,7 +54,12 @@ def export_vectors(model: Vectors, path: Path, form: str | None) -> list[Path]:
     written, form = [path], form or SUFFIXES.get(path.suffix.lower(), "text")
     if form in ("npz", "safetensors"):
         raise ConfigError(f"{path}: vectors go to word2vec text, .bin, .npy, .h5 or .tsv; choose one of them")
-    with replacing(path) as temporary, temporary.open("w+b" if form == "hdf5" else "wb") as out:
+    beside = {"tsv": ".metadata.tsv", "npy": ".ids.txt"}.get(form)
+    written += [path.with_suffix(beside)] if beside else []
+    with (
+        _with_ids(path, model.ids, written[1]) if beside else user_file(path) as temporary,
+        temporary.open("wb") as out,
+    ):
         if form == "text":
             pattern = b" ".join([b"%.9g"] * model.dim)
             _word2vec(model, out, lambda row: pattern % tuple(row.tolist()))
@@ -52,14 +69,11 @@ def export_vectors(model: Vectors, path: Path, form: str | None) -> list[Path]:
             _refuse(model.ids, r"\t", "TSV")
             for values in model.parts:
                 np.savetxt(out, values, "%.9g", "\t")
-            written.append(_write_ids(model.ids, path.with_suffix(".metadata.tsv")))
         elif form == "npy":
             header = {"descr": "<f4", "fortran_order": False, "shape": (len(model.ids), model.dim)}
             np.lib.format.write_array_header_1_0(out, header)
             out.writelines(values.tobytes() for values in model.parts)
-            written.append(_write_ids(model.ids, path.with_suffix(".ids.txt")))
         else:
-            with h5py.File(out, "w") as file:
-                file.create_dataset("ids", data=model.ids, dtype=h5py.string_dtype())
-                model.fill(file.create_dataset("vectors", (len(model.ids), model.dim), np.float32))
+            vectors = Streamed((len(model.ids), model.dim), np.dtype(np.float32), model.parts)
+            write_hdf5(out, {"vectors": vectors}, {"ids": np.array(model.ids, h5py.string_dtype())})
     return written

@@ -146,6 +146,9 @@ class Scorer:
         words, features = zip(*sentences, strict=True)
         return self._score(list(words), None if features[0] is None else np.array(features, np.float32))
 
+    def known_words(self) -> set[str]:
+        return {*self.words, *(self._backoff.index if self._backoff else ())}
+
     def features_beside(self, path: Path) -> Array | None:
         return (
             read_features(features_path(path, self.reading.suffix), self.reading.width) if self.reading.width else None

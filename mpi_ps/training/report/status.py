@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.checkpoint.reader import LAST_COMMITTED, Damaged, checkpoint_folders, open_verified, step_of
+from mpi_ps.base.files import write_json
+from mpi_ps.checkpoint.reader import LAST_COMMITTED, Checkpoint, Damaged, checkpoint_folders, open_verified, step_of
 from mpi_ps.cluster.mpi.session import FAILURE
 from mpi_ps.cluster.supervision.claim import looks_held
 from mpi_ps.cluster.supervision.watch import beat_path, read_beat
@@ -48,3 +49,21 @@ def verify_checkpoints(run_dir: Path) -> list[dict[str, Any]]:
         if folder.exists():  # Otherwise a running job has pruned it meanwhile.
             found.append(entry)
     return found
+
+
+def mark(run_dir: Path, state: str) -> None:
+    """Sets the state for a job that ends without training."""
+    status: dict[str, Any] = {"ranks": []}
+    with suppress(FileNotFoundError, ValueError):
+        status = json.loads((run_dir / STATUS).read_bytes())
+    write_json(run_dir / STATUS, status | {"state": state})
+
+
+def planned_steps(checkpoint: Checkpoint) -> int | None:
+    """The length of the run that saved it. Format 1 left that to `status.json`."""
+    with suppress(OSError, ValueError, KeyError):
+        return int(
+            checkpoint.state.get("total_steps")
+            or json.loads((checkpoint.folder.parents[1] / STATUS).read_bytes())["total_steps"]
+        )
+    return None

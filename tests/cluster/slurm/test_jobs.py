@@ -1,12 +1,17 @@
 """Jobs on a real Slurm. Run these as:  scripts/test-cluster pytest tests/cluster/slurm"""
 
 import os
+import pty
 import re
+import shlex
+import signal
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
-from support import ENVIRONMENT, assert_same_bits, cli, wait_for
+from support import ENVIRONMENT, TIMEOUT, assert_same_bits, cli, kill_tree, wait_for
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("MPI_PS_TEST_CLUSTER"), reason="needs root and Slurm: run it under scripts/test-cluster"
@@ -109,3 +114,63 @@ def test_a_job_stops_ahead_of_its_wall_time_and_srun_gets_its_cpus(mlp, tmp_path
 def test_srun_without_mpi_support_is_explained(line):
     done = slurm("srun", "-N2", "--mpi=none", sys.executable, "-m", "mpi_ps", "train", *line.words(), check=False)
     assert done.returncode == 2 and done.stderr.count("started alone as rank 0 of 1") == 1
+
+
+PROGRAM = shlex.join([sys.executable, "-m", "mpi_ps"])
+OPEN_MPI = "MPI4PY_LIBMPI=libmpi.so.40 MPI_PS_LAUNCHER=mpiexec.openmpi"
+
+
+def local_commands(line, tmp_path):
+    """Every command that starts ranks of its own."""
+    fit = "import mpi_ps; mpi_ps.fit('line', [(1, 2), (2, 3)], {'train.samples': 100}, ranks=2)"
+    classic = ["line", "-train", line.settings["data__path"], "-output", tmp_path / "v", "-threads", 2]
+    commands = [["demo", "--dir", tmp_path / "demo"], ["doctor", tmp_path], ["train", "-n", 2, *line.words()], classic]
+    return [f"{PROGRAM} {shlex.join(map(str, words))}" for words in commands] + [
+        shlex.join([sys.executable, "-c", fit])
+    ]
+
+
+@pytest.mark.parametrize(("plugin", "library"), [("none", ""), ("pmi2", ""), ("none", OPEN_MPI)])
+def test_local_ranks_start_inside_a_step_of_one_task(line, tmp_path, plugin, library):
+    commands = local_commands(line, tmp_path)[0 if (plugin, library) == ("none", "") else 2 :]
+    script = " && ".join(f"{library} {command}" for command in commands)
+    done = slurm("srun", "-N1", "-n1", "-c4", f"--mpi={plugin}", "bash", "-c", script, check=False)
+    assert done.returncode == 0, done.stderr
+    assert len(line.status()["ranks"]) == 2 and (tmp_path / "v").exists()
+
+
+def test_local_ranks_stay_on_their_node_in_a_job_of_two(line, tmp_path):
+    train = f"{PROGRAM} {shlex.join(map(str, ['train', '-n', 2, *line.words(**line.endless)]))}"
+    job = slurm("sbatch", "--parsable", "-N2", "-o", tmp_path / "log", "--wrap", train).stdout.strip()
+    wait_for(lambda: training(line))
+    assert {psutil.Process(line.rank_pid(rank)).environ()["SLURMD_NODENAME"] for rank in range(2)} == {"node1"}
+    assert f"{job}.0" not in slurm("squeue", "--steps").stdout
+
+
+@pytest.mark.parametrize("plugin", ["none", "pmi2"])
+def test_commands_run_at_the_prompt_of_a_step_of_four_tasks(line, tmp_path, plugin):
+    alone = f"{PROGRAM} {shlex.join(map(str, ['train', *line.fork('alone').words()]))}"
+    (tmp_path / "typed").write_text(" && ".join([alone, *local_commands(line, tmp_path)[plugin == "pmi2" : 3]]))
+    ours, theirs = pty.openpty()
+    command = ["srun", "-n4", f"--mpi={plugin}", "--pty", "bash", "--norc"]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=ENVIRONMENT, cwd=tmp_path) as shell:
+        try:
+            os.write(ours, b"source typed > log 2>&1; exit\n")
+            assert shell.wait(TIMEOUT) == 0, (tmp_path / "log").read_text()
+        finally:
+            kill_tree(shell)
+    assert [len(run.status()["ranks"]) for run in (line.fork("alone"), line)] == [1, 2]
+
+
+def test_slurms_own_limit_wins_over_a_stale_end_time(line):
+    stale = ["env", f"SLURM_JOB_END_TIME={int(time.time()) + 1}", sys.executable, "-m", "mpi_ps"]
+    assert (
+        slurm("srun", "--time=30", *stale, "train", *line.words(train__samples=20_000_000), check=False).returncode == 0
+    )
+
+
+def test_a_killed_rank_ends_the_batch_job_with_exit_70(line):
+    job = submit(line, **line.endless)
+    wait_for(lambda: training(line))
+    os.kill(line.rank_pid(1), signal.SIGKILL)
+    assert (ended(job), job_field(job, "ExitCode"), job_field(job, "Restarts")) == ("FAILED", "70:0", "0")

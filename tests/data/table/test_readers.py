@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from mpi_ps import DataError
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.examples import Table, Terms
-from mpi_ps.data.table.readers import prepared_table
-from mpi_ps.data.table.sources import TableSettings, any_split
+from mpi_ps.data.table.readers import load_table
+from mpi_ps.data.table.sources import TableSettings
 
 
 @pytest.fixture
@@ -21,13 +21,10 @@ def read(tmp_path):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         options = TableSettings(path=str(tmp_path / name), **{"scaling": "none"} | settings)
-        source, inputs = (
-            any_split(tmp_path / name, options, split),
-            Inputs(tmp_path / ".run", output=tmp_path / ".prepared"),
-        )
-        prepared = prepared_table(source, options, terms and terms.info.features, inputs)
+        inputs = Inputs(tmp_path / ".run", output=tmp_path / ".prepared")
+        prepared = load_table(tmp_path / name, split, options, terms and terms.info.features, inputs)
         terms = terms or Terms.of(prepared, options)
-        table = Table(prepared, terms, source.path)
+        table = Table(prepared, terms, tmp_path / name)
         batch = table.take(np.arange(len(table)))
         labels = [terms.info.classes[i] for i in batch.y] if terms.info.classes else batch.y.tolist()
         return (batch.x.toarray() if terms.info.sparse else batch.x).tolist(), labels, terms

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from support import Run, assert_same_bits, cli, errors, python
@@ -173,7 +174,10 @@ def test_the_best_model_is_kept_and_patience_ends_the_run(mlp):
     mlp.train(2, data__valid_share=0.3, train__epochs=200, train__patience=3, checkpoint__every=10, optimizer__lr=0.01)
     scores = {record["step"]: record["valid_loss"] for record in mlp.metrics() if "valid_loss" in record}
     assert mpi_ps.load(mlp.dir).step == min(scores, key=scores.get) == list(scores)[-4]
-    assert "already finished" in mlp.train(data__valid_share=0.3, train__epochs=200, train__patience=3).err
+    assert (
+        "already finished"
+        in mlp.train(data__valid_share=0.3, train__epochs=200, train__patience=3, optimizer__lr=0.01).err
+    )
 
 
 @pytest.mark.parametrize(("kind", "final"), [("divide", 12 + 12 + 6 + 3), ("recover", 12)])
@@ -223,4 +227,35 @@ def test_the_memory_log_holds_the_recent_updates(counting):
 
 def test_32_ranks_on_few_cores_give_the_closed_form(counting):
     counting.train(32, cluster__servers=4, cluster__ranks_per_node=8)
+    assert counting.arrays()["weights/w"] == pytest.approx([24])
+
+
+def test_the_update_log_replays_across_a_change_of_the_optimisers_settings(mlp, tmp_path):
+    mlp.settings |= {"cluster__update_log": "disk", "checkpoint__keep": 9}
+    mlp.train(2, code=75, run__stop_at_step=40)
+    mlp.train(2, optimizer__weight_decay=0.5, optimizer__momentum=0.5, model__params__output_bias__lr_scale=3)
+    assert "from step 40 to step 100" in cli("replay", mlp.dir, tmp_path / "w.npz").out
+    assert_same_bits(dict(np.load(tmp_path / "w.npz")), mpi_ps.load(mlp.dir).weights)
+    for path in mlp.dir.glob("updates/*.h5"):  # As format 1 wrote them.
+        with h5py.File(path, "r+") as file:
+            del file.attrs["rule"]
+    assert "changed between step-40 and step-100" in errors(cli("replay", mlp.dir, tmp_path / "w.npz", code=2))[0]
+
+
+@pytest.mark.parametrize("mode", ["server groups", "hogwild on two nodes"])
+def test_every_replicas_optimiser_state_is_saved_and_restored(logreg, mode):
+    logreg.settings |= ASYNC[mode]
+    names = "optimizer/weight/squares", "replicas/1/optimizer/weight/squares"
+    logreg.train(4, code=75, run__stop_at_step=60)
+    before = [logreg.arrays()[name] for name in names]
+    assert (before[0] > before[1]).any() and (before[1] > before[0]).any()
+    logreg.train(4, code=75, run__stop_at_step=62)
+    for name, old in zip(names, before, strict=True):  # AdaGrad's sums only grow.
+        assert (logreg.arrays()[name] >= old).all() and logreg.arrays()[name].sum() < 1.2 * old.sum()
+
+
+@pytest.mark.mpi
+def test_colocated_async_servers_work_where_mpi_allows_no_threads(counting):
+    settings = {"cluster__consistency": "ssp", "cluster__ranks_per_node": 1}
+    counting.train(2, env={"MPI4PY_RC_THREAD_LEVEL": "funneled"}, **settings)
     assert counting.arrays()["weights/w"] == pytest.approx([24])

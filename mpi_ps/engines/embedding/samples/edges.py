@@ -86,6 +86,9 @@ class EdgeSamples:
     fixed_passes: int | None = None
     bags = False
 
+    def require_some(self) -> None:
+        """A prepared graph always has an edge."""
+
     def passes(self, ranks: int) -> int:
         """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
         affordable = self.length // max(SAMPLES_PER_ROW_MOVED * self.graph.facts["nodes"], 1 << 15)

@@ -14,9 +14,11 @@ from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.samples.edges import MIN_PASSES, SAMPLES_PER_ROW_MOVED
 from mpi_ps.engines.embedding.task import SampleCost, groups_of
+from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 
 PASS_PAIRS = (1 << 18, 1 << 22)  # The least and the most that a rank holds for one pass.
+MAX_MARGIN = 1 << 20
 _TAG = 5
 
 
@@ -82,7 +84,8 @@ class WindowSamples:
         self.keep = (np.append(chances[: (chances < 1).sum()], 1) * (2**32 - 1)).astype(np.uint32)
         kept = float(chances @ counts / counts.sum())
         self.per_token = kept * (1 if bags else window + 1)
-        self.margin = math.ceil(8 * window / kept)  # Tokens that all but surely hold a window's worth that are kept.
+        # Tokens that all but surely hold a window's worth that are kept.
+        self.margin = min(math.ceil(8 * window / kept), MAX_MARGIN)
 
     def between(self, start: int, stop: int) -> Array:
         """The samples whose centres are these tokens."""
@@ -97,6 +100,18 @@ class WindowSamples:
         # A group shares its negatives, so it takes one window from each of several far-apart stretches.
         order = np.arange(groups_of(len(samples)) * native.GROUP_SIZE).reshape(native.GROUP_SIZE, -1).T.ravel()
         return samples.take(order[order < len(samples)], axis=0)
+
+    def require_some(self) -> None:
+        start = 0
+        while start < self.length:
+            stop = min(self.length, start + min(start + 1024, MAX_MARGIN))
+            if len(self.between(start, stop)):
+                return
+            start = stop
+        raise ConfigError(
+            "the run would train nothing, as no line keeps two tokens; raise model.sample or set it to 0, "
+            "which keeps every token, or give longer lines"
+        )
 
     def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
         def draw(start: int, stop: int) -> Array:

@@ -2,27 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox, Message
-from mpi_ps.cluster.mpi.session import session
 from mpi_ps.cluster.mpi.team import Team
-from mpi_ps.cluster.mpi.world import Pause, World
+from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
-from mpi_ps.engines.ps.tables.server import Function, TableServer, table_slices
-from mpi_ps.errors import ConfigError, TrainingError
+from mpi_ps.engines.ps.tables.server import table_slices
+from mpi_ps.errors import ConfigError, StorageError, TrainingError, suggestion
 from mpi_ps.models.contract import Initialiser
 
-T = TypeVar("T")
 
-
-class _Connection:
+class Connection:
     def __init__(self, world: World, servers: range) -> None:
         self.world, self.servers, self.mail = world, servers, Mailbox(world.comm, TO_WORKER, TO_SERVER)
+        self.meanwhile: Callable[[], object] = lambda: None  # A server on this rank that has no thread.
+        self.requests = 0
 
     def ask(self, verb: str, arrays: Mapping[int, list[Array]], **fields: Any) -> list[Message]:
         for server, own in arrays.items():
@@ -30,14 +29,18 @@ class _Connection:
         answers: dict[int, Message] = {}
 
         def answered() -> bool:
+            self.meanwhile()
             while message := self.mail.receive():
                 answers[message.sender] = message
             return len(answers) == len(arrays)
 
+        self.requests += 1
+        self.world.activity = f"waiting for the answer to its request {self.requests}, a {verb}"
         self.world.until(answered)
+        self.world.activity = f"working after its request {self.requests}, a {verb}"
         for answer in answers.values():
             if answer.verb == "refused":
-                raise TrainingError(answer.fields["reason"])
+                raise (StorageError if answer.fields.get("storage") else TrainingError)(answer.fields["reason"])
         return [answers[server] for server in arrays]
 
     def ask_all(self, verb: str, **fields: Any) -> list[Message]:
@@ -46,29 +49,33 @@ class _Connection:
     def close(self) -> None:
         for server in self.servers:
             self.mail.send(server, "done")
-        self.world.until(self.mail.flushed)
+        self.world.until(lambda: (self.meanwhile(), self.mail.flushed())[1])
 
 
 class Client:
-    """One worker's connection. `worker` counts from 0 to `workers` - 1."""
+    """One worker's connection. `worker` counts from 0 to `workers` - 1; `state` is that of the checkpoint resumed."""
 
-    def __init__(self, connection: _Connection, team: Team) -> None:
-        self.worker, self.workers = team.index, team.size
-        self._connection, self._team = connection, team
+    def __init__(
+        self, connection: Connection, team: Team, state: dict[str, Any], save: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self.worker, self.workers, self.state = team.index, team.size, state
+        self._connection, self._team, self._save = connection, team, save
 
     def table(
         self,
         name: str,
         shape: tuple[int, ...],
         init: Initialiser = "constant",
-        scale: float = 0.0,
+        scale: float | None = None,
         optimizer: Mapping[str, Any] | None = None,
     ) -> "Table":
         """Creates a float32 table, or opens it if another worker has. A push adds to it or, with `optimizer`
-        (keys of the config's section), is a gradient."""
+        (keys of the config's section), is a gradient. Unset, `scale` is 0 for a constant, else 1."""
         if optimizer is not None:
             optimizer = OptimizerSettings(**optimizer).model_dump()
-        shape = tuple(map(int, shape))
+        if init not in get_args(Initialiser):
+            raise ConfigError(f"table {name}: no initialiser {init!r}; {suggestion(init, get_args(Initialiser))}")
+        shape, scale = tuple(map(int, shape)), float(init != "constant" if scale is None else scale)
         self._connection.ask_all("create", key=name, shape=shape, init=init, scale=scale, optimizer=optimizer)
         return Table(self._connection, name, shape)
 
@@ -76,11 +83,19 @@ class Client:
         """Waits for all workers."""
         self._team.barrier()
 
+    def checkpoint(self, state: Mapping[str, Any] | None = None) -> None:
+        """Every worker calls it at the same point, with what it needs to go on from there, in what JSON can hold.
+
+        It saves the tables and worker 0's state if that is due. If a stop was asked for, it saves and does not return.
+        """
+        self.state = dict(state or {})
+        self._save(self.state)
+
 
 class Table:
     """Every push, and every `axpy`, `scale` and `fill`, raises its version by 1."""
 
-    def __init__(self, connection: _Connection, name: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, connection: Connection, name: str, shape: tuple[int, ...]) -> None:
         self.name, self.shape, self._connection = name, shape, connection
         self._slices = table_slices(shape)
         self._owners = self._slices.place(len(connection.servers))
@@ -155,36 +170,3 @@ class Table:
 
     def nnz(self) -> int:
         return int(sum(self.call("nnz")))
-
-
-def serve(work: Callable[[Client], T], servers: int = 0, functions: Mapping[str, Function] | None = None) -> T | None:
-    """Call it on every rank. Workers run `work` and get its result; the last `servers` ranks only serve, and get None.
-
-    With no dedicated servers, every rank serves from a thread. `functions` are for `Table.call`.
-    """
-    results: list[T] = []
-    with session() as world:
-        with world.alike():
-            if not 0 <= servers < world.size:
-                raise ConfigError(f"servers = {servers} leaves no worker among {world.size} ranks; start more ranks")
-        workers = range(world.size - servers)
-        hosts = range(len(workers), world.size) if servers else workers
-        team = Team(world, list(workers) if world.rank in workers else [])
-
-        def as_worker() -> None:
-            connection = _Connection(world, hosts)
-            results.append(work(Client(connection, team)))
-            connection.close()
-
-        world.activity = "running the client's work"
-        if world.rank not in hosts:
-            as_worker()
-        else:
-            server = TableServer(world, hosts, len(workers), functions or {})
-            if servers:
-                server.serve(Pause())
-            else:
-                server.serve_during(as_worker)
-        world.barrier()
-        team.close()
-    return results[0] if results else None

@@ -1,19 +1,25 @@
 """The server side of the public client's tables."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.pieces import Piece
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.checkpoint.shard import seal_shard, write_shard
 from mpi_ps.cluster.mpi.mailbox import Message
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.service import Service
 from mpi_ps.engines.ps.shard import Shard, Tick, merged
-from mpi_ps.errors import suggestion
+from mpi_ps.errors import Error, from_os_error, suggestion
 from mpi_ps.models.contract import Param
 
 Function = Callable[..., Any]
@@ -55,20 +61,50 @@ class TableServer(Service):
         shard = self.shards[name]
         return shard.weights[: shard.slices.sizes[shard.held].sum()].reshape(-1, *self.created[name]["shape"][1:])
 
+    def _create(self, settings: dict[str, Any], version: int) -> Shard:
+        slices = table_slices(tuple(settings["shape"]), init=settings["init"], scale=settings["scale"])
+        held, name = (
+            np.flatnonzero(slices.place(len(self.servers)) == self.servers.index(self.world.rank)),
+            settings["key"],
+        )
+        self.shards[name] = Shard(slices, held, OptimizerSettings(**settings["optimizer"] or {"kind": "sgd"}))
+        self.created[name], self.versions[name] = settings, version
+        return self.shards[name]
+
+    def _pieces(self) -> list[Piece]:
+        return [
+            replace(piece, name=piece.name.replace("/table", "/" + (quote(name, "").replace(".", "%2E") or "%"), 1))
+            for name, shard in self.shards.items()
+            for piece in shard.pieces(shard.held)
+            if not piece.name.startswith("versions/")
+        ]
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        for table in checkpoint.facts["tables"]:
+            self._create(table["settings"], table["version"])
+        checkpoint.fill(self._pieces())
+
     def on_create(self, message: Message) -> None:
         name, wanted = message.fields["key"], message.fields
-        if self.created.setdefault(name, wanted) != wanted:
+        if self.created.get(name, wanted) != wanted:
             self.mail.send(
                 message.sender, "refused", reason=f"table {name} exists with another shape or other settings"
             )
             return
         if name not in self.shards:
-            slices = table_slices(tuple(wanted["shape"]), init=wanted["init"], scale=wanted["scale"])
-            held = np.flatnonzero(slices.place(len(self.servers)) == self.servers.index(self.world.rank))
-            self.shards[name] = Shard(slices, held, OptimizerSettings(**wanted["optimizer"] or {"kind": "sgd"}))
-            self.shards[name].initialise(held, rng.key(name))
-            self.versions[name] = 0
+            self._create(wanted, version=0).initialise(self.shards[name].held, rng.key(name))
         self.mail.send(message.sender, "ok")
+
+    def on_save(self, message: Message) -> None:
+        path = Path(message.fields["folder"], f"shard-{self.servers.index(self.world.rank)}.h5")
+        try:
+            record = seal_shard(path.parent, write_shard(path, self._pieces()))
+        except (OSError, Error) as error:
+            reason = str(from_os_error(error) if isinstance(error, OSError) else error)
+            self.mail.send(message.sender, "refused", reason=reason, storage=isinstance(error, OSError))
+            return
+        tables = [{"settings": self.created[name], "version": self.versions[name]} for name in sorted(self.created)]
+        self.mail.send(message.sender, "saved", record=asdict(record), tables=tables)
 
     def on_pull(self, message: Message) -> None:
         name = message.fields["key"]

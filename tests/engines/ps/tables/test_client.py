@@ -76,3 +76,13 @@ def test_a_message_past_two_gibibytes_arrives_whole():
     if psutil.virtual_memory().available < 12e9:
         pytest.skip("needs 12 GB of free memory")
     assert python("-c", HUGE, ranks=2).out.strip() == "6.0 [1.0, 2.0, 3.0]"
+
+
+def test_every_verb_works_where_mpi_allows_no_threads():
+    assert python("-c", VERBS, 0, ranks=2, env={"MPI4PY_RC_THREAD_LEVEL": "funneled"}).out.strip() == "checked"
+
+
+def test_a_random_table_has_a_useful_scale_and_a_constant_one_is_zero():
+    code = "import mpi_ps; print(*mpi_ps.serve(lambda c: [c.table(i, (999, 9), i).pull().std() for i in sys.argv[1:]]))"
+    spreads = python("-c", f"import sys; {code}", "gaussian", "uniform", "constant").out.split()
+    assert list(map(float, spreads)) == pytest.approx([1, 3**-0.5, 0], abs=0.03)

@@ -1,0 +1,84 @@
+"""Every reason to save and stop before the end: signals, a file, a closed output, and the time limits."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, cast
+
+from mpi_ps.base import console
+from mpi_ps.base.helper import Helper
+from mpi_ps.cluster.mpi.world import World
+from mpi_ps.cluster.slurm.scheduler import seconds_left
+from mpi_ps.cluster.supervision import signals
+from mpi_ps.errors import EXIT_RESUMABLE, Error
+
+T = TypeVar("T")
+
+STOP = "stop"  # Creating this file in the run folder works like a signal.
+STOP_FILE_VARIABLE = "MPI_PS_STOP_FILE"  # Names a file in which the process that started the ranks gives a reason.
+GRACE_SECONDS = 0.4  # Work that ends within this is not thrown away for a stop.
+
+
+class Stopped(Error):
+    """Raised on every rank at once, by a stop in work that cannot be saved."""
+
+    exit_code, agreed = EXIT_RESUMABLE, True
+
+
+def own_reason() -> str | None:
+    """Why this process should stop."""
+    return next(iter(signals.received), "a closed output" if console.closed else None)
+
+
+class Stops:
+    def __init__(self, world: World, run_dir: Path, deadline: float = math.inf, margin: float = 60) -> None:
+        """`deadline` is the user's own, by time.monotonic. `margin` is kept before Slurm's limit."""
+        self.world, self.file, self.deadline, self.margin = world, run_dir / STOP, deadline, margin
+        self.asked: str | None = None
+        self.wall_time: float | None = None
+        self.limit = 0.0
+
+    def requested(self) -> str | None:
+        """What this rank knows of; rank 0 also looks for the files."""
+        if self.world.is_root and not self.asked:
+            if self.file.exists() and self.world.owns_run_dir():
+                self.file.unlink(missing_ok=True)
+                self.asked = f"the file {STOP} in the run folder"
+            elif (path := os.environ.get(STOP_FILE_VARIABLE)) and Path(path).exists():
+                self.asked = Path(path).read_text()
+        return own_reason() or self.asked
+
+    def _out_of_time(self, needed: float) -> bool:
+        now = time.monotonic()
+        if self.wall_time is None or now + needed >= self.wall_time:  # Asked again, as a limit can be extended.
+            left = seconds_left()
+            if self.wall_time is None or (left is not None and now + left > self.limit + 30):
+                left = math.inf if left is None else left
+                self.limit = now + left
+                self.wall_time = now + max(left / 2, left - self.margin)  # A margin must not swallow a short job.
+        return now + needed >= min(self.deadline, self.wall_time)
+
+    def reason(self, needed: float) -> str | None:
+        """Between spans. `needed` is the time that one more of them, and a save, would take."""
+        return "the time limit" if self.world.is_root and self._out_of_time(needed) else self.requested()
+
+    def on_root(self, work: Callable[[], T]) -> T:
+        """Like `World.on_root`, but a stop on any rank ends the work."""
+        world, began = self.world, time.monotonic()
+        helper = world.helper = Helper(work) if world.is_root else None
+        try:
+            while True:
+                done = helper is not None and helper.done_within(0.05)
+                answers = world.allgather(
+                    (done, self.requested() if time.monotonic() - began > GRACE_SECONDS else None)
+                )
+                if answers[0][0]:
+                    return world.on_root(lambda: cast(Helper, helper).outcome.result())
+                if reason := next((reason for _, reason in answers if reason), None):
+                    raise Stopped(reason)
+        finally:
+            world.helper = None
+            if helper:
+                helper.cancel()
