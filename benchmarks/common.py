@@ -53,12 +53,16 @@ def train_words(kind: str, run_dir: Path, settings: dict[str, Any]) -> list[str]
     return [str(DEFAULT_CONFIGS / f"{kind}.toml"), *sets]
 
 
+def forget_training(run_dir: Path) -> None:
+    shutil.rmtree(run_dir / "checkpoints", ignore_errors=True)
+    (run_dir / "last-checkpoint").unlink(missing_ok=True)
+
+
 def train(
     kind: str, run_dir: Path, ranks: int, settings: dict[str, Any], keep_data: bool = False, first_core: int = 0
 ) -> dict[str, Any]:
     """A fresh run; returns its status.json, with the whole process's seconds and the last record of metrics."""
-    shutil.rmtree(run_dir / "checkpoints" if keep_data else run_dir, ignore_errors=True)
-    (run_dir / "last-checkpoint").unlink(missing_ok=True)
+    forget_training(run_dir) if keep_data else shutil.rmtree(run_dir, ignore_errors=True)
     _, seconds = output([*mpirun(ranks), *MPI_PS, "train", *train_words(kind, run_dir, settings)], ranks, first_core)
     last = last_record(run_dir)
     return json.loads((run_dir / "status.json").read_text()) | {"process_seconds": seconds, "last": last}

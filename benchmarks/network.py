@@ -1,24 +1,30 @@
-"""Traffic, step time and memory beside what `mpi-ps plan` predicts. `links` needs root, iproute2 and MPICH."""
+"""Traffic, step time and memory beside what `mpi-ps plan` predicts. The link needs root, iproute2 and MPICH."""
 
 import argparse
+import json
 import os
-import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from common import MPI_PS, Rows, output, train, train_words
+from common import MPI_PS, SEEDS, Rows, forget_training, output, spread, train, train_words
 from dense import idle_settings
 from line import write_power_law
+from words import corpus
 from workloads import workloads
 
 from mpi_ps.base.draft import DEFAULT_CONFIGS
 from mpi_ps.cluster.mpi.launcher import mpirun
-from mpi_ps.training.report.metrics import read_metrics
+from mpi_ps.training.report.metrics import last_record
 from mpi_ps.workflows.plan import plan
 
 HOSTS = [f"mpi-ps-{os.getpid()}-{i}" for i in range(2)]
 LATENCY = 50e-6
+OVER_TCP = "MPIR_CVAR_NOLOCAL=1 FI_PROVIDER=tcp FI_TCP_IFACE=wire UCX_TLS=tcp,self UCX_NET_DEVICES=wire"
 
 
 def planned(
@@ -35,30 +41,35 @@ def bytes_on_the_wire() -> int:
     return sum(int(inside(host, "cat /sys/class/net/wire/statistics/tx_bytes")) for host in HOSTS)
 
 
-def across(kind: str, run_dir: Path, settings: dict[str, Any], steps: int) -> tuple[float, float]:
-    """Bytes and seconds for each step, with one rank on each side of the link."""
-    shutil.rmtree(run_dir, ignore_errors=True)
-    words = [
-        *MPI_PS,
-        "train",
-        *train_words(kind, run_dir, settings | {"run.stop_at_step": steps, "run.log_every": steps // 2}),
-    ]
-    tcp = [
-        "env",
-        "MPIR_CVAR_NOLOCAL=1",
-        "FI_PROVIDER=tcp",
-        "FI_TCP_IFACE=wire",
-        "UCX_TLS=tcp,self",
-        "UCX_NET_DEVICES=wire",
-    ]
-    first, second = (["ip", "netns", "exec", host, *tcp, *words] for host in HOSTS)
+@contextmanager
+def two_nodes() -> Iterator[None]:
+    try:
+        for host in HOSTS:
+            subprocess.run(["ip", "netns", "add", host], check=True)
+        inside(HOSTS[0], f"ip link add wire mtu 9000 type veth peer name wire mtu 9000 netns {HOSTS[1]}")
+        for i, host in enumerate(HOSTS):
+            for command in (f"ip address add 192.0.2.{i + 1}/24 dev wire", "ip link set wire up", "ip link set lo up"):
+                inside(host, command)
+        yield
+    finally:
+        for host in HOSTS:
+            subprocess.run(["ip", "netns", "delete", host], check=False)
+
+
+def across(kind: str, run_dir: Path, settings: dict[str, Any], gigabits: int) -> int:
+    """Trains with one rank on each side of the link, and returns the bytes that crossed it."""
+    forget_training(run_dir)
+    for host in HOSTS:
+        inside(host, f"tc qdisc replace dev wire root tbf rate {gigabits}gbit burst 128kb latency 50ms")
+    words = ["env", *OVER_TCP.split(), *MPI_PS, "train", *train_words(kind, run_dir, settings)]
+    first, second = (["ip", "netns", "exec", host, *words] for host in HOSTS)
     before = bytes_on_the_wire()
     output([*mpirun(1), *first, ":", "-n", 1, *second], 2)
-    return (bytes_on_the_wire() - before) / steps, read_metrics(run_dir)[-1]["seconds"] / (steps // 2)
+    return bytes_on_the_wire() - before
 
 
 def links(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    jobs, idle = workloads(scratch), idle_settings(scratch, 10**6, 10**6)
+    jobs, idle, run = workloads(scratch), idle_settings(scratch, 10**6, 10**6), scratch / "run"
     cases = {
         "blocks": ("line", jobs["blocks"][1] | {"model.order": 2}, 500),
         "columns": (*jobs["columns"], 200),
@@ -67,31 +78,38 @@ def links(arguments: argparse.Namespace, scratch: Path) -> Rows:
         "async, colocated": ("mlp", idle | {"cluster.consistency": "async"}, 120),
     }
     yield "engine", "Gbit/s", "kB a step", "planned", "ms a step", "on one node", "planned for the network"
-    try:
-        for host in HOSTS:
-            subprocess.run(["ip", "netns", "add", host], check=True)
-        inside(HOSTS[0], f"ip link add wire mtu 9000 type veth peer name wire mtu 9000 netns {HOSTS[1]}")
-        for i, host in enumerate(HOSTS):
-            for command in (f"ip address add 192.0.2.{i + 1}/24 dev wire", "ip link set wire up", "ip link set lo up"):
-                inside(host, command)
+    with two_nodes():
         for name, (kind, settings, steps) in cases.items():
-            local = train(kind, scratch / "run", 2, settings | {"run.stop_at_step": steps, "run.log_every": steps // 2})
+            short = settings | {"run.stop_at_step": steps, "run.log_every": steps // 2}
+            local = train(kind, run, 2, short)["last"]["seconds"]
             for gigabits in (1, 10):
-                for host in HOSTS:
-                    inside(host, f"tc qdisc replace dev wire root tbf rate {gigabits}gbit burst 128kb latency 50ms")
-                sent, seconds = across(kind, scratch / "run", settings, steps)
-                expected = planned(kind, scratch / "run", settings, 2, 1, gigabits)
-                times = seconds, local["last"]["seconds"] / (steps // 2), expected["network_seconds_per_step"]
-                yield (
-                    name,
-                    gigabits,
-                    f"{sent / 1e3:,.0f}",
-                    f"{expected['bytes_per_step'] / 1e3:,.0f}",
-                    *(f"{t * 1e3:.1f}" for t in times),
+                sent, expected = across(kind, run, short, gigabits), planned(kind, run, settings, 2, 1, gigabits)
+                times = 2 * last_record(run)["seconds"] / steps, 2 * local / steps, expected["network_seconds_per_step"]
+                sizes = sent / steps, expected["network_bytes_per_step"]
+                yield name, gigabits, *(f"{size / 1e3:,.0f}" for size in sizes), *(f"{t * 1e3:.1f}" for t in times)
+
+
+def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    write_power_law(scratch / "large.txt")
+    graph = {"data.path": scratch / "large.txt", "train.samples": 10**9, "train.batch": 10**6, "run.stop_at_step": 48}
+    jobs = {"LINE": ("line", graph), "Skip-gram": ("word2vec", {"data.path": corpus(arguments, scratch)})}
+    yield "model", "`cluster.wire`", "millions a second, 1 rank", "2 nodes", "gain", "`plan`'s limit for the link"
+    with two_nodes():
+        for name, (kind, settings) in jobs.items():
+            run, rates = scratch / kind, {"": [], "float32": [], "bfloat16": []}
+            for _, wire in product(SEEDS, rates):
+                if wire:
+                    across(kind, run, settings | {"cluster.wire": wire}, 1)
+                else:
+                    train(kind, run, 1, settings, keep_data=True)
+                rates[wire].append(json.loads((run / "status.json").read_text())["rate"] / 1e6)
+            alone, record = rates.pop(""), last_record(run)
+            units = record["rate"] * record["seconds"] / (record["step"] - record["from_step"]) / 1e6
+            for wire, own in rates.items():
+                limit = (
+                    units / planned(kind, run, settings | {"cluster.wire": wire}, 2, 1, 1)["network_seconds_per_step"]
                 )
-    finally:
-        for host in HOSTS:
-            subprocess.run(["ip", "netns", "delete", host], check=False)
+                yield name, wire, spread(alone), spread(own), f"{median(own) / median(alone):.2f}x", f"{limit:.1f}"
 
 
 def memory(arguments: argparse.Namespace, scratch: Path) -> Rows:

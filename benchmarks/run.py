@@ -19,7 +19,7 @@ import words
 
 PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow),
-    *(dense.mlp, language.cslm, language.rnnlm, scaling.second_rank, scaling.many_ranks),
+    *(dense.mlp, language.cslm, language.rnnlm, scaling.second_rank, network.second_node, scaling.many_ranks),
     *(language.perplexity, dense.accuracy, line.large, dense.exchange, dense.sparse, kernels.kernels),
     *(network.links, network.memory, line.many_rows, faults.injected, faults.drill, faults.walltime),
 ]
@@ -29,12 +29,13 @@ def main() -> None:
     parts, parser = {part.__name__: part for part in PARTS}, argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with graphs/, text/ and tables/")
     parser.add_argument("--images", type=Path, help="a folder with Fashion-MNIST's four .gz files")
+    parser.add_argument("--clicks", type=Path, help="a click log in LIBSVM format")
     parser.add_argument("--line-binary", type=Path, help="the original C++ LINE")
     parser.add_argument("--grape-python", type=Path, help="a Python that has grape installed")
     parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts), help="the tables to measure")
     arguments = parser.parse_args()
-    needs = {"mlp": ["images"], "accuracy": ["images"], "second_rank": ["images"], "deepwalk": ["pecanpy"]}
+    needs = {"mlp": ["images"], "accuracy": ["images"], "second_rank": ["images", "clicks"], "deepwalk": ["pecanpy"]}
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
     for name in arguments.only:  # A table without one of its peers might lack the strongest.
         if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:

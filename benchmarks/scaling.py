@@ -13,7 +13,6 @@ from words import corpus
 
 def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:
     (edges, labels), text = blogcatalog(arguments), {"data.path": corpus(arguments, scratch)}
-    adult = {"data.path": arguments.data / "tables/a9a", "data.test": arguments.data / "tables/a9a.t"}
     nodes, words = ["--labels", labels], ["--similarity", arguments.data / "text/wordsim353.tsv"]
     short = splits(arguments) | {"train.epochs": 1, "data.share": 0.3}
     jobs = {  # The config and its settings, and the score with what `eval` needs for it.
@@ -22,7 +21,7 @@ def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:
         "Skip-gram": ("word2vec", text, "similarity", words),
         "CBOW": ("word2vec", text | {"model.mode": "cbow"}, "similarity", words),
         "MLP, 2 epochs": ("mlp", {"data.path": arguments.images, "train.epochs": 2}, "test_accuracy", None),
-        "Logistic regression": ("logreg", adult, "test_accuracy", None),
+        "Logistic regression": ("logreg", {"data.path": arguments.clicks}, "loss", None),
         "`cslm`, 0.3 epochs": ("cslm", short, "valid_perplexity", None),
         "`rnnlm`, 0.3 epochs": ("rnnlm", short, "valid_perplexity", None),
     }
@@ -44,15 +43,22 @@ def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    edges, labels = blogcatalog(arguments)
-    counts, line = (1, 4, 8), {"data.path": edges, "train.samples": SAMPLES}
-    nodes, words = ["--labels", labels], ["--similarity", arguments.data / "text/wordsim353.tsv"]
+    (edges, labels), counts = blogcatalog(arguments), (1, 8, 16)
+    blog, nodes = {"data.path": edges, "train.samples": SAMPLES}, ["--labels", labels]
+    wiki = {"data.path": arguments.data / "graphs/wiki.edges"}
+    pages, words = (
+        ["--labels", arguments.data / "graphs/wiki.labels"],
+        ["--similarity", arguments.data / "text/wordsim353.tsv"],
+    )
     text, columns = {"data.path": corpus(arguments, scratch)}, {"train.engine": "columns", "train.column_batch": 4096}
     jobs = {
-        "LINE, order 2": ("line", line, "micro_f1", nodes),
-        "LINE, order 1": ("line", line | {"model.order": 1}, "micro_f1", nodes),
-        "LINE, order 2, `columns`": ("line", line | columns, "micro_f1", nodes),
+        "LINE, order 2, BlogCatalog": ("line", blog, "micro_f1", nodes),
+        "LINE, order 1, BlogCatalog": ("line", blog | {"model.order": 1}, "micro_f1", nodes),
+        "LINE, order 2, Wiki": ("line", wiki, "micro_f1", pages),
+        "LINE, order 2, Wiki, `columns`": ("line", wiki | columns, "micro_f1", pages),
+        "DeepWalk, Wiki": ("deepwalk", wiki, "micro_f1", pages),
         "Skip-gram": ("word2vec", text, "similarity", words),
+        "CBOW": ("word2vec", text | {"model.mode": "cbow"}, "similarity", words),
     }
     yield "model", "score", *(f"{count} rank{'s' * (count > 1)}" for count in counts)
     for name, (kind, settings, score, asking) in jobs.items():

@@ -6,8 +6,22 @@ Array: TypeAlias = NDArray[Any]
 
 GROUP_SIZE: int
 ROW_MULTIPLE: int
+BAG_MARK_WORDS: int
+SPARSE_OWNER_SLOTS: int
 
 def best_level() -> int: ...
+
+# gate.pxi
+def next_ticket(counter: Array) -> int: ...
+def publish(counters: Array, i: int, value: int) -> None: ...
+def reached(counters: Array, i: int, value: int) -> bool: ...
+
+class Gate:
+    waited: float
+    polls: int
+    def __init__(self, counters: Array, index: int, spin: float, eager: float) -> None: ...
+    def arrive(self) -> bool: ...
+    def is_open(self) -> bool: ...
 
 # sampling.pxi
 def fill_uniform(
@@ -29,6 +43,7 @@ def bin_pairs(
     cursors: Array,
     out: Array | None,
     out_weights: Array | None,
+    within_blocks: bool = True,
 ) -> None: ...
 
 # embedding.pxi
@@ -49,6 +64,11 @@ class Batch:
     def score(self, source: Array, target: Array, samples: Array, negatives: Array, out: Array) -> None: ...
     def apply(self, coefficients: Array) -> None: ...
 
+# bags.pxi
+class BagRounds:
+    def __init__(self, gate: Gate, batch: Batch, tables: Array, rows: int, marks: Array, copied: Array) -> None: ...
+    def run(self, members: Array, bags: Array, alias: Array, key: int, rates: Array, damped: bool) -> float: ...
+
 # optimizers.pxi
 def update(
     kind: str,
@@ -68,12 +88,50 @@ def update(
 def sum_runs(out: Array, sources: list[Array], runs: Array) -> None: ...
 def merge_rows(rows: Array, values: Array) -> tuple[Array, Array]: ...
 def to_bfloat16(values: Array) -> Array: ...
-def next_ticket(counter: Array) -> int: ...
+def from_bfloat16(values: Array, out: Array) -> None: ...
+def mark_lines(flags: Array, runs: Array) -> None: ...
 
 # softmax.pxi
 def cross_entropy(logits: Array, targets: Array) -> Array: ...
 
+# sparse.pxi
+class SparseSteps:
+    def __init__(
+        self,
+        gate: Gate,
+        memory: Array,
+        weight_at: int,
+        bias_at: int,
+        rows: int,
+        width: int,
+        loss: str,
+        owners: Array,
+        entries: Array,
+        counts: Array,
+        targets: Array,
+        partials: Array,
+    ) -> None: ...
+    def run(
+        self,
+        columns: Array,
+        values: Array,
+        starts: Array,
+        stops: Array,
+        targets: Array,
+        sizes: Array,
+        rates: Array,
+        scales: Array,
+        kind: str,
+        clip: float,
+        decay: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        version: int,
+    ) -> tuple[float, int, int]: ...
+
 # windows.pxi
+def window_bags(tokens: Array, places: Array, start: int, stop: int, window: int, key: int) -> tuple[Array, Array]: ...
 def subsample(tokens: Array, vocabulary: int, keep: Array, key: int, first: int) -> tuple[Array, Array]: ...
 def window_samples(tokens: Array, places: Array, start: int, stop: int, window: int, bags: bool, key: int) -> Array: ...
 def walk(

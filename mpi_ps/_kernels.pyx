@@ -1,10 +1,13 @@
 """Compiled kernels. Import them through `mpi_ps.kernels`, which picks the build for this CPU."""
 
 include "kernels/simd.pxi"
+include "kernels/gate.pxi"
 include "kernels/sampling.pxi"
 include "kernels/embedding.pxi"
+include "kernels/bags.pxi"
 include "kernels/optimizers.pxi"
 include "kernels/softmax.pxi"
+include "kernels/sparse.pxi"
 include "kernels/windows.pxi"
 include "kernels/fields.pxi"
 include "kernels/names.pxi"

@@ -36,3 +36,9 @@ def as_slice(rows: range) -> slice:
 def starts_of(counts: Array) -> Array:
     """Offsets of consecutive runs of these lengths, with the total at the end."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def runs_from(starts: Array, lengths: Array) -> Array:
+    """The numbers of runs with these starts and lengths, end to end."""
+    offsets = starts_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

@@ -125,7 +125,7 @@ def require_writable(path: Path, key: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=1) + "\n")
+        temporary.write_text(json.dumps(value) + "\n")
 
 
 @contextmanager

@@ -112,7 +112,7 @@ class Store:
         if self.sealing and self._finished(self.sealing, wait):
             with self._guarded():
                 record = self.sealing.result()
-            records = self.world.allgather(record)
+            records = self.world.gather(record)
             self.sealing, self.committing = None, self.background.submit(self._commit, records)
         if self.committing and self._finished(self.committing, wait):
             with self._guarded():
@@ -128,7 +128,7 @@ class Store:
     def _finished(self, future: Future[Any], wait: bool) -> bool:
         if wait:
             self.world.until(future.done)
-        return wait or all(self.world.allgather(future.done()))
+        return wait or self.world.first_where(not future.done()) is None
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

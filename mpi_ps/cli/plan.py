@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
         "steps": f"{result['steps']:,}",
         "memory on the fullest node": size(result["node_memory"]),
         "traffic a step": size(result["bytes_per_step"]),
+        "of that, between nodes": size(result["network_bytes_per_step"]),
         "network time a step": f"{result['network_seconds_per_step'] * 1e3:.2f} ms",
         "checkpoint": size(result["checkpoint_bytes"]),
     }

@@ -24,15 +24,29 @@ def run(arguments: argparse.Namespace) -> None:
             "progress": f"step {status['step']:,} of {status['total_steps']:,}: {summary(status)}",
             "updated": f"{time.time() - status['updated']:.0f} s ago",
             "staleness": status["staleness"] and "mean {mean:.2f}, at most {max}".format(**status["staleness"]),
+            "slowest rank": status.get("slowest_rank"),
             "stragglers": ", ".join(map(str, status["stragglers"])) or "none",
         }
     print_values({name: value for name, value in lines.items() if value is not None}, False)
     rows = [
         [rank["rank"], rank["host"], f"{rank['samples_per_second']:,.0f}"]
-        + [f"{rank[f'{kind}_seconds']:.1f}" for kind in ("compute", "wait", "io")]
+        + [f"{rank.get(f'{kind}_seconds', 0):.1f}" for kind in ("compute", "wait", "communication", "io")]
         + [size(rank["peak_memory"]), rank["activity"] if status["state"] not in ("finished", "stopped") else ""]
         for rank in status["ranks"]
     ]
     if rows:
         print()
-        print_table(["rank", "host", "samples/s", "compute s", "wait s", "I/O s", "memory", "last seen"], rows)
+        print_table(
+            [
+                "rank",
+                "host",
+                "samples/s",
+                "compute s",
+                "waiting s",
+                "communication s",
+                "saving s",
+                "memory",
+                "last seen",
+            ],
+            rows,
+        )

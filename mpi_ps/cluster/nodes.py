@@ -7,6 +7,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 
@@ -18,6 +19,17 @@ def own_cores(rank: int, places: list[tuple[str, frozenset[int]]]) -> int:
     """A rank's share of its cores, given every rank's host and cores."""
     host, cores = places[rank]
     return max(1, len(cores) // sum(other == host and not cores.isdisjoint(theirs) for other, theirs in places))
+
+
+def is_crowded(rank: int, places: list[tuple[str, frozenset[int]]]) -> bool:
+    """Whether more ranks may run on this one's cores than there are cores."""
+    host, cores = places[rank]
+    return sum(other == host and not cores.isdisjoint(theirs) for other, theirs in places) > len(cores)
+
+
+def keep_freed_memory() -> None:
+    """Freeing one large block makes glibc keep smaller ones; else each step's temporaries are faulted in anew."""
+    np.empty(30 << 20, np.uint8)
 
 
 def memory_limit() -> int:

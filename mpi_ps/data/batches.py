@@ -51,6 +51,10 @@ class Dataset:
     def take(self, examples: Array) -> Batch:
         raise NotImplementedError
 
+    def stored(self, examples: Array) -> tuple["Dataset", Array]:
+        """The data set that holds these examples, and their numbers there."""
+        return self, examples
+
     @property
     def epoch_size(self) -> int:
         return len(self)
@@ -71,7 +75,11 @@ class Subset(Dataset):
         return len(self.places)
 
     def take(self, examples: Array) -> Batch:
-        return self.data.take(shuffled(len(self.data), examples + self.places.start, "split"))
+        data, examples = self.stored(examples)
+        return data.take(examples)
+
+    def stored(self, examples: Array) -> tuple[Dataset, Array]:
+        return self.data.stored(shuffled(len(self.data), examples + self.places.start, "split"))
 
 
 class Batches:

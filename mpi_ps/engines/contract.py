@@ -39,7 +39,8 @@ class Forecast:
     holdings: list[str]
     memory: list[int]  # Shared memory counts for the rank that updates it.
     mapped: list[int]  # Also resident, but held once on a node: prepared data and other ranks' shared memory.
-    bytes_per_step: list[float]
+    bytes_per_step: list[float]  # Sent to any other rank,
+    network_bytes: list[float]  # and to other nodes.
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
 
@@ -51,13 +52,18 @@ class Forecast:
             [INTERPRETER_BYTES] * ranks,
             [0] * ranks,
             [0.0] * ranks,
+            [0.0] * ranks,
             0,
             checkpoint_bytes,
         )
 
+    def send(self, rank: int, size: float, share_off_node: float) -> None:
+        self.bytes_per_step[rank] += size
+        self.network_bytes[rank] += size * share_off_node
+
 
 class Engine:
-    """Trains spans of steps. Every method is collective, and returns with no message in flight."""
+    """Trains spans of steps. Every method but `pieces` is collective."""
 
     total_steps: int
     least_span = 1  # Steps that it takes to keep every worker busy.
@@ -65,6 +71,9 @@ class Engine:
 
     def run(self, steps: range, rate: Rate) -> Stats:
         raise NotImplementedError
+
+    def settle(self) -> None:
+        """Completes what `run` left in flight, and makes replicas equal. It comes before any use of the pieces."""
 
     def pieces(self) -> list[Piece]:
         """This rank's part of the state. Over all ranks, the pieces that are not copies cover every array once."""

@@ -1,12 +1,14 @@
 # Logistic updates with negative sampling, shared by every embedding model and both engines.
 #
-# A sample is a row of ids: its sources (one, or a bag padded with -1 whose mean is used), then its target.
+# A sample is (source, target), or a bag of sources whose mean is used: (start, hole's start, hole's stop, stop, target),
+# which names a stretch of an array of members, less a hole. A row of sources padded with -1, then a target, serves too.
 # GROUP samples share their negatives: rows of the target table or, written as ~row, of the source table.
 # A group is scored from copies of its rows, and the changes computed from those copies are added to the
 # tables, so repeated rows need no special care.
 
 cdef enum:
     GROUP = 16
+    BAG = 4  # Numbers that name a bag.
     TILE = 5  # Negatives held in registers at once.
 
 GROUP_SIZE = GROUP
@@ -24,7 +26,9 @@ cdef struct Work:
     Py_ssize_t length  # of a row, in vectors
     const int32_t *samples
     Py_ssize_t count
-    Py_ssize_t bag
+    Py_ssize_t bag  # The numbers before a sample's target: 1 or BAG.
+    const int32_t *members
+    Py_ssize_t largest_bag
     const int32_t *negatives
     Py_ssize_t k
     Py_ssize_t tiles
@@ -47,16 +51,25 @@ cdef inline vec *negative_at(const Work *w, Py_ssize_t group, Py_ssize_t j) noex
     return w.target + row * w.length if row >= 0 else w.source + ~row * w.length
 
 
+cdef inline Py_ssize_t size_of_bag(const int32_t *sample) noexcept nogil:
+    return sample[3] - sample[2] + sample[1] - sample[0]
+
+
+cdef inline int32_t member_of(const Work *w, const int32_t *sample, Py_ssize_t j) noexcept nogil:
+    """Counted from the end, where a window has its newest word."""
+    cdef Py_ssize_t at = sample[3] - 1 - j
+    return w.members[at - (sample[2] - sample[1]) * (at < sample[2])]
+
+
 cdef inline void mean_of_bag(const Work *w, const int32_t *sample, vec *out) noexcept nogil:
-    cdef Py_ssize_t n = w.length, size = 1, c
-    cdef const vec *row = w.source + sample[0] * n
+    cdef Py_ssize_t n = w.length, size = size_of_bag(sample), j, c
+    cdef const vec *row = w.source + member_of(w, sample, 0) * n
     for c in range(n):
         out[c] = row[c]
-    while size < w.bag and sample[size] >= 0:
-        row = w.source + sample[size] * n
+    for j in range(1, size):
+        row = w.source + member_of(w, sample, j) * n
         for c in range(n):
             out[c] = out[c] + row[c]
-        size += 1
     cdef vec share = splat(<float>1 / size)
     for c in range(n):
         out[c] = out[c] * share
@@ -65,8 +78,8 @@ cdef inline void mean_of_bag(const Work *w, const int32_t *sample, vec *out) noe
 cdef inline void prefetch_bag(const Work *w, const int32_t *sample) noexcept nogil:
     cdef Py_ssize_t n = w.length, j, c
     cdef const vec *row
-    for j in range(1, min(w.bag, 3)):  # The newest words; the older ones were in the last windows.
-        row = w.source + max(sample[j], 0) * n
+    for j in range(1, 3):  # The newest words; the older ones were in the last windows.
+        row = w.source + member_of(w, sample, min(j, size_of_bag(sample) - 1)) * n
         for c in range(n):
             prefetch(row + c)
 
@@ -97,7 +110,7 @@ cdef void score_group(const Work *w, Py_ssize_t group, vec *copies, float *score
             sample = sample_at(w, (group + 1) * GROUP + i)
             if w.bag > 1:
                 prefetch_bag(w, sample)
-            next_u = w.source + sample[0] * n
+            next_u = w.source + (sample[0] if w.bag == 1 else member_of(w, sample, 0)) * n
             if not w.fused:
                 next_v = w.target + sample[w.bag] * n
                 for c in range(n):
@@ -167,10 +180,11 @@ cdef void count_touches(const Work *w, Py_ssize_t first, Py_ssize_t last) noexce
         for i in range(members(&own, group)):
             sample = sample_at(&own, group * GROUP + i)
             touch(&own, True, sample[own.bag], 1)
-            for j in range(own.bag):
-                if sample[j] < 0:
-                    break
-                touch(&own, False, sample[j], 1)
+            if own.bag == 1:
+                touch(&own, False, sample[0], 1)
+            else:
+                for j in range(size_of_bag(sample)):
+                    touch(&own, False, member_of(&own, sample, j), 1)
         for j in range(own.k):
             touch(&own, True, own.negatives[group * own.k + j], members(&own, group))
 
@@ -203,7 +217,7 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
     cdef const vec *shared
     for i in range(count):
         sample = sample_at(w, group * GROUP + i)
-        u[i], u_scale[i] = w.source + sample[0] * n, damping(w, False, sample[0])
+        u[i], u_scale[i] = w.source + sample[0] * n, damping(w, False, sample[0]) if w.bag == 1 else 1
         v[i], v_scale[i] = w.target + sample[w.bag] * n, damping(w, True, sample[w.bag]) * coefficients[i]
         if w.bag > 1:
             u[i], u_scale[i] = bag_changes + i * n, 1
@@ -244,11 +258,9 @@ cdef void apply_group(const Work *w, Py_ssize_t group, const vec *copies, const 
     if w.bag > 1:
         for i in range(count):
             sample = sample_at(w, group * GROUP + i)
-            for j in range(w.bag):
-                if sample[j] < 0:
-                    break
-                x = splat(damping(w, False, sample[j]))
-                member, shared = w.source + sample[j] * n, u[i]
+            for j in range(size_of_bag(sample)):
+                row = member_of(w, sample, j)
+                x, member, shared = splat(damping(w, False, row)), w.source + row * n, u[i]
                 for c in range(n):
                     member[c] = member[c] + x * shared[c]
 
@@ -274,6 +286,7 @@ cdef class Batch:
     cdef vec *bag_changes
     cdef int64_t[::1] touches
     cdef Py_ssize_t rows
+    cdef int32_t[:, ::1] bags
     cdef float[::1] scratch, scores
     cdef object bound  # Keeps the arrays that work points into alive.
 
@@ -295,15 +308,41 @@ cdef class Batch:
         require(source.shape[1] == self.columns == target.shape[1], "the tables have another width")
         require(samples.shape[1] > 1 and negatives.shape[0] >= groups * self.work.k, "each group needs k negatives")
         self.rows = source.shape[0] + target.shape[0]
-        self.work.count, self.work.bag = samples.shape[0], samples.shape[1] - 1
+        self.work.count, self.work.bag, self.work.largest_bag = samples.shape[0], 1, samples.shape[1] - 1
         if groups:
             self.work.source, self.work.target = <vec *>&source[0, 0], <vec *>&target[0, 0]
             self.work.samples, self.work.negatives = &samples[0, 0], &negatives[0]
+        if groups and samples.shape[1] > 2:
+            self.bind_padded(samples)
         return groups
+
+    cdef int bind_padded(self, const int32_t[:, ::1] samples) except -1:
+        cdef Py_ssize_t width = samples.shape[1], i, j, size
+        require(samples.shape[0] * width < 2**31, "too many bags at once")
+        self.bags = np.empty((samples.shape[0], BAG + 1), np.int32)
+        for i in range(samples.shape[0]):
+            size = 0
+            for j in range(width - 1):
+                size += samples[i, j] >= 0
+            self.bags[i, 0] = self.bags[i, 1] = self.bags[i, 2] = i * width
+            self.bags[i, 3], self.bags[i, 4] = i * width + size, samples[i, width - 1]
+        self.work.bag, self.work.members, self.work.samples = BAG, &samples[0, 0], &self.bags[0, 0]
+        return 0
+
+    cdef double train_groups(self, float rate, float offset) noexcept nogil:
+        cdef Py_ssize_t group
+        cdef double loss = 0
+        for group in range((self.work.count + GROUP - 1) // GROUP):
+            score_group(&self.work, group, self.copies, &self.scores[0])
+            loss += coefficients_of_group(&self.scores[0], self.work.k, members(&self.work, group), rate, offset)
+            if self.work.touches != NULL:
+                count_touches(&self.work, group, group + 1)
+            apply_group(&self.work, group, self.copies, &self.scores[0], self.bag_changes)
+        return loss
 
     cdef int make_room_for_touches(self, Py_ssize_t groups) except -1:
         """Tables that are at most a quarter full, so that a probe seldom meets another row."""
-        most = min(self.rows, groups * max(GROUP * self.work.bag, GROUP + self.work.k))
+        most = min(self.rows, groups * max(GROUP * self.work.largest_bag, GROUP + self.work.k))
         self.work.touch_bits = int(4 * most + 1).bit_length()
         if self.touches.shape[0] < 2LL << self.work.touch_bits:
             self.touches = np.empty(2LL << self.work.touch_bits, np.int64)
@@ -312,18 +351,13 @@ cdef class Batch:
 
     def train(self, source, target, samples, negatives, float rate, bint damped, float offset=0):
         """Scores and updates group by group; returns the summed loss."""
-        cdef Py_ssize_t group, groups = self.bind(source, target, samples, negatives)
-        cdef double loss = 0
+        cdef double loss
+        self.bind(source, target, samples, negatives)
         self.work.touches, self.work.fused = NULL, True
         if damped:
             self.make_room_for_touches(1)
         with nogil:
-            for group in range(groups):
-                score_group(&self.work, group, self.copies, &self.scores[0])
-                loss += coefficients_of_group(&self.scores[0], self.work.k, members(&self.work, group), rate, offset)
-                if damped:
-                    count_touches(&self.work, group, group + 1)
-                apply_group(&self.work, group, self.copies, &self.scores[0], self.bag_changes)
+            loss = self.train_groups(rate, offset)
         self.work.count = 0
         return loss
 

@@ -11,6 +11,10 @@ cdef struct Rule:
     float scale, clip, rate, decay, beta1, rest1, beta2, rest2, epsilon, correction1, correction2
 
 
+cdef inline void correct_bias(Rule *rule, double beta1, double beta2, int64_t version) noexcept nogil:
+    rule.correction1, rule.correction2 = 1 / (1 - pow(beta1, version)), 1 / sqrt(1 - pow(beta2, version))
+
+
 cdef inline vec step_vector(const Rule *r, Kind kind, vec g, vec *w, vec *a, vec *b) noexcept nogil:
     """Updates one vector of weights w and state a, b. Returns zeros, or NaN where a value is not finite."""
     cdef vec x = w[0], probe = g * splat(0), change, root
@@ -101,7 +105,8 @@ def update(str kind, float[:, ::1] memory, list gradients, const int64_t[:, ::1]
     require(scales.shape[0] in (1, runs.shape[0]), "scales must have one row, or one for each run")
     cdef uint64_t[::1] pointers = pointers_to(gradients, reach(runs, 1))
     cdef Rule base = Rule(<Kind><int>list(OPTIMIZERS).index(kind), scale, clip, rate, decay, beta1, 1 - beta1, beta2,
-                          1 - beta2, epsilon, 1 / (1 - beta1 ** version), 1 / sqrt(1 - beta2 ** version)), rule
+                          1 - beta2, epsilon, 1, 1), rule
+    correct_bias(&base, beta1, beta2, version)
     cdef Py_ssize_t i, row, bad = -1, a = min(1, memory.shape[0] - 1), b = memory.shape[0] - 1
     cdef unsigned int mode
     if b == 1:
@@ -166,6 +171,16 @@ def merge_rows(const int64_t[::1] rows, const float[:, ::1] values):
     return distinct[:count], sums[:count]
 
 
+def mark_lines(uint8_t[::1] flags, const int64_t[:, ::1] runs):
+    """Sets the flag of every 16 values that a run (offset, _, length) reaches into."""
+    require(reach(runs, 0) <= 16 * flags.shape[0], "flags is too short")
+    cdef Py_ssize_t run, line
+    with nogil:
+        for run in range(runs.shape[0]):
+            for line in range(runs[run, 0] // 16, (runs[run, 0] + runs[run, 2] + 15) // 16):
+                flags[line] = 1
+
+
 def to_bfloat16(const float[::1] values):
     """The top 16 bits of each value, rounded to even. It has float32's range, so nothing overflows."""
     result = np.empty(values.shape[0], np.uint16)
@@ -179,6 +194,11 @@ def to_bfloat16(const float[::1] values):
     return result
 
 
-def next_ticket(int64_t[::1] counter):
-    """Adds 1 to counter[0] atomically, also across processes, and returns what it was."""
-    return fetch_and_add(&counter[0])
+def from_bfloat16(const unsigned short[::1] values, float[::1] out):
+    require(values.shape[0] == out.shape[0], "out must have the length of the values")
+    cdef Py_ssize_t i
+    cdef uint32_t bits
+    with nogil:
+        for i in range(values.shape[0]):
+            bits = <uint32_t>values[i] << 16
+            memcpy(&out[i], &bits, 4)

@@ -147,28 +147,39 @@ def permute(int64_t[::1] places, int64_t count, uint64_t key):
                     break
 
 
+cdef inline uint64_t reciprocal(uint32_t divisor) noexcept nogil:
+    return (1ULL << 63) // divisor + 1
+
+
+cdef inline uint32_t quotient(uint32_t x, uint64_t reciprocal) noexcept nogil:
+    """Exact for x and the divisor below 2^31, and several times quicker than a division."""
+    return high_product(2ULL * x, reciprocal)
+
+
 def bin_pairs(const int32_t[:, ::1] pairs, const float[::1] weights, const int32_t[:, ::1] cell_of, uint32_t buckets,
-              int64_t[::1] cursors, int32_t[:, ::1] out, float[::1] out_weights):
+              int64_t[::1] cursors, int32_t[:, ::1] out, float[::1] out_weights, bint within_blocks=True):
     """One pass of a stable counting sort by (cell, bucket); with no `out` it only counts.
 
-    Row r lies in block r % blocks at r // blocks, and that is the number written.
+    Row r lies in block r % blocks at r // blocks, and with `within_blocks` that is the number written.
     cell_of[source block, target block] is -1 for pairs to leave out.
     """
-    cdef uint32_t source_blocks = cell_of.shape[0], target_blocks = cell_of.shape[1], source, target
+    cdef uint32_t source_blocks = cell_of.shape[0], target_blocks = cell_of.shape[1], source, target, source_at, target_at
+    cdef uint64_t by_source = reciprocal(source_blocks), by_target = reciprocal(target_blocks), by_buckets = reciprocal(buckets)
     cdef Py_ssize_t i, cell, place
     cdef bint fill = out is not None, weighted = out_weights is not None
     require(cursors.shape[0] >= (np.max(cell_of) + 1) * buckets, "one cursor is needed for each bucket")
     with nogil:
         for i in range(pairs.shape[0]):
             source, target = pairs[i, 0], pairs[i, 1]
-            cell = cell_of[source % source_blocks, target % target_blocks]
+            source_at, target_at = quotient(source, by_source), quotient(target, by_target)
+            cell = cell_of[source - source_at * source_blocks, target - target_at * target_blocks]
             if cell < 0:
                 continue
-            source, target = source // source_blocks, target // target_blocks
-            cell = cell * buckets + (source % buckets if buckets > 1 else 0)
+            if buckets > 1:
+                cell = cell * buckets + source_at - quotient(source_at, by_buckets) * buckets
             place = cursors[cell]
-            cursors[cell] += 1
+            cursors[cell] = place + 1
             if fill:
-                out[place, 0], out[place, 1] = source, target
+                out[place, 0], out[place, 1] = source_at if within_blocks else source, target_at if within_blocks else target
                 if weighted:
                     out_weights[place] = weights[i]

@@ -28,6 +28,7 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 static inline vec splat(float x) { return x - (vec){0}; }
 static inline vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 static inline void prefetch(const void *address) { __builtin_prefetch(address, 1, 2); }
+static inline void prefetch_to_read(const void *address) { __builtin_prefetch(address, 0, 2); }
 static inline uint64_t high_product(uint64_t a, uint64_t b) { return (uint64_t)(((unsigned __int128)a * b) >> 64); }
 
 /* Lane i of the result is the sum of parts[i]. Overwrites parts. */
@@ -73,11 +74,16 @@ static inline vec clamp(vec x, vec limit) { return choose(x > limit, limit, choo
 static inline vec larger(vec a, vec b) { return choose(a > b, a, b); }
 static inline int64_t fetch_and_add(int64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_SEQ_CST); }
 
+static inline int64_t load_acquire(const int64_t *counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
+static inline void store_release(int64_t *counter, int64_t value) { __atomic_store_n(counter, value, __ATOMIC_RELEASE); }
+
 #if defined(__x86_64__)
 #include <immintrin.h>
+static inline void relax(void) { _mm_pause(); }
 static inline unsigned flush_denormals(void) { unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040); return mode; }
 static inline void restore_denormals(unsigned mode) { _mm_setcsr(mode); }
 #else
+static inline void relax(void) {}
 static inline unsigned flush_denormals(void) { return 0; }
 static inline void restore_denormals(unsigned mode) {}
 #endif

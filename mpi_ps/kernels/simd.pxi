@@ -1,4 +1,4 @@
-from libc.math cimport log, sqrt
+from libc.math cimport log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
@@ -14,11 +14,15 @@ cdef extern from "simd.h" nogil:
     vec exp_negative(vec x)
     vec sigmoid_softplus(vec x, vec *softplus)
     void prefetch(const void *address)
+    void prefetch_to_read(const void *address)
     uint64_t high_product(uint64_t a, uint64_t b)
     vec clamp(vec x, vec limit)
     vec square_root(vec x)
     vec larger(vec a, vec b)
     int64_t fetch_and_add(int64_t *counter)
+    int64_t load_acquire(const int64_t *counter)
+    void store_release(int64_t *counter, int64_t value)
+    void relax()
     unsigned int flush_denormals()
     void restore_denormals(unsigned int mode)
     int cpu_level()

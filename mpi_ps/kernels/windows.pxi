@@ -18,6 +18,36 @@ def subsample(const int32_t[::1] tokens, int32_t vocabulary, const uint32_t[::1]
     return kept[:count], places[:count]
 
 
+cdef inline Py_ssize_t width_at(uint64_t key, int64_t place, int window) noexcept nogil:
+    return 1 + high_product(random_bits(key, place), window)
+
+
+def window_bags(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssize_t start, Py_ssize_t stop, int window,
+                uint64_t key):
+    """The windows of `window_samples` as (members, bags): each bag is a stretch of the members with its centre as the hole."""
+    require(0 <= start <= stop <= tokens.shape[0] == places.shape[0] < 2**31, "the centres are out of range")
+    kept, result = np.empty(tokens.shape[0], np.int32), np.empty((stop - start, BAG + 1), np.int32)
+    cdef int32_t[::1] members = kept
+    cdef int32_t[:, ::1] bags = result
+    cdef Py_ssize_t line = max(0, start - window), last = min(tokens.shape[0], stop + window), end, i, width
+    cdef Py_ssize_t count = 0, size = 0, shift
+    with nogil:
+        while line < last:
+            end = line
+            while end < last and tokens[end] >= 0:
+                end += 1
+            if end - line > 1:
+                memcpy(&members[size], &tokens[line], (end - line) * sizeof(int32_t))
+                shift, size = size - line, size + end - line
+                for i in range(max(line, start), min(end, stop)):
+                    width = width_at(key, places[i], window)
+                    bags[count, 0], bags[count, 1], bags[count, 2] = max(line, i - width) + shift, i + shift, i + 1 + shift
+                    bags[count, 3], bags[count, 4] = min(end, i + width + 1) + shift, tokens[i]
+                    count += 1
+            line = end + 1
+    return kept[:size], result[:count]
+
+
 def window_samples(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssize_t start, Py_ssize_t stop,
                    int window, bint bags, uint64_t key):
     """Samples for the centres tokens[start:stop]: a (neighbour, centre) pair for each neighbour or, with `bags`,
@@ -31,7 +61,7 @@ def window_samples(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssiz
         for i in range(start, stop):
             if tokens[i] < 0:
                 continue
-            width, left, right = 1 + high_product(random_bits(key, places[i]), window), i, i
+            width, left, right = width_at(key, places[i], window), i, i
             while left > max(0, i - width) and tokens[left - 1] >= 0:
                 left -= 1
             while right < min(tokens.shape[0] - 1, i + width) and tokens[right + 1] >= 0:
@@ -41,8 +71,8 @@ def window_samples(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssiz
                 continue
             out = &rows[count, 0]
             if bags:
-                for j in range(2 * window):  # The newest word first: the kernel prefetches that one.
-                    out[j] = tokens[right - j - (right - j <= i)] if j < size else -1
+                for j in range(2 * window):
+                    out[j] = tokens[left + j + (left + j >= i)] if j < size else -1
                 out[2 * window] = tokens[i]
                 count += 1
             else:

@@ -51,7 +51,7 @@ class Node2vec(EmbeddingKind[WalkConfig]):
         )
         # Every rank walks the whole graph.
         job.mapped_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
-        job.extra_bytes = 8 * graph.facts["arcs"] * ("weights" in graph)
+        job.node_bytes = 8 * graph.facts["arcs"] * ("weights" in graph)
         return job
 
     def data_paths(self) -> list[Path]:

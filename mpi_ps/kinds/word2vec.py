@@ -1,6 +1,5 @@
 """word2vec: skip-gram and CBOW on text."""
 
-import logging
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,15 +8,11 @@ from pydantic import model_validator
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count, Positive, Settings
-from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences, text_files
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.engines.contract import Engine
 from mpi_ps.engines.embedding.samples.windows import Epochs
 from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
 from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
-
-log = logging.getLogger(__name__)
 
 LARGE_MODEL_BYTES = 2 << 30
 
@@ -31,7 +26,7 @@ class WordSettings(WindowSettings):
 
 class WordTraining(EngineSettings):
     engine: Literal["blocks", "columns"] | None = None  # type: ignore[assignment]
-    """Unset, `blocks`, where CBOW trains on one rank; but `columns` for a CBOW model of over 2 GiB."""
+    """Unset, `blocks`, where CBOW trains on the ranks of one node; but `columns` for a CBOW model of over 2 GiB."""
     epochs: Count = 5
     """Passes over the text."""
 
@@ -66,13 +61,6 @@ class WordJob(EmbeddingJob):
     def engine_for(self, ranks: int) -> str:
         large = self.bags and ranks > 1 and self.tasks[0].rows * self.tasks[0].dim * 8 > LARGE_MODEL_BYTES
         return self.config.train.engine or ("columns" if large or self.config.cluster.servers else "blocks")
-
-    def start(self, world: World) -> Engine:
-        if self.bags and world.size > 1 and self.engine_for(world.size) == "blocks":
-            log.info(
-                'CBOW trains on rank 0 alone, which is quickest; train.engine = "columns" spreads it over the ranks'
-            )
-        return super().start(world)
 
 
 class Word2vec(EmbeddingKind[WordConfig]):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -57,6 +57,20 @@ class Supplement(Param):
     """A parameter that older checkpoints of the same model lack. It is zeros there."""
 
 
+class Teammates(Protocol):
+    """Workers that split a batch in shared memory. For a large layer, it pays to trade examples for its rows."""
+
+    index: int
+    size: int
+    examples: int  # In the whole batch.
+
+    def share(self, *arrays: Array) -> list[list[Array]]:
+        """For each array, every member's. They hold until the next call."""
+
+    def take_over(self, name: str, rows: tuple[range, ...]) -> None:
+        """In these rows this member's gradient is the whole batch's. The other members take over the rest."""
+
+
 @dataclass
 class Step:
     """A gradient's place in the run, and its randomness."""
@@ -68,6 +82,7 @@ class Step:
     # Call it with a dense parameter's name once its gradient is final and its weights are no longer needed,
     # and that gradient travels while the others are computed.
     ready: Callable[[str], None] = field(default=lambda name: None)
+    team: Teammates | None = None  # For the built-in layers; every member must make the same calls.
 
     def uniform(self, purpose: str, shape: tuple[int, ...]) -> Array:
         """U[0, 1) values with a row for each example: the same for any number of ranks, and after a resume."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, as_slice, even_part
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Param, Step, Weights
 
@@ -42,7 +42,9 @@ class Layer:
 
 
 class Dense(Layer):
-    def __init__(self, name: str, inputs: int, outputs: int, gain: float = 1.0) -> None:
+    def __init__(self, name: str, inputs: int, outputs: int, gain: float = 1.0, by_example: bool = True) -> None:
+        """`by_example` says that the input has one row for each example."""
+        self.by_example = by_example
         self.weight, self.bias = f"{name}_weight", f"{name}_bias"
         self.params = {self.weight: Param((inputs, outputs), scale=gain), self.bias: Param((outputs,))}
 
@@ -54,7 +56,15 @@ class Dense(Layer):
 
     def backward(self, context: Backward, memo: Any, grad: Array, for_input: bool) -> Any:
         flat, shape = memo
-        np.matmul(flat.T, grad, out=context.grads[self.weight])
+        team, out = context.step.team, context.grads[self.weight]
+        if team and self.by_example and team.examples * sum(out.shape) < out.size:
+            # The two factors are smaller than their product, so they are what is shared.
+            (inputs, grads), rows = team.share(flat, grad), even_part(len(out), team.index, team.size)
+            own = np.concatenate([part[:, as_slice(rows)] for part in inputs])
+            np.matmul(own.T, np.concatenate(grads), out=out[as_slice(rows)])
+            team.take_over(self.weight, (rows,))
+        else:
+            np.matmul(flat.T, grad, out=out)
         np.matmul(np.ones(len(grad), grad.dtype), grad, out=context.grads[self.bias])  # Quicker than sum(axis=0).
         result = (grad @ context.weights[self.weight].T).reshape(shape) if for_input else None
         for name in self.params:
@@ -103,7 +113,7 @@ class Convolution(Layer):
     """Stride 1, padded to keep the size, on (examples, height, width, channels)."""
 
     def __init__(self, name: str, inputs: int, outputs: int, size: int) -> None:
-        self.size, self.dense = size, Dense(name, size * size * inputs, outputs)
+        self.size, self.dense = size, Dense(name, size * size * inputs, outputs, by_example=False)
         self.params = self.dense.params
 
     def _patches(self, x: Array) -> Array:

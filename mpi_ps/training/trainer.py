@@ -3,11 +3,10 @@
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.console import surviving_closure
@@ -18,9 +17,9 @@ from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes
 from mpi_ps.cluster.supervision.stops import Stops
 from mpi_ps.engines.contract import Engine, Stats
-from mpi_ps.errors import ConfigError, TrainingError
+from mpi_ps.errors import ConfigError, Error, TrainingError
 from mpi_ps.training.config import Config
-from mpi_ps.training.report.meter import Meter, RankReport, staleness_summary
+from mpi_ps.training.report.meter import Meter, RankReport, Span
 from mpi_ps.training.report.metrics import MetricsLog
 from mpi_ps.training.report.progress import Progress
 
@@ -78,8 +77,9 @@ class Trainer:
         self.stops, self.world = stops, stops.world
         self.run_dir, self.total = Path(config.run.dir), engine.total_steps
         self.log_every = config.run.log_every or max(1, self.total // 100)
-        self.meter = Meter(self.world.size, state.step, self.total, course.unit, course.units_per_step)
-        self.staleness: Counter[int] = Counter()
+        self.meter = Meter(
+            self.world.gather(self.world.host), state.step, self.total, course.unit, course.units_per_step
+        )
         self.saved_step = store.committed
         self.metrics: MetricsLog | None = None
         self.progress: Progress | None = None
@@ -94,13 +94,15 @@ class Trainer:
             if self.world.is_root:
                 self.world.require_run_dir()
                 self.metrics = MetricsLog(self.run_dir, self.state.step, self.config.run.tensorboard)
-                self.progress = Progress(self.run_dir, self.state.step, self.total)
+                self.progress = Progress(self.run_dir, self.state.step, self.total, self.world.owns_run_dir)
         self.state.total_steps = self.total
         self._rescore_best()
         try:
             return self._loop()
-        except TrainingError as error:
+        except Error as error:
             if error.agreed:
+                self.engine.settle()
+            if error.agreed and isinstance(error, TrainingError) and self.world.broadcast(self.world.owns_run_dir()):
                 self.store.advance(wait=True)
             raise
         finally:
@@ -110,6 +112,7 @@ class Trainer:
 
     def _go_to(self, step: int) -> None:
         """Loads the arrays of a checkpoint, and stays at this step of the run."""
+        self.engine.settle()
         checkpoint = self.store.open(checkpoint_folder(self.run_dir, step))
         with self.world.together():
             checkpoint.fill(self.engine.pieces())
@@ -133,7 +136,7 @@ class Trainer:
 
     def _loop(self) -> str | None:
         state, world, every = self.state, self.world, self.config.checkpoint.every
-        started, world.waited = time.perf_counter(), 0.0
+        started, world.waited, world.communicated = time.perf_counter(), world.waited - world.seconds_waited(), 0.0
         span, clock, saved_at, stop_reason = 1, 0.0, 0.0, None
         while state.step < self.total and not state.ended_by and not stop_reason:
             steps = range(state.step, self._span_end(span))
@@ -141,14 +144,12 @@ class Trainer:
             span_start = time.perf_counter() - started
             stats = self.engine.run(steps, self.rate)
             now = time.perf_counter() - started
-            # Every rank decides from rank 0's clock, so all decide alike.
-            reports = world.allgather(self._report(stats, now, now - span_start))
-            self._account(steps, self.meter.add(reports), reports[0].seconds - clock)
-            clock = reports[0].seconds
-            span = max(
-                1, min(8 * span, int(SPAN_SECONDS * len(steps) / max(report.span_seconds for report in reports)))
-            )
-            stop_reason = next((report.stop_reason for report in reports if report.stop_reason), None)
+            reason = self.stops.reason(now - span_start + 1.5 * self.store.longest_save)
+            reports = world.gather_numbers(self._report(stats, now, now - span_start, reason))
+            news = cast(Span, world.broadcast(self.meter.add(reports) if world.is_root else None))
+            self._account(steps, news, news.clock - clock)
+            clock, span = news.clock, max(1, min(8 * span, int(SPAN_SECONDS * len(steps) / news.longest)))
+            stop_reason = None if news.stop_rank is None else world.broadcast(reason, news.stop_rank)
             if steps.start < (self.config.run.stop_at_step or 0) <= steps.stop:
                 stop_reason = "run.stop_at_step"
             self._review(steps)
@@ -183,14 +184,23 @@ class Trainer:
     def _crossed(self, steps: range, every: int) -> bool:
         return steps.stop // every > steps.start // every or steps.stop == self.total
 
-    def _report(self, stats: Stats, now: float, span_seconds: float) -> RankReport:
-        reason = self.stops.reason(span_seconds + 1.5 * self.store.longest_save)
-        peak = nodes.peak_memory()
+    def _report(self, stats: Stats, now: float, span_seconds: float, stop_reason: str | None) -> RankReport:
+        world, ages = self.world, stats.staleness
+        staleness = ages.total(), sum(age * count for age, count in ages.items()), max(ages, default=0)
+        times = now, world.seconds_waited(), world.communicated, self.store.stalled
+        stop_rank = world.rank if stop_reason else math.inf
         return RankReport(
-            stats, self.world.host, span_seconds, now, self.world.waited, self.store.stalled, peak, reason
+            stats.loss,
+            stats.samples,
+            stats.bytes_sent,
+            *staleness,
+            span_seconds,
+            stop_rank,
+            nodes.peak_memory(),
+            *times,
         )
 
-    def _account(self, steps: range, stats: Stats, elapsed: float) -> None:
+    def _account(self, steps: range, stats: Span, elapsed: float) -> None:
         if not math.isfinite(stats.loss):
             with self.world.alike():
                 raise TrainingError(f"the loss is {stats.loss} by step {steps.stop}; lower optimizer.lr and run again")
@@ -206,7 +216,6 @@ class Trainer:
         state.loss_samples += stats.samples
         state.seconds += elapsed
         state.bytes_sent += stats.bytes_sent
-        self.staleness += stats.staleness
 
     def _review(self, steps: range) -> None:
         """Evaluates and writes a record of the metrics, where either is due."""
@@ -232,12 +241,11 @@ class Trainer:
             "seconds": state.seconds,
             "rate": (state.step - state.logged_step) * self.course.units_per_step / state.seconds,
             "bytes_sent": state.bytes_sent,
-            **({"staleness": staleness_summary(self.staleness)} if self.staleness else {}),
             **scores,
         }
-        state.logged_step, self.staleness = state.step, Counter()
+        state.logged_step = state.step
         state.loss_sum, state.loss_samples, state.seconds, state.bytes_sent = 0.0, 0, 0.0, 0
-        if self.world.on_root(lambda: self._publish(record)):
+        if self.world.on_root(lambda: self._publish(record | self.meter.record())):
             state.ended_by = "a callback"
 
     def _publish(self, record: dict[str, Any]) -> bool:
@@ -270,11 +278,12 @@ class Trainer:
         if self.saved_step != self.state.step:
             self.world.activity = f"saving the checkpoint of step {self.state.step}"
             self.saved_step = self.state.step
+            self.engine.settle()
             rank, ranks = self.world.rank, self.world.size
             constants = [share_of(name, values, rank, ranks) for name, values in self.course.constants.items()]
             self.store.save(self.engine.pieces() + constants, {**self.course.header, "state": asdict(self.state)})
 
     def _show(self, state: str) -> None:
-        if self.progress and self.world.owns_run_dir():
+        if self.progress:
             saves = {"last_checkpoint": self.store.committed, "checkpoint_stall": self.store.copy_seconds}
-            self.progress.show(self.meter.status(state, self.state.step) | saves)
+            self.progress.show(self.meter.progress(state, self.state.step) | saves, self.meter.by_rank)

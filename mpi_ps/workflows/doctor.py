@@ -93,7 +93,7 @@ def examine(folder: Path, world: World) -> Iterator[Finding]:
         "ok" if multiple else "warning",
         f"{nodes.own_cores(0, places)} for rank 0's BLAS ({pools}); {support}",
     )
-    crowded = [host for host, cores in set(places) if sum(h == host and own <= cores for h, own in places) > len(cores)]
+    crowded = [host for host in world.allgather(world.host if nodes.is_crowded(world.rank, places) else None) if host]
     detail = (
         f"ranks outnumber their cores on {min(crowded)}; start fewer, or change the binding"
         if crowded

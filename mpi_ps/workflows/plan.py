@@ -13,10 +13,10 @@ MAX_RANKS = 1 << 16
 
 
 def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, latency: float) -> float:
-    """A step's time on the wire, if all that a node's ranks send crosses its one link."""
+    """A step's time on the wire, if all that leaves a node crosses its one link."""
     if len(forecast.roles) <= ranks_per_node:
         return 0.0
-    busiest = max(_by_node(forecast.bytes_per_step, ranks_per_node))
+    busiest = max(_by_node(forecast.network_bytes, ranks_per_node))
     return busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
 
 
@@ -49,6 +49,7 @@ def plan(
         ],
         "node_memory": max(_by_node(forecast.memory, ranks_per_node)),
         "bytes_per_step": sum(forecast.bytes_per_step),
+        "network_bytes_per_step": sum(forecast.network_bytes),
         "network_seconds_per_step": network_seconds(forecast, ranks_per_node, gigabits, latency),
         "checkpoint_bytes": forecast.checkpoint_bytes,
     }

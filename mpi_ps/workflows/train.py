@@ -93,7 +93,8 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
     places, ranks = world.allgather((world.host, nodes.usable_cores())), f"{world.size} rank{'s' * (world.size > 1)}"
     with world.together():
         _check_fits(job, [rank for rank, (host, _) in enumerate(places) if host == world.host], world)
-    world.activity = "building the model"
+    world.activity, world.crowded = "building the model", nodes.is_crowded(world.rank, places)
+    nodes.keep_freed_memory()
     stops.on_root(job.require_samples)
     with threadpool_limits(config.cluster.threads or nodes.own_cores(world.rank, places)):
         engine = job.start(world)

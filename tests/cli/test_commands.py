@@ -45,7 +45,13 @@ def test_a_terminal_gets_a_bar_even_through_mpirun(line):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("line", {}), ("line", {"train__engine": "columns", "cluster__servers": 1}), ("mlp", {"cluster__servers": 1})],
+    [
+        ("line", {"cluster__ranks_per_node": 1}),
+        ("line", {"cluster__ranks_per_node": 2, "cluster__wire": "bfloat16"}),
+        ("line", {"cluster__ranks_per_node": 2, "model__order": 1}),
+        ("line", {"train__engine": "columns", "cluster__servers": 1}),
+        ("mlp", {"cluster__servers": 1}),
+    ],
 )
 def test_plan_predicts_the_traffic_and_the_checkpoint(request, kind, settings):
     run = request.getfixturevalue(kind).fork("run", **settings, **{"line": {"model__dim": 64}}.get(kind, {}))
@@ -55,6 +61,14 @@ def test_plan_predicts_the_traffic_and_the_checkpoint(request, kind, settings):
         plan["bytes_per_step"] * plan["steps"], rel=0.05
     )
     assert sum(array.nbytes for array in run.arrays().values()) == pytest.approx(plan["checkpoint_bytes"], rel=0.01)
+
+
+def test_plan_counts_for_the_network_only_what_leaves_a_node(line):
+    def leaving(per_node):
+        words = *line.words(train__passes=20), "--ranks", 4, "--ranks-per-node", per_node, "--json"
+        return json.loads(cli("plan", *words).out)["network_bytes_per_step"]
+
+    assert leaving(4) == 0 < leaving(2) == leaving(1) / 2
 
 
 def test_status_tells_a_dead_job_and_inspect_finds_damage(line):

@@ -1,10 +1,12 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
 from mpi_ps import kernels
+from mpi_ps.base import rng
 
 GROUP = 16
 
@@ -145,3 +147,32 @@ def test_distinct_rows_of_a_huge_batch_get_their_whole_update(native):
     native.to_coefficients(scores, count, 1.0)
     batch.apply(scores)
     np.testing.assert_allclose(target[:, 0], [0.5] * count + [-0.5 * GROUP] * len(negatives), rtol=1e-6)
+
+
+@pytest.mark.parametrize("members", [1, 3])
+@pytest.mark.parametrize("rows", [9, 2000], ids=["all rows contested", "few"])
+def test_a_round_of_bags_of_any_length_adds_up_every_members_changes(native, members, rows):
+    random, room = np.random.default_rng(rows), 40 * (members > 1)
+    tables = random.normal(0, 0.4, (2, rows + members * room, 48)).astype(np.float32)
+    words = random.integers(rows, size=(members, 40), dtype=np.int32)
+    bags = np.sort(random.integers(40, size=(members, GROUP, 5), dtype=np.int32)) + np.int32([0, 1, 1, 1, 0])
+    bags[..., 4] = random.integers(rows, size=(members, GROUP))
+    before = tables[:, :rows].astype(np.float64)
+    expected, expected_losses = before.copy(), []
+    for own_words, own_bags in zip(words, bags, strict=True):
+        samples, after = [[*own_words[a:b], *own_words[c:d], centre] for a, b, c, d, centre in own_bags], before.copy()
+        expected_losses.append(reference_batch(*after, samples, [[5, 5]], 0.01))
+        expected += after - before
+    counters, copied = np.zeros((members, 16), np.int64), np.zeros((members, 2, room + 1, 2), np.int32)
+    marks, only_row_5 = np.zeros((members, 2, native.BAG_MARK_WORDS), np.uint64), rng.alias_table(np.eye(1, rows, 5)[0])
+    batches = [native.Batch(48, 2, GROUP, 10**6) for _ in words]
+    team = [
+        native.BagRounds(native.Gate(counters, i, 0, 1), batches[i], tables, rows, marks, copied)
+        for i in range(members)
+    ]
+    with ThreadPoolExecutor(members) as pool:
+        losses = list(
+            pool.map(lambda i: team[i].run(words[i], bags[i], only_row_5, 0, np.array([0.01]), False), range(members))
+        )
+    np.testing.assert_allclose(tables[:, :rows], expected, atol=3e-6)
+    assert losses == pytest.approx(expected_losses, rel=1e-5)

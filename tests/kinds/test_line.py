@@ -61,7 +61,7 @@ def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, rank
     weights = np.random.default_rng(0).integers(1, 9, (6, 6))[np.ix_(kinds, kinds)]
     (tmp_path / "g").write_text("".join(f"{u} {v} {w}\n" for (u, v), w in np.ndenumerate(weights)))
     line.train(ranks, data__path=tmp_path / "g", data__directed=True, train__samples=6_000_000, optimizer__lr=0.015)
-    assert all(rank["bytes_sent"] for rank in line.status()["ranks"])
+    assert all(rank["samples"] for rank in line.status()["ranks"])
     nodes = np.array(mpi_ps.load(line.dir).ids, int)
     weights, blocks = weights[np.ix_(nodes, nodes)], np.arange(192) % (2 * ranks)
     noise, together = (
@@ -74,12 +74,28 @@ def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, rank
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.mpi
-def test_blocks_that_travel_in_many_parts_arrive_whole(line, order):
-    line.train(3, model__order=order)
+def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_parts(line, order):
+    line.train(5, model__order=order, model__dim=19)
+    assert not any(rank["bytes_sent"] for rank in line.status()["ranks"])
     small = "from mpi_ps.engines.embedding import rotation; rotation.STAGING_BYTES = 1000\n"
     small += "from mpi_ps.cli import main; exit(main())"
-    python("-c", small, "train", *line.fork("parts").words(model__order=order), ranks=3)
-    assert_same_bits(line.fork("parts").arrays(), line.arrays())
+    for per_node in (1, 2):
+        apart = line.fork(f"{per_node}", model__order=order, model__dim=19, cluster__ranks_per_node=per_node)
+        python("-c", small, "train", *apart.words(), ranks=5)
+        assert_same_bits(apart.arrays(), line.arrays())
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_16_bit_transfer_halves_the_traffic_keeps_the_quality_and_resumes_to_the_same_bits(line, order):
+    settings = {"model__order": order, "model__dim": 32, "cluster__ranks_per_node": 1}
+    line.train(3, **settings)
+    whole, stopped = (line.fork(name, **settings, cluster__wire="bfloat16") for name in ("whole", "stopped"))
+    whole.train(3)
+    stopped.train(3, code=75, run__stop_at_step=37)
+    stopped.train(3)
+    assert_same_bits(stopped.arrays(), whole.arrays())
+    halved, full = (sum(record["bytes_sent"] for record in run.metrics()) for run in (whole, line))
+    assert halved / full == pytest.approx((64 + 8) / (128 + 8), abs=0.02) and community_f1(whole) > 0.95
 
 
 def test_a_table_too_large_for_the_cache_finds_the_communities(line):
@@ -116,8 +132,8 @@ def test_column_traffic_is_within_the_protocols_bound_whatever_the_dim(line):
     assert per_edge == [2 * (8 + 8 * 6)] * 2
 
 
-def test_block_traffic_is_half_a_table_for_each_rank_and_pass(line):
-    line.train(2, train__passes=7, model__dim=32)
+def test_block_traffic_is_half_a_table_for_each_node_and_pass(line):
+    line.train(2, train__passes=7, model__dim=32, cluster__ranks_per_node=1)
     sent = sum(record["bytes_sent"] for record in line.metrics())
     assert sent == pytest.approx(7 * 600 * (32 * 4 + 8), rel=0.01)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
-from support import cli, errors
+from support import assert_same_bits, cli, errors
 
 import mpi_ps
 
@@ -60,3 +60,13 @@ def test_similarity_and_analogy_scores_agree_with_gensim(word2vec, tmp_path):
     assert len(vectors) == 300 and scores["analogy"] == vectors.evaluate_word_analogies(str(tmp_path / "q"))[0] == 2 / 3
     assert scores["similarity"] == pytest.approx(vectors.evaluate_word_pairs(str(tmp_path / "s"))[1][0], abs=1e-3)
     assert cli("neighbours", word2vec.dir, triples[0][0]).out.split()[0] == vectors.most_similar(triples[0][0])[0][0]
+
+
+def test_cbow_trains_on_every_rank_of_a_node_and_resumes_to_the_same_bits(word2vec):
+    whole, stopped = (word2vec.fork(name, model__mode="cbow") for name in ("whole", "stopped"))
+    whole.train(3)
+    stopped.train(3, code=75, run__stop_at_step=37)
+    stopped.train(3)
+    assert_same_bits(stopped.arrays(), whole.arrays())
+    samples = [rank["samples"] for rank in whole.status()["ranks"]]
+    assert samples == pytest.approx([sum(samples) / 3] * 3, rel=0.02)

@@ -20,28 +20,39 @@ from mpi_ps.errors import Error, TrainingError, from_os_error
 if TYPE_CHECKING:  # Importing it starts MPI.
     from mpi4py import MPI
 
+    from mpi_ps.kernels import native
+
 T = TypeVar("T")
 Requests = list["MPI.Request"]
 
 MAX_MESSAGE_BYTES = 1 << 30  # MPI before 4.0 counts in 32 bits.
+SHORT_MESSAGE_BYTES = 504
+EAGER_SECONDS = {False: 0.02, True: 0.001}  # Before a wait starts to sleep, by whether ranks share cores.
+BUSY_POLL_SECONDS = 30e-6  # A poll that takes longer has moved data.
 
 
 class Pause:
-    """Polls eagerly at first, then sleeps for a small share of the time already waited."""
+    """Polls eagerly at first, then sleeps for a small share of the time already waited.
 
-    def __init__(self, eager_seconds: float = 0.001) -> None:
-        self.eager_seconds = eager_seconds
+    MPI moves a large message only while it is called, so there is no sleep soon after a poll that moved some.
+    """
+
+    def __init__(self, eager_seconds: float = EAGER_SECONDS[True], for_transfer: bool = False) -> None:
+        self.eager_seconds, self.for_transfer, self.awake_until = eager_seconds, for_transfer, 0.0
         self.reset()
 
     def reset(self) -> None:
-        self.since = time.perf_counter()
+        self.since = self.polled = time.perf_counter()
 
     def __call__(self) -> None:
-        waited = time.perf_counter() - self.since
-        if waited < self.eager_seconds:
+        now = time.perf_counter()
+        if self.for_transfer and now - self.polled > BUSY_POLL_SECONDS:
+            self.awake_until = now + 10 * BUSY_POLL_SECONDS
+        if now - self.since < self.eager_seconds or now < self.awake_until:
             os.sched_yield()
         else:
-            time.sleep(min(waited / 50, 0.01))
+            time.sleep(min((now - self.since) / 50, 0.002 if self.for_transfer else 0.01))
+        self.polled = time.perf_counter()
 
 
 def message_parts(array: Array) -> list[Array]:
@@ -66,8 +77,20 @@ class World:
         self.owns_run_dir: Callable[[], bool] = lambda: False
         self.helper: Helper | None = None  # A thread that does this rank's work while the main one waits.
         self.activity = "starting"
-        self.waited = 0.0  # Seconds spent waiting for other ranks.
+        self.crowded = True  # Whether ranks may share a core.
+        self.waited = 0.0  # Seconds spent waiting for other ranks to arrive,
+        self.communicated = 0.0  # and moving data or waiting for it.
         self.polls = 0  # Grows while this rank waits, which tells waiting from being stuck.
+        self.gates: list[native.Gate] = []  # They count their own waits and polls.
+
+    def pause(self, for_transfer: bool = False) -> Pause:
+        return Pause(EAGER_SECONDS[self.crowded], for_transfer)
+
+    def seconds_waited(self) -> float:
+        return self.waited + sum(gate.waited for gate in self.gates)
+
+    def polls_made(self) -> int:
+        return self.polls + sum(gate.polls for gate in self.gates)
 
     def dispossessed(self) -> Error:
         return TrainingError(
@@ -82,32 +105,80 @@ class World:
     def until(self, done: Callable[[], object], pause: Pause | None = None) -> None:
         """Blocking MPI calls spin, which starves the other ranks on a shared core; this one backs off."""
         start = time.perf_counter()
-        pause = pause or Pause()
+        pause = pause or self.pause()
         self.polls += 1
         while not done():
             self.polls += 1
             pause()
-        self.waited += time.perf_counter() - start
+        if pause.for_transfer:
+            self.communicated += time.perf_counter() - start
+        else:
+            self.waited += time.perf_counter() - start
 
     def wait(self, *requests: MPI.Request) -> None:
         self.until(lambda: complete(requests))
 
+    def transfer(self, *requests: MPI.Request) -> None:
+        """Like `wait`, for messages that carry data."""
+        self.until(lambda: complete(requests), self.pause(for_transfer=True))
+
     def barrier(self, comm: MPI.Comm | None = None) -> None:
         self.wait((comm or self.comm).Ibarrier())
 
-    def allgather(self, value: T) -> list[T]:
-        """For control values between ranks, which are pickled. Unlike mpi4py's own, it does not spin."""
+    def _collect(self, value: Any, everywhere: bool) -> list[Any]:
         if self.size == 1:
             return [value]
         mine = b"" if value is None else pickle.dumps(value)
-        size, sizes = np.array([len(mine)]), np.empty(self.size, np.int64)
-        self.wait(self.comm.Iallgather(size, sizes))
+        size, sizes = np.array([len(mine)]), np.zeros(self.size, np.int64)
+        self.wait((self.comm.Iallgather if everywhere else self.comm.Igather)(size, sizes))
         joined = np.empty(sizes.sum(), np.uint8)
-        if len(joined):
-            self.wait(self.comm.Iallgatherv(mine, (joined, sizes.tolist())))
-        parts = np.split(joined, sizes.cumsum()[:-1])
-        values: list[Any] = [pickle.loads(part.data) if len(part) else None for part in parts]
-        return values
+        self.wait((self.comm.Iallgatherv if everywhere else self.comm.Igatherv)(mine, (joined, sizes.tolist())))
+        parts = np.split(joined, sizes.cumsum()[:-1]) if everywhere or self.is_root else []
+        return [pickle.loads(part.data) if len(part) else None for part in parts]
+
+    def allgather(self, value: T) -> list[T]:
+        """For control values between ranks, which are pickled. Unlike mpi4py's own, it does not spin."""
+        return self._collect(value, everywhere=True)
+
+    def gather(self, value: T) -> list[T]:
+        """Empty on all but rank 0."""
+        return self._collect(value, everywhere=False)
+
+    def gather_numbers(self, numbers: Sequence[float]) -> Array:
+        """On rank 0, a row from each rank."""
+        own, table = np.array(numbers, np.float64), np.empty((self.size * self.is_root, len(numbers)))
+        self.wait(self.comm.Igather(own, table))
+        return table
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        if self.size == 1:
+            return value
+        data = pickle.dumps(value) if self.rank == root else b""
+        head = np.zeros(8 + SHORT_MESSAGE_BYTES, np.uint8)  # The length, and all of a short value.
+        head[:8].view(np.int64)[0], head[8 : 8 + len(data)] = (
+            len(data),
+            np.frombuffer(data[:SHORT_MESSAGE_BYTES], np.uint8),
+        )
+        self.wait(self.comm.Ibcast(head, root))
+        size = int(head[:8].view(np.int64)[0])
+        whole = head[8 : 8 + size]
+        if size > SHORT_MESSAGE_BYTES:
+            whole = np.frombuffer(bytearray(data), np.uint8) if data else np.empty(size, np.uint8)
+            self.transfer(*(self.comm.Ibcast(part, root) for part in message_parts(whole)))
+        return value if self.rank == root else pickle.loads(whole.data)
+
+    def first_where(self, condition: bool) -> int | None:
+        """The lowest rank on which it holds."""
+        from mpi4py import MPI
+
+        own, lowest = np.array([self.rank if condition else self.size]), np.empty(1, np.int64)
+        self.wait(self.comm.Iallreduce(own, lowest, MPI.MIN))
+        return None if lowest[0] == self.size else int(lowest[0])
+
+    def first_given(self, value: T | None) -> T | None:
+        """The value of the lowest rank that has one."""
+        rank = self.first_where(value is not None)
+        return None if rank is None else self.broadcast(value, rank)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -119,7 +190,7 @@ class World:
             failure = error
         except OSError as error:
             failure = from_os_error(error)
-        for first in filter(None, self.allgather(failure)):
+        if first := self.first_given(failure):
             first.agreed = True
             raise first
 
@@ -138,7 +209,7 @@ class World:
         with self.together():
             if self.is_root:
                 result = function()
-        return self.allgather(result)[0]
+        return self.broadcast(result)
 
     def exchange(
         self, outgoing: Sequence[tuple[int, Array]], incoming: Sequence[tuple[int, Array]], tag: int

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 STOP = "stop"  # Creating this file in the run folder works like a signal.
 STOP_FILE_VARIABLE = "MPI_PS_STOP_FILE"  # Names a file in which the process that started the ranks gives a reason.
+DONE = "done"
 GRACE_SECONDS = 0.4  # Work that ends within this is not thrown away for a stop.
 
 
@@ -71,13 +72,12 @@ class Stops:
         try:
             while True:
                 done = helper is not None and helper.done_within(0.05)
-                answers = world.allgather(
-                    (done, self.requested() if time.monotonic() - began > GRACE_SECONDS else None)
-                )
-                if answers[0][0]:
+                reason = self.requested() if time.monotonic() - began > GRACE_SECONDS else None
+                news = world.first_given(DONE if done else reason)
+                if news == DONE:
                     return world.on_root(lambda: cast(Helper, helper).outcome.result())
-                if reason := next((reason for _, reason in answers if reason), None):
-                    raise Stopped(reason)
+                if news:
+                    raise Stopped(news)
         finally:
             world.helper = None
             if helper:

@@ -87,11 +87,11 @@ class Watch(threading.Thread):
         with suppress(OSError):
             moved = Path(f"/proc/self/task/{(world.helper or self.main).native_id}/io").read_text()
         me = f"rank {world.rank} on {world.host}"
-        signs = world.helper or world.polls, world.activity, moved, worked and self.beats
+        signs = world.helper or world.polls_made(), world.activity, moved, worked and self.beats
         if self._still_for("main", signs) >= seconds(settings.timeout):
             blocked = f"has been blocked for {settings.timeout} (cluster.timeout)"
             return f"{me} {blocked} while {world.activity}, at {self._where()}"
-        waiting = self._still_for("polls", world.helper or world.polls) == 0
+        waiting = self._still_for("polls", world.helper or world.polls_made()) == 0
         # A rank that waits for others gives the one that is stuck time to speak first.
         if self._still_for("activity", world.activity) >= seconds(settings.busy_timeout) + 4 * self.interval * waiting:
             return (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, starts_of
+from mpi_ps.base.arrays import Array, runs_from, starts_of
 from mpi_ps.data.batches import Batch, Dataset, shuffled
 from mpi_ps.data.corpus.tokens import END, LINE_END, UNKNOWN
 from mpi_ps.data.prepared import ArrayWriter
@@ -99,7 +99,7 @@ class Corpora(Dataset):
             lengths, first = np.ones(len(places), np.int64), first + size
             if bounds is not None:
                 lengths = bounds[places + 1] - bounds[places]
-                places = np.arange(lengths.sum()) + np.repeat(bounds[places] - starts_of(lengths)[:-1], lengths)
+                places = runs_from(bounds[places], lengths)
             parts.append(
                 (text.contexts(places, self.context or 1), text.features_at(places), lengths, text.words(places))
             )

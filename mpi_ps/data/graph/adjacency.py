@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.arrays import Array, as_slice, chunks
 from mpi_ps.data.graph.readers import Edges, GraphSettings, read_edges
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, is_prepared, save_arrays
@@ -111,16 +111,21 @@ def prepare_graph(settings: GraphSettings, folder: Path) -> dict[str, Any]:
     return build_graph(read_edges(settings), settings, folder)
 
 
-def arcs(graph: Prepared) -> Iterator[tuple[Array, Array | None]]:
-    """Yields all (source, target) pairs and their weights, a bounded number at a time."""
-    for part in chunks(graph.facts["arcs"], 8):
-        offsets = graph["offsets"]
+def arcs_in(graph: Prepared, part: range) -> tuple[Array, Array | None]:
+    """Some of the (source, target) pairs, and their weights."""
+    offsets, pairs = graph["offsets"], np.empty((len(part), 2), np.int32)
+    if part:
         first, last = np.searchsorted(offsets, [part.start, part.stop - 1], side="right") - 1
-        pairs = np.empty((part.stop - part.start, 2), np.int32)
         lengths = np.diff(np.clip(offsets[first : last + 2], part.start, part.stop))
         pairs[:, 0] = np.repeat(np.arange(first, last + 1, dtype=np.int32), lengths)
-        pairs[:, 1] = graph["targets"][part]
-        yield pairs, graph["weights"][part] if "weights" in graph else None
+        pairs[:, 1] = graph["targets"][as_slice(part)]
+    return pairs, graph["weights"][as_slice(part)] if "weights" in graph else None
+
+
+def arcs(graph: Prepared) -> Iterator[tuple[Array, Array | None]]:
+    """Yields all of them, a bounded number at a time."""
+    for part in chunks(graph.facts["arcs"], 8):
+        yield arcs_in(graph, range(part.start, part.stop))
 
 
 def load_graph(settings: GraphSettings, inputs: Inputs) -> Prepared:

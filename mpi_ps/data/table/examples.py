@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks, starts_of
+from mpi_ps.base.arrays import Array, chunks, runs_from, starts_of
 from mpi_ps.data.batches import Batch, DataInfo, Dataset
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.table.sources import TableSettings
@@ -126,18 +126,18 @@ class Table(Dataset):
             x = self.terms.scaled(x if self.order is None else x[:, self.order])
         else:
             x = self._sparse_rows(examples)
+        return Batch(in_form(x, self.terms.info), self.targets(examples), examples, len(examples))
+
+    def targets(self, examples: Array) -> Any:
         y = self.arrays["y"][examples] if "y" in self.arrays else None
-        return Batch(
-            in_form(x, self.terms.info), y if self.class_of is None else self.class_of[y], examples, len(examples)
-        )
+        return y if self.class_of is None else self.class_of[y]
 
     def _sparse_rows(self, examples: Array) -> Any:
         from scipy.sparse import csr_array
 
         starts, features = self.arrays["offsets"][examples], self.terms.info.features
         lengths = self.arrays["offsets"][examples + 1] - starts
-        offsets = starts_of(lengths)
-        places = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        offsets, places = starts_of(lengths), runs_from(starts, lengths)
         columns = self.arrays["columns"][places]
         known = columns < features  # A feature that training never saw has no weight.
         return csr_array((self.arrays["values"][places] * known, columns * known, offsets), (len(examples), features))

@@ -1,14 +1,16 @@
 """What trains one cell: the samples between a block of sources and a block of targets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.rotation import Block
-from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, padded
+from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, groups_of, needs_damping, padded
 from mpi_ps.kernels import native
+
+POLL_SAMPLES = 1 << 12
 
 
 class CellTrainer:
@@ -17,6 +19,7 @@ class CellTrainer:
     def __init__(self, task: Task, blocks: Iterable[Block], world: World) -> None:
         """Collective. `blocks` are those that start their travels on this rank."""
         self.task = task
+        self.meanwhile: Callable[[], object] | None = None  # While set, call it every fraction of a millisecond.
 
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         """Updates both blocks and returns the summed loss. Its randomness must follow from `counter`."""
@@ -29,13 +32,12 @@ class NegativeSampling(CellTrainer):
     def __init__(self, task: Task, blocks: Iterable[Block], world: World) -> None:
         super().__init__(task, blocks, world)
         self.kernel = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
-        top_share = 0.0
+        damped = False
         for block in blocks:
             noise = task.noise(block.rows)
             block.alias[:] = rng.alias_table(noise)
-            top_share = max(top_share, noise.max() / noise.sum() if noise.any() else 0)
-        # Counting touches costs time, and matters only where a group draws one row again and again.
-        self.damped = max(world.allgather(top_share)) * task.negatives > 0.5
+            damped |= needs_damping(task, noise)
+        self.damped = world.first_where(damped) is not None
 
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         task = self.task
@@ -44,4 +46,10 @@ class NegativeSampling(CellTrainer):
             # With one table and negatives from the other block alone, the two blocks would just move apart as wholes.
             own = task.draw_negatives(source.alias, len(samples), counter, source.number)
             negatives[counter % 2 :: 2] = ~own[counter % 2 :: 2]
-        return self.kernel.train(source.vectors, target.vectors, samples, negatives, rate, self.damped, task.offset)
+        loss, size = 0.0, POLL_SAMPLES if self.meanwhile else len(samples)
+        for at in range(0, len(samples), size):
+            part = samples[at : at + size], negatives[groups_of(at) * task.negatives :]
+            loss += self.kernel.train(source.vectors, target.vectors, *part, rate, self.damped, task.offset)
+            if self.meanwhile:
+                self.meanwhile()
+        return loss

@@ -49,7 +49,7 @@ class ColumnEngine(Engine):
         batch = min(batch, 8 * task.rows)  # Beyond that, every row of a small table would count as a hub.
         self.batch = groups_of(batch) * native.GROUP_SIZE
         self.stats = Stats()
-        self.draw = task.samples.for_worker(world.rank, len(self.workers)) if world.rank in self.workers else None
+        self.draw = task.samples.for_worker(world, len(self.workers)) if world.rank in self.workers else None
         self.tables: dict[str, Array] = {}
         shape = (groups_of(batch), task.negatives + 1, native.GROUP_SIZE)
         # Two of each, so that one batch's dot products travel while the next is scored.
@@ -85,11 +85,11 @@ class ColumnEngine(Engine):
             lag, dots = self.world.size > 1, Requests()
             for i, batch in enumerate(batches):
                 dots = dots if lag and i else self._score(i % 2, samples, negatives, batch)
-                self.world.wait(*dots)
+                self.world.transfer(*dots)
                 coefficients = self._reduce(i % 2, len(batch), rate(step + batch.start / count))
                 if lag and i + 1 < len(batches):
                     dots = self._score((i + 1) % 2, samples, negatives, batches[i + 1])
-                self.world.wait(*coefficients)
+                self.world.transfer(*coefficients)
                 if self.tables:
                     self.kernels[i % 2].apply(self.coefficients)
         return self.stats
@@ -104,7 +104,7 @@ class ColumnEngine(Engine):
         samples = np.empty((starts[-1] if self.tables else 0, shapes[0, 1]), np.int32)
         outgoing = [(server, mine) for server in self.servers if self.draw]
         incoming = [(worker, samples[starts[worker] : starts[worker + 1]]) for worker in self.workers if self.tables]
-        self.world.wait(*self._post(_Route(self.world.rank, dict(outgoing), dict(incoming)), _SAMPLES))
+        self.world.transfer(*self._post(_Route(self.world.rank, dict(outgoing), dict(incoming)), _SAMPLES))
         if samples.shape[1] == 2:  # A batch should mix workers and contexts. Bags come interleaved.
             native.shuffle_pairs(samples, rng.key(self.task.seed, "order", step))
         return int(starts[-1]), samples

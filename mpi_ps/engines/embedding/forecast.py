@@ -1,43 +1,75 @@
 """Memory and traffic of the embedding engines, from the sizes alone."""
 
-from mpi_ps.base.arrays import even_part
+import numpy as np
+
+from mpi_ps.base.arrays import Array, even_part
 from mpi_ps.engines.contract import Forecast
 from mpi_ps.engines.embedding.columns import column_roles
-from mpi_ps.engines.embedding.rotation import STAGING_BYTES
+from mpi_ps.engines.embedding.rotation import PARTS_IN_FLIGHT, STAGING_BYTES
 from mpi_ps.engines.embedding.rounds import Layout, Ring
 from mpi_ps.engines.embedding.task import Task, padded
 
 
-def add_blocks(forecast: Forecast, task: Task, layout: Layout) -> None:
+def _share_off_node(rank: int, peers: range, ranks_per_node: int) -> float:
+    """Of the peers other than the rank itself."""
+    first = rank - rank % ranks_per_node
+    near = len(range(max(peers.start, first), min(peers.stop, first + ranks_per_node)))
+    return (len(peers) - near) / max(1, len(peers) - (rank in peers))
+
+
+def _departures(layout: Layout, ranks_per_node: int) -> Array:
+    """The blocks that each rank sends to another node in a pass. The ring rests in a pass's last two rounds."""
+    holders = layout.holders_in(layout.rest - 1, layout.first_holders())
+    counts, rounds = np.zeros(layout.ranks), range(layout.rest, layout.rest + min(2, layout.rounds))
+    for round_ in rounds if layout.ranks > ranks_per_node else ():
+        before, holders = holders, layout.holders_in(round_, holders)
+        counts += np.bincount(before[before // ranks_per_node != holders // ranks_per_node], minlength=layout.ranks)
+    return counts / len(rounds) * (layout.rounds - 2 * isinstance(layout, Ring))
+
+
+def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: int, halved: bool) -> None:
     row_bytes, ranks = padded(task.dim) * 4, layout.ranks
-    cost = task.samples.cost(ranks)
-    block_bytes = -(-task.rows // layout.target_blocks) * (row_bytes + 8)
-    swaps = 0.0
-    if ranks > 1:  # In the tournament, rank 0 keeps one block, and the last rank keeps one each round.
-        swaps = 2 * (ranks - 1) if isinstance(layout, Ring) else layout.rounds * (2 - 2 / ranks)
-    swaps *= cost.passes / task.total_steps
+    cost, rows = task.samples.cost(ranks), -(-task.rows // layout.target_blocks)
+    block_bytes, swaps = (
+        rows * ((row_bytes >> halved) + 8),
+        _departures(layout, ranks_per_node) * cost.passes / task.total_steps,
+    )
     for rank in range(ranks):
         forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"1 row in {ranks} of {task.rows:,}"
         forecast.memory[rank] += (
             task.rows // ranks * (row_bytes * len({task.source, task.target}) + 8) + cost.block_memory
         )
-        forecast.bytes_per_step[rank] += swaps * block_bytes + cost.routed_share * cost.per_step * 8 / ranks
-    forecast.messages_per_step += swaps * -(-block_bytes // STAGING_BYTES)
+        forecast.mapped[rank] += 2 * rows * (row_bytes + 8) * (min(ranks, ranks_per_node) - 1)
+        forecast.send(rank, float(swaps[rank]) * block_bytes, 1)
+        forecast.send(
+            rank, cost.routed_share * cost.per_step * 8 / ranks, _share_off_node(rank, range(ranks), ranks_per_node)
+        )
+    forecast.messages_per_step += float(swaps.max()) * -(-block_bytes // (STAGING_BYTES * PARTS_IN_FLIGHT))
 
 
-def add_columns(forecast: Forecast, task: Task, dedicated: int, batch: int) -> None:
+def add_bags(forecast: Forecast, task: Task, ranks: int) -> None:
+    tables = 2 * task.rows * (padded(task.dim) * 4 + 4)
+    for rank in range(ranks):
+        forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"{task.rows:,} rows, shared"
+        forecast.memory[rank] += tables // ranks + 8 * task.rows + 40 * task.samples.batch // ranks
+        forecast.mapped[rank] += tables - tables // ranks
+
+
+def add_columns(forecast: Forecast, task: Task, dedicated: int, batch: int, ranks_per_node: int) -> None:
     workers, servers = column_roles(len(forecast.roles), dedicated, task.dim)
     cost, dots = task.samples.cost(len(workers)), 4 * (task.negatives + 1)
     share = cost.per_step / len(workers)
     for rank in workers:
         forecast.roles[rank] = "worker"
         forecast.memory[rank] += cost.worker_memory
-        forecast.bytes_per_step[rank] += share * (cost.sample_bytes + dots) * (len(servers) - (rank in servers))
+        sent = share * (cost.sample_bytes + dots) * (len(servers) - (rank in servers))
+        forecast.send(rank, sent, _share_off_node(rank, servers, ranks_per_node))
     for i, rank in enumerate(servers):
         columns = even_part(task.dim, i, len(servers))
         forecast.roles[rank] = "worker and server" if rank in workers else "server"
         forecast.holdings[rank] = f"columns {columns.start} to {columns.stop - 1}"
         forecast.memory[rank] += task.rows * (padded(len(columns)) * 4 * len({task.source, task.target}) + 8)
         forecast.memory[rank] += int(cost.per_step * cost.sample_bytes)
-        forecast.bytes_per_step[rank] += share * dots * (len(workers) - (rank in workers))
+        sent = share * dots * (len(workers) - (rank in workers))
+        forecast.send(rank, sent, _share_off_node(rank, workers, ranks_per_node))
     forecast.messages_per_step += (len(forecast.roles) > 1) * (2 + cost.per_step / batch)

@@ -17,6 +17,7 @@ class Layout:
     rounds: int
     source_blocks: int
     target_blocks: int
+    rest = 1  # Rounds from one use of a block to the next.
 
     def needed(self, round_: int) -> Array:
         """[rank, i]: the travelling blocks that each rank works on in this round, counted from the start of the run."""
@@ -25,11 +26,21 @@ class Layout:
     def cells(self, rank: int, round_: int) -> list[tuple[int, int]]:
         raise NotImplementedError
 
+    def holders_in(self, round_: int, before: Array) -> Array:
+        """Each block's rank once this round's have been brought."""
+        holders = before.copy()
+        holders[self.needed(round_)] = np.arange(self.ranks)[:, None]
+        return holders
+
     def first_holders(self) -> Array:
         holders = np.empty(self.target_blocks, np.int64)
         for round_ in reversed(range(min(2, self.rounds))):
             holders[self.needed(round_)] = np.arange(self.ranks)[:, None]
         return holders
+
+    def trainers(self) -> Array:
+        """[source block, target block]: the rank that trains each cell."""
+        return np.repeat(np.arange(self.source_blocks, dtype=np.int32)[:, None], self.target_blocks, axis=1)
 
     def cells_of(self, rank: int) -> list[tuple[int, int]]:
         """All of a rank's cells, which are the same in every pass."""
@@ -51,6 +62,8 @@ class Stripes(Layout):
 
 class Ring(Layout):
     """Two tables. A rank keeps its source block; of its two target blocks, one travels while the other trains."""
+
+    rest = 2
 
     def __init__(self, ranks: int) -> None:
         self.ranks, self.rounds, self.source_blocks, self.target_blocks = ranks, 2 * ranks, ranks, 2 * ranks
@@ -81,6 +94,15 @@ class Tournament(Layout):
         a, b = self.needed(round_)[rank].tolist()
         return [(a, b), (b, a)] + ([(a, a), (b, b)] if round_ % self.rounds == 0 else [])
 
+    def trainers(self) -> Array:
+        trainers, seats = np.empty((self.source_blocks,) * 2, np.int32), np.arange(self.ranks)
+        for round_ in range(self.rounds):
+            a, b = self.needed(round_).T
+            trainers[a, b] = trainers[b, a] = seats
+        a, b = self.needed(0).T
+        trainers[a, a] = trainers[b, b] = seats
+        return trainers
+
 
 def round_parts(start: Fraction, stop: Fraction) -> Iterator[tuple[int, float, float]]:
     """Cuts a stretch, measured in rounds, into (round, from share, to share)."""
@@ -88,8 +110,8 @@ def round_parts(start: Fraction, stop: Fraction) -> Iterator[tuple[int, float, f
         yield round_, max(float(start - round_), 0.0), min(float(stop - round_), 1.0)
 
 
-def pair_moves(before: Array, after: Array, rank: int) -> list[tuple[int, int]]:
-    """The (leaving, arriving) blocks of a rank when the holders change.
+def pair_moves(before: Array, after: Array) -> list[tuple[int, int]]:
+    """For each block that leaves its node, the block that arrives there in its place.
 
     Moves are split into cycles, which all ranks list in one order: in each, every member sends one block and gets one.
     So swapping them one after another in place cannot deadlock.
@@ -108,7 +130,6 @@ def pair_moves(before: Array, after: Array, rank: int) -> list[tuple[int, int]]:
                 cycle, path = path[places[at] :], path[: places[at]]
                 for i, block in enumerate(cycle):
                     del places[int(before[block])]
-                    if before[block] == rank:
-                        moves.append((block, cycle[i - 1]))
+                    moves.append((block, cycle[i - 1]))
             places[at] = len(path)
     return moves

@@ -9,6 +9,7 @@ import numpy as np
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.pieces import Piece
+from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Engine, Rate, Stats
 from mpi_ps.engines.embedding.rounds import Layout
@@ -53,10 +54,13 @@ class Samples(Protocol):
 
     def cost(self, ranks: int) -> SampleCost: ...
 
+    def share_on(self, team: Team) -> None:
+        """Collective. Builds, once on a node, the tables that making samples needs."""
+
     def for_blocks(self, layout: Layout, world: World) -> Feed: ...
 
-    def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
-        """A function from a stretch of units to this worker's samples in it, as global rows."""
+    def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
+        """Collective over the workers. Maps a stretch of units to this worker's samples in it, as global rows."""
 
 
 @dataclass
@@ -92,6 +96,11 @@ class Task:
         return negatives
 
 
+def needs_damping(task: Task, noise: Array) -> bool:
+    """Counting touches costs time, and matters only where a group draws one row again and again."""
+    return bool(noise.any() and noise.max() / noise.sum() * task.negatives > 0.5)
+
+
 def groups_of(samples: int) -> int:
     return -(-samples // native.GROUP_SIZE)
 
@@ -103,11 +112,18 @@ def padded(columns: int) -> int:
 class SideBySide(Engine):
     """Independent models that advance step by step in one run."""
 
-    def __init__(self, engines: list[Engine]) -> None:
-        self.engines, self.total_steps = engines, engines[0].total_steps
+    def __init__(self, engines: list[Engine], team: Team) -> None:
+        self.engines, self.team, self.total_steps = engines, team, engines[0].total_steps
 
     def run(self, steps: range, rate: Rate) -> Stats:
         return sum((engine.run(steps, rate) for engine in self.engines), Stats())
 
     def pieces(self) -> list[Piece]:
         return [piece for engine in self.engines for piece in engine.pieces()]
+
+    def settle(self) -> None:
+        for engine in self.engines:
+            engine.settle()
+
+    def close(self) -> None:
+        self.team.close()

@@ -17,6 +17,7 @@ from mpi_ps.engines.contract import Engine, Rate, Stats
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.shard import merged
 from mpi_ps.engines.ps.shared_memory import SharedMemory
+from mpi_ps.engines.ps.sparse_steps import compiled_steps
 from mpi_ps.engines.ps.stub import Stub
 from mpi_ps.engines.ps.update_log import UpdateLog, rule_of
 from mpi_ps.errors import TrainingError
@@ -28,8 +29,6 @@ class ServedEngine(Engine):
     def __init__(self, model: Model, batches: Batches, setup: Setup, world: World, run_dir: Path) -> None:
         self.model, self.batches, self.setup, self.world = model, batches, setup, world
         self.total_steps = batches.total_steps
-        # Freeing one large block makes glibc keep smaller ones; else each step's temporaries are faulted in anew.
-        np.empty(30 << 20, np.uint8)
         self.exchange: Exchange = (SharedMemory if setup.topology.in_memory else Stub)(setup, world)
         averaging = setup.cluster.rule == "averaging"
         self.stride = setup.cluster.sync_every if averaging else 1
@@ -49,7 +48,10 @@ class ServedEngine(Engine):
             self.weights, self.grads = self._views(self.exchange.weights), self._views(self.exchange.gradient)
             self.weights |= tied_views(self.ties, self.weights)
             self.grads |= {name: np.zeros(param.shape, np.float32) for name, param in self.ties.items()}
-        self.stats = Stats()
+        self.stats, self.settled = Stats(), True
+        # A tie or a limit on the norm needs each worker's own whole gradient.
+        self.divides_layers = not (self.ties or self.group)
+        self.sparse_steps = compiled_steps(model, batches, self.exchange)
 
     def _views(self, flat: Array) -> dict[str, Array]:
         slices = self.setup.slices
@@ -62,6 +64,11 @@ class ServedEngine(Engine):
     def pieces(self) -> list[Piece]:
         return self.exchange.pieces()
 
+    def settle(self) -> None:
+        if not self.settled:
+            self.exchange.settle()
+        self.settled = True
+
     def restored(self, step: int) -> None:
         self.exchange.restored()
         self.world.on_root(partial(self.log.drop_after, step))
@@ -73,10 +80,13 @@ class ServedEngine(Engine):
 
     def run(self, steps: range, rate: Rate) -> Stats:
         def work(own_steps: Iterator[int]) -> None:
+            if self.sparse_steps:
+                self.stats = self.sparse_steps.run(steps, rate)
+                return
             for step in own_steps:
                 self._step(step, rate(step))
 
-        self.stats = Stats()
+        self.stats, self.settled = Stats(), False
         served = self.exchange.session(steps, work)
         if self.log.durable:
             with self.world.together():
@@ -109,6 +119,7 @@ class ServedEngine(Engine):
         self.exchange.begin(step, batch.size if batch else 0, rate)
         if batch:
             context = Step(step, self.total_steps, self.setup.seed, part.start, self._ready)
+            context.team = self.exchange.teammates(len(examples)) if self.divides_layers else None
             with np.errstate(all="ignore"):  # The update names the parameter that stopped being finite.
                 self.stats.loss += float(self.model.gradient(self.weights, batch, self.grads, context))
             self.stats.samples += batch.size
@@ -154,5 +165,7 @@ class ServedEngine(Engine):
                 if batch:
                     sums.update({**self.model.evaluate(self.weights, batch), "size": batch.size})
 
+        self.settle()
         self.exchange.session(range(0), work)
-        return means(self.world.allgather(sums))
+        everyones = self.world.gather(sums)
+        return self.world.broadcast(means(everyones) if everyones else {})

@@ -15,6 +15,7 @@ from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.settings import ServerSettings
 from mpi_ps.engines.ps.shard import Shard
 from mpi_ps.engines.ps.topology import Replica, Topology
+from mpi_ps.models.contract import Teammates
 
 RowGradients = dict[str, tuple[Array, Array]]
 
@@ -53,6 +54,18 @@ class Exchange:
         params = [self.slices.params[self.slices.names[number]] for number in numbers]
         return numbers[np.array([not param.sparse and not param.frozen for param in params], bool)]
 
+    def turns(self, steps: range) -> range:
+        """This replica's steps. They go by the step's number, so that short spans leave no replica out."""
+        replicas = len(self.setup.topology.replicas)
+        return steps[(self.replica_number - steps.start) % replicas :: replicas]
+
+    def teammates(self, examples: int) -> Teammates | None:
+        return None
+
+    def settle(self) -> None:
+        """Collective. Makes the replicas equal."""
+        raise NotImplementedError
+
     def session(self, steps: range, work: Callable[[Iterator[int]], None]) -> Stats:
         """Collective. Workers run `work` on their group's share of the steps, while servers serve them."""
         raise NotImplementedError
@@ -72,7 +85,7 @@ class Exchange:
         raise NotImplementedError
 
     def pieces(self) -> list[Piece]:
-        """Between spans, replicas have the same weights. Only `averaging` gives them the same optimiser state too."""
+        """Once settled, replicas have the same weights. Only `averaging` gives them the same optimiser state too."""
         pieces = list(self.shard.pieces(self.owned, copy=self.replica_number > 0)) if self.shard else []
         for i, piece in enumerate(pieces if self.replica_number and self.setup.cluster.rule != "averaging" else ()):
             if not piece.name.startswith("weights/"):

@@ -25,6 +25,7 @@ def forecast(
     states = 1 if cluster.rule == "averaging" else len(topology.replicas)
     result = Forecast.empty(len(topology.nodes), (1 + (layers - 1) * states) * whole)
     replicas, wire = len(topology.replicas), 0.5 if cluster.wire == "bfloat16" else 1.0
+    nodes = len(set(topology.nodes))
     for replica in topology.replicas:
         owners, groups = slices.place(len(replica.servers)), len(replica.groups)
         held = 4 * np.bincount(owners, slices.sizes, len(replica.servers))
@@ -40,11 +41,17 @@ def forecast(
             result.holdings[rank] = f"{(owners == i).sum()} slices, {held[i] / 1e6:.1f} MB"
             result.memory[rank] += int(layers * held[i])
             if cluster.rule == "averaging":
-                result.bytes_per_step[rank] += 2 * layers * whole * (1 - 1 / replicas) / cluster.sync_every
+                # A reduction adds up a node's ranks first.
+                crossing = (1 - 1 / nodes) / max(1e-9, 1 - 1 / replicas) * nodes / replicas
+                result.send(rank, 2 * layers * whole * (1 - 1 / replicas) / cluster.sync_every, crossing)
             elif replicas > 1 and not (topology.in_memory and i):
                 own = whole if topology.in_memory else held[i]
                 result.memory[rank] += int(3 * own)
-                result.bytes_per_step[rank] += 2 * own * (1 - 1 / replicas) / cluster.sync_every / replicas
+                rows = min(row_bytes * cluster.sync_every * (replicas + 1) / 2, whole - dense) * own / whole
+                sent = 2 * ((dense if topology.in_memory else held_dense[i]) + rows) * (1 - 1 / replicas)
+                result.send(
+                    rank, sent / cluster.sync_every / replicas, min(1, (nodes - 1) / nodes * replicas / (replicas - 1))
+                )
         for team in teams:
             for member, rank in enumerate(team):
                 result.memory[rank] += dense  # Its gradient.
@@ -63,7 +70,8 @@ def forecast(
                     rows = row_bytes * (held[i] - held_dense[i]) / max(1, whole - dense) * groups / len(teams)
                     result.memory[server] += int(held_dense[i])
                     if server != rank:
-                        result.bytes_per_step[rank] += share * (wire * (held_dense[i] + rows) + HEADER_BYTES)
-                        result.bytes_per_step[server] += share * (held_dense[i] + rows)
+                        apart = topology.nodes[server] != topology.nodes[rank]
+                        result.send(rank, share * (wire * (held_dense[i] + rows) + HEADER_BYTES), apart)
+                        result.send(server, share * (held_dense[i] + rows), apart)
     result.messages_per_step = 0 if topology.in_memory else 2 + 2 * (whole > dense)
     return result

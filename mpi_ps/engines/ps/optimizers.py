@@ -33,10 +33,17 @@ class OptimizerSettings(RateSettings):
     def state_names(self) -> list[str]:
         return _STATE[self.kind]
 
+    @property
+    def constants(self) -> tuple[float, float, float, float, float]:
+        """The clip, the decay, both betas and epsilon, with this kind's defaults."""
+        beta2 = {"rmsprop": 0.99, "adadelta": 0.9}.get(self.kind, 0.999) if self.beta2 is None else self.beta2
+        epsilon = self.epsilon or {"adagrad": 1e-10, "adadelta": 1e-6}.get(self.kind, 1e-8)
+        return self.clip_value or 3e38, self.weight_decay, self.momentum, beta2, epsilon
+
     def update(
         self, memory: Array, gradients: list[Array], runs: Array, scales: Array, scale: float, rate: float, version: int
     ) -> int:
-        beta2 = {"rmsprop": 0.99, "adadelta": 0.9}.get(self.kind, 0.999) if self.beta2 is None else self.beta2
-        epsilon = self.epsilon or {"adagrad": 1e-10, "adadelta": 1e-6}.get(self.kind, 1e-8)
-        factors = scale, self.clip_value or 3e38, rate, self.weight_decay, self.momentum, beta2, epsilon
-        return native.update(self.kind, memory, gradients, runs, scales, *factors, version)
+        clip, decay, beta1, beta2, epsilon = self.constants
+        return native.update(
+            self.kind, memory, gradients, runs, scales, scale, clip, rate, decay, beta1, beta2, epsilon, version
+        )

@@ -1,35 +1,85 @@
-"""Keeps replicas close: each sends what it has learned to a slice's master, and takes back the master's value."""
+"""Keeps replicas close: each sends what it has learned to a weight's master, and takes back the master's value.
+
+Dense weights travel whole. Of sparse tables only the weights that have changed do.
+"""
+
+import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.cluster.mpi.mailbox import TO_PEER, Mailbox
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.ps.shard import Shard
+
+LINE = 16  # Weights to a flag of `Shard.changed`.
+SPARSE = -1  # In place of the number of a dense part.
+
+
+def lines_of(shard: Shard) -> int:
+    return -(-len(shard.weights) // LINE)
 
 
 class DeltaSync:
-    def __init__(self, weights: Array, peers: list[int], every: int, world: World) -> None:
+    def __init__(self, shard: Shard, peers: list[int], every: int, world: World) -> None:
         """`peers` hold the same weights, laid out alike."""
-        self.weights, self.peers, self.every, self.world = weights, peers, every, world
-        self.mail = Mailbox(world.comm, TO_PEER, TO_PEER)
-        self.parts = list(chunks(len(weights), 4 * len(peers)))
-        self.foreign = [i for i in range(len(self.parts)) if self._master(i) != world.rank]
-        self.last: dict[int, Array] = {}
-        self.in_flight: set[int] = set()
+        assert shard.changed is not None
+        self.weights, self.changed, self.peers, self.every, self.world = (
+            shard.weights,
+            shard.changed,
+            peers,
+            every,
+            world,
+        )
+        self.mail, self.others = Mailbox(world.comm, TO_PEER, TO_PEER), [peer for peer in peers if peer != world.rank]
+        dense = shard.slices.offsets(np.intersect1d(shard.held, shard.slices.dense))[1]
+        self.parts, self.has_sparse = list(chunks(dense, 4 * len(peers))), dense < len(self.weights)
+        self.last = np.empty(0, np.float32)  # The weights as they were last synced.
+        self.news: dict[int, list[Array]] = {peer: [] for peer in self.others}  # This master's, that a peer lacks.
+        self.in_flight: set[tuple[int, int]] = set()
         self.due: float = every
-        self.arrived = {"flushed": 0, "settled": 0}
-
-    def _master(self, part: int) -> int:
-        return self.peers[part % len(self.peers)]
+        self.drained = 0
 
     def rebase(self) -> None:
         """Call it while all replicas are equal."""
-        self.last = {i: self.weights[self.parts[i]].copy() for i in self.foreign}
+        self.last, self.changed[:] = self.weights.copy(), 0
+
+    def _delta(self, places: slice | Array) -> Array:
+        now = self.weights[places].copy()
+        delta, self.last[places] = now - self.last[places], now
+        return delta
+
+    def _send(self, master: int, part: int, *arrays: Array) -> None:
+        self.mail.send(master, "delta", *arrays, part=part)
+        self.in_flight.add((master, part))
+
+    def _note(self, places: Array) -> None:
+        for own in self.news.values():
+            own.append(places)
+            if len(own) > 64:  # A slow peer must not make this grow without end.
+                own[:] = [np.unique(np.concatenate(own))]
 
     def _start(self) -> None:
-        for i in set(self.foreign) - self.in_flight:
-            sent = self.weights[self.parts[i]].copy()
-            self.mail.send(self._master(i), "delta", sent - self.last[i], part=i)
-            self.last[i] = sent
-            self.in_flight.add(i)
+        for i, part in enumerate(self.parts):
+            if (master := self.peers[i % len(self.peers)]) != self.world.rank and (master, i) not in self.in_flight:
+                self._send(master, i, self._delta(part))
+        lines = np.flatnonzero(self.changed.view(bool))
+        for i, master in enumerate(self.peers if self.has_sparse else ()):
+            if (master, SPARSE) not in self.in_flight:
+                self.changed[own := lines[lines % len(self.peers) == i]] = 0
+                places = (own[:, None] * LINE + np.arange(LINE)).ravel()
+                places = places[places < len(self.weights)]
+                delta = self._delta(places := places[self.weights[places] != self.last[places]])
+                self._note(places) if master == self.world.rank else self._send(master, SPARSE, delta, places)
+
+    def _answer(self, sender: int, part: int, delta: Array, places: Array | None = None) -> None:
+        if places is None:
+            self.weights[self.parts[part]] += delta
+            self.mail.send(sender, "value", self.weights[self.parts[part]].copy(), part=part)
+            return
+        self.weights[places] += delta
+        self.last[places] += delta
+        self._note(places)
+        places, self.news[sender] = np.unique(np.concatenate(self.news[sender])), []
+        self.mail.send(sender, "value", self.last[places], places, part=part)
 
     def poll(self, updates: int = 0) -> bool:
         """Counts updates made here, and answers the peers. True when no sync is in flight."""
@@ -38,30 +88,34 @@ class DeltaSync:
             self.due = self.every
             self._start()
         while message := self.mail.receive():
-            if message.verb in self.arrived:
-                self.arrived[message.verb] += 1
-                continue
-            i = message.fields["part"]
-            values = self.weights[self.parts[i]]
-            if message.verb == "delta":
-                values += message.arrays[0]
-                self.mail.send(message.sender, "value", values.copy(), part=i)
+            if message.verb == "drained":
+                self.drained += 1
+            elif message.verb == "delta":
+                self._answer(message.sender, message.fields["part"], *message.arrays)
             else:
+                part, values = message.fields["part"], message.arrays[0]
+                places = message.arrays[1] if part == SPARSE else self.parts[part]
                 # What was learned while the delta travelled is kept. With none, this is exactly the master's value.
-                values[:] = message.arrays[0] + (values - self.last[i])
-                self.last[i] = message.arrays[0]
-                self.in_flight.remove(i)
+                self.weights[places] = values + (self.weights[places] - self.last[places])
+                self.last[places] = values
+                self.in_flight.remove((message.sender, part))
         return not self.in_flight
 
-    def finish(self) -> int:
-        """Makes all replicas equal: every delta reaches its master, then all read back. Returns the bytes sent."""
-        for stage in self.arrived:
-            self.world.until(self.poll)
-            self._start()
-            self.world.until(self.poll)
-            for peer in self.peers:
-                self.mail.send(peer, stage)
-            self.world.until(lambda: self.poll() and self.arrived[stage] >= len(self.peers))  # noqa: B023
-            self.arrived[stage] -= len(self.peers)
-        self.world.until(self.mail.flushed)
+    def _drain(self) -> None:
+        self.world.until(self.poll, self.world.pause(for_transfer=True))
+        for peer in self.others:
+            self.mail.send(peer, "drained")
+        self.world.until(lambda: self.poll() and self.drained >= len(self.others), self.world.pause(for_transfer=True))
+        self.drained -= len(self.others)
+        self.world.until(self.mail.flushed, self.world.pause(for_transfer=True))
+
+    def drain(self) -> int:
+        """Completes the syncs under way on all peers, and starts none. Returns the bytes sent since the last call."""
+        self._drain()
         return self.mail.take_bytes_sent()
+
+    def equalise(self) -> None:
+        """Makes all replicas equal: every delta reaches its master, and then all read back."""
+        for _ in range(2):
+            self._start()
+            self._drain()

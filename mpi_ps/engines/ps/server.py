@@ -12,12 +12,16 @@ from mpi_ps.engines.ps.consistency import Consistency, Push, Tickets, Updater
 from mpi_ps.engines.ps.replicas import DeltaSync
 from mpi_ps.engines.ps.service import Service
 from mpi_ps.engines.ps.shard import Shard, Tick, merged
+from mpi_ps.kernels import native
 
 Key = int | str  # A bucket of dense slices by its number, or a sparse parameter by its name.
 
 
 def from_wire(values: Array) -> Array:
-    return values if values.dtype == np.float32 else (values.astype(np.uint32) << 16).view(np.float32)
+    if values.dtype == np.float32:
+        return values
+    native.from_bfloat16(values.reshape(-1), (wide := np.empty(values.shape, np.float32)).reshape(-1))
+    return wide
 
 
 class Server(Service):
@@ -36,7 +40,7 @@ class Server(Service):
 
     def close(self, trained: bool) -> Stats:
         self.updater.poll(flush=True)
-        synced = self.sync.finish() if self.sync and trained else 0
+        synced = self.sync.drain() if self.sync and trained else 0
         return Stats(bytes_sent=self.mail.take_bytes_sent() + synced, staleness=self.updater.staleness)
 
     def version(self, key: Key) -> int:

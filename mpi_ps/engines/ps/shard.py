@@ -37,9 +37,9 @@ class Update:
 
 @dataclass(frozen=True)
 class Part:
-    """Slices that are updated together. A run is (offset in the shard, offset in the gradient, length)."""
+    """Rows that are updated together. A run is (offset in the shard, offset in the gradient, length)."""
 
-    numbers: Array
+    rows: list[tuple[str, range]]
     runs: Array
     scales: Array
 
@@ -62,6 +62,7 @@ class Shard:
         self.memory = allocate((1 + len(optimizer.state_names), size))
         self.weights = self.memory[0]
         self.versions = np.zeros(len(slices), np.int64)
+        self.changed: Array | None = None  # For replicas: a flag for each 16 weights, set by updates of rows.
         self.record: Callable[[Update], None] | None = None
 
     def view(self, numbers: range, layer: int = 0) -> tuple[range, Array]:
@@ -95,8 +96,19 @@ class Shard:
         runs = np.column_stack(
             [self.offsets[numbers], starts_of(sizes)[:-1] if packed else self.offsets[numbers], sizes]
         )
-        scales = [scales_of(self.slices.params[self.slices.names[number]]) for number in numbers]
-        return Part(numbers, runs, np.array(scales, np.float32).reshape(-1, 2))
+        return self._part([(self.slices.names[number], self.slices.rows[number]) for number in numbers], runs)
+
+    def part_of_rows(self, rows: list[tuple[str, range]]) -> Part:
+        """For a shard of the whole model, and gradients that are laid out like it."""
+        runs = np.empty((len(rows), 3), np.int64)
+        for run, (name, own) in zip(runs, rows, strict=True):
+            width = self.slices.params[name].width
+            run[:2], run[2] = self.offsets[self.slices.of[name].start] + own.start * width, len(own) * width
+        return self._part(rows, runs)
+
+    def _part(self, rows: list[tuple[str, range]], runs: Array) -> Part:
+        scales = [scales_of(self.slices.params[name]) for name, _ in rows]
+        return Part(rows, runs, np.array(scales, np.float32).reshape(-1, 2))
 
     def read(self, part: Part) -> Array:
         packed = np.empty(part.runs[:, 2].sum(), np.float32)
@@ -106,11 +118,10 @@ class Shard:
     def apply(self, part: Part, gradients: list[Array], tick: Tick) -> None:
         bad = self.optimizer.update(self.memory, gradients, part.runs, part.scales, tick.scale, tick.rate, tick.version)
         if bad >= 0:
-            raise _diverged(self.slices.names[part.numbers[bad]], tick)
-        for number, (_, start, size) in zip(part.numbers, part.runs, strict=True) if self.record else ():
+            raise diverged(part.rows[bad][0], tick.step)
+        for (name, rows), (_, start, size) in zip(part.rows, part.runs, strict=True) if self.record else ():
             total = sum(gradient[start : start + size] for gradient in gradients)
-            rows = np.array(self.slices.rows[number])
-            self._note(Update(self.slices.names[number], rows, np.reshape(total, (len(rows), -1)), tick))
+            self._note(Update(name, np.array(rows), np.reshape(total, (len(rows), -1)), tick))
 
     def _row_runs(self, name: str, rows: Array) -> Array:
         width, runs = self.slices.params[name].width, np.empty((len(rows), 3), np.int64)
@@ -133,7 +144,9 @@ class Shard:
             )
             >= 0
         ):
-            raise _diverged(name, tick)
+            raise diverged(name, tick.step)
+        if self.changed is not None:
+            native.mark_lines(self.changed, runs)
         self._note(Update(name, rows, gradient, tick))
 
     def _note(self, update: Update) -> None:
@@ -141,9 +154,9 @@ class Shard:
             self.record(update)
 
 
-def _diverged(name: str, tick: Tick) -> TrainingError:
+def diverged(name: str, step: int) -> TrainingError:
     return TrainingError(
-        f"parameter {name} or its gradient became NaN or infinite at step {tick.step + 1}; nothing of it was saved. "
+        f"parameter {name} or its gradient became NaN or infinite at step {step + 1}; nothing of it was saved. "
         "Lower optimizer.lr or set optimizer.clip_norm, and run again to go on from the last checkpoint"
     )
 

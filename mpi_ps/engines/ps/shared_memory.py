@@ -2,19 +2,32 @@
 slices of all the gradients, and a barrier: an allreduce's work with nothing copied."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, aligned_zeros
+from mpi_ps.base.arrays import Array, aligned_zeros, even_part
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
-from mpi_ps.engines.ps.replicas import DeltaSync
-from mpi_ps.engines.ps.shard import Shard, Tick, merged
+from mpi_ps.engines.ps.replicas import DeltaSync, lines_of
+from mpi_ps.engines.ps.shard import Part, Shard, Tick, merged
 from mpi_ps.kernels import native
+from mpi_ps.models.contract import Teammates
 
 _TICKETS, _UPDATES = 0, 8  # Counters, a cache line apart.
+
+
+@dataclass
+class _Teammates:
+    index: int
+    size: int
+    examples: int
+    share: Any
+    take_over: Any
 
 
 class SharedMemory(Exchange):
@@ -23,7 +36,7 @@ class SharedMemory(Exchange):
     def __init__(self, setup: Setup, world: World) -> None:
         super().__init__(setup, world)
         replicas = setup.topology.replicas
-        self.team = Team(world, self.replica.servers)
+        self.team = Team(world, self.replica.servers, on_one_node=True)
         self.lock_free = len(self.replica.groups) > 1
         self.shard = Shard(self.slices, np.arange(len(self.slices)), setup.optimizer, self.team.zeros)
         self.shard.initialise(self.owned, setup.seed)
@@ -33,14 +46,35 @@ class SharedMemory(Exchange):
         self.gradient = self.gradients[0 if self.lock_free else self.team.index]
         self.counts = self.team.zeros((self.team.size,), np.int64)
         self.counters = self.team.zeros((16,), np.int64)
-        self.part = self.shard.part(self.trained(self.slices.dense if self.lock_free else self.owned), packed=False)
+        self.taken: dict[str, tuple[range, ...]] = {}
+        self.parts = cache(self._parts)
         self.everyone = Team(world, setup.topology.workers) if setup.cluster.rule == "averaging" else None
         self.sync: DeltaSync | None = None
-        if len(replicas) > 1 and not self.everyone and self.team.index == 0:
+        if len(replicas) > 1 and not self.everyone:
+            self.shard.changed = self.team.zeros((lines_of(self.shard),), np.uint8)
             peers = [replica.servers[0] for replica in replicas]
-            self.sync = DeltaSync(self.shard.weights, peers, setup.cluster.sync_every, world)
+            self.sync = DeltaSync(self.shard, peers, setup.cluster.sync_every, world) if self.team.index == 0 else None
         self.version = self.read_version = self.counted = 0
         self.stats = Stats()
+
+    def _parts(self, *taken: tuple[str, tuple[range, ...]]) -> tuple[Part, Part]:
+        """The rows that this rank updates from all gradients, and those that it has taken over."""
+        index, size = (0, 1) if self.lock_free else (self.team.index, self.team.size)
+        trained = {name: p.shape[0] for name, p in self.slices.params.items() if not (p.sparse or p.frozen)}
+        summed = [(name, even_part(rows, index, size)) for name, rows in trained.items() if name not in dict(taken)]
+        whole = [(name, rows) for name, own in taken if name in trained for rows in own]
+        first, second = (self.shard.part_of_rows([pair for pair in pairs if pair[1]]) for pairs in (summed, whole))
+        return first, second
+
+    def teammates(self, examples: int) -> Teammates | None:
+        if self.lock_free or not 1 < self.team.size <= examples:
+            return None
+        return _Teammates(self.team.index, self.team.size, examples, self.team.share, self.taken.__setitem__)
+
+    def settle(self) -> None:
+        if self.sync:
+            self.sync.equalise()
+        self.team.barrier()
 
     def restored(self) -> None:
         self.version = int(np.concatenate(self.team.gather(self.shard.versions[self.owned])).max())
@@ -56,7 +90,7 @@ class SharedMemory(Exchange):
     def session(self, steps: range, work: Callable[[Iterator[int]], None]) -> Stats:
         self.stats = Stats()
         # Averaging splits every batch; other replicas take turns at whole batches.
-        mine = steps if self.everyone else steps[self.replica_number :: len(self.setup.topology.replicas)]
+        mine = steps if self.everyone else self.turns(steps)
         if self.team.index == 0:
             self.counters[_TICKETS], self.counters[_UPDATES] = 0, self.version
         first_version = self.counted = self.version
@@ -68,7 +102,7 @@ class SharedMemory(Exchange):
         if steps and self.everyone and steps.stop % self.setup.cluster.sync_every:
             self._average()
         if steps and self.sync:
-            self.stats.bytes_sent += self.sync.finish()
+            self.stats.bytes_sent += self.sync.drain()
         return self.stats
 
     def _tickets(self, steps: range) -> Iterator[int]:
@@ -89,10 +123,12 @@ class SharedMemory(Exchange):
             self.version, total = self.version + 1, int(self.counts.sum())
             self.stats.staleness[0] += 1
         tick = Tick(self.step, 1 / max(1, total), self.rate, self.version)
-        if total:
-            self.shard.apply(self.part, self.gradients, tick)
+        for part, gradients in zip(self.parts(*self.taken.items()), [self.gradients, [self.gradient]], strict=True):
+            if total and part.rows:
+                self.shard.apply(part, gradients, tick)
+        self.taken.clear()
         for name, own in rows.items():
-            self.shard.apply_rows(name, *(own if self.lock_free else self._own_rows(name, *own)), tick)
+            self.shard.apply_rows(name, *(own if self.lock_free else self._own_rows(*own)), tick)
         if self.sync:
             self.sync.poll(self.version - self.counted)
             self.counted = self.version
@@ -101,17 +137,15 @@ class SharedMemory(Exchange):
         if self.everyone and (self.step + 1) % self.setup.cluster.sync_every == 0:
             self._average()
 
-    def _own_rows(self, name: str, rows: Array, values: Array) -> tuple[Array, Array]:
+    def _own_rows(self, rows: Array, values: Array) -> tuple[Array, Array]:
         if self.team.size == 1:
             return rows, values
-        parts = zip(self.team.gather(rows), self.team.gather(values), strict=True)
-        return merged(
-            [
-                (r[mine], v[mine])
-                for r, v in parts
-                for mine in [self.owners[self.slices.holding(name, r)] == self.team.index]
-            ]
-        )
+        parts = []
+        for numbers, gradients in zip(*self.team.share(rows, values), strict=True):
+            # Rows are dealt by cache lines, which spreads the common ones that a vocabulary starts with.
+            mine = np.flatnonzero(numbers // max(1, 16 // values.shape[1]) % self.team.size == self.team.index)
+            parts.append((numbers[mine], gradients[mine]))
+        return merged(parts)
 
     def _average(self) -> None:
         """Optimiser state is averaged too, so that a checkpoint holds all state and suits any number of ranks."""

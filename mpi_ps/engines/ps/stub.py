@@ -8,11 +8,11 @@ import numpy as np
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox
 from mpi_ps.cluster.mpi.team import Team
-from mpi_ps.cluster.mpi.world import Pause, World
+from mpi_ps.cluster.mpi.world import EAGER_SECONDS, Pause, World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.consistency import consistency_for
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
-from mpi_ps.engines.ps.replicas import DeltaSync
+from mpi_ps.engines.ps.replicas import DeltaSync, lines_of
 from mpi_ps.engines.ps.server import Key, Server
 from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.shard import Shard, merged
@@ -25,7 +25,9 @@ class Stub(Exchange):
     def __init__(self, setup: Setup, world: World) -> None:
         super().__init__(setup, world)
         topology, servers = setup.topology, self.replica.servers
-        self.team = Team(world, next((team for team in topology.teams(self.group) if world.rank in team), []))
+        self.team = Team(
+            world, next((team for team in topology.teams(self.group) if world.rank in team), []), on_one_node=True
+        )
         self.mail = Mailbox(world.comm, TO_WORKER, TO_SERVER)
         self.buckets = self._make_buckets()
         self.trained_buckets = [i for i, bucket in enumerate(self.buckets) if len(self.trained(bucket))]
@@ -73,7 +75,12 @@ class Stub(Exchange):
         self.server = Server(self.world, self.shard, self._held_by(number), consistency_for(self.setup.cluster), teams)
         if len(topology.replicas) > 1:
             peers = [replica.servers[number] for replica in topology.replicas]
-            self.server.sync = DeltaSync(self.shard.weights, peers, self.setup.cluster.sync_every, self.world)
+            self.shard.changed = np.zeros(lines_of(self.shard), np.uint8)
+            self.server.sync = DeltaSync(self.shard, peers, self.setup.cluster.sync_every, self.world)
+
+    def settle(self) -> None:
+        if self.server and self.server.sync:
+            self.server.sync.equalise()
 
     def restored(self) -> None:
         self.fresh = False
@@ -81,7 +88,7 @@ class Stub(Exchange):
             self.server.sync.rebase()
 
     def session(self, steps: range, work: Callable[[Iterator[int]], None]) -> Stats:
-        mine = steps[self.replica_number :: len(self.setup.topology.replicas)]
+        mine = self.turns(steps)
 
         def as_worker() -> None:
             if not self.fresh:
@@ -107,13 +114,13 @@ class Stub(Exchange):
                     self.team.meanwhile = self.server.poll
                     as_worker()
                     self.team.meanwhile = lambda: None
-                self.server.serve(Pause(eager_seconds=0.0005))
+                self.server.serve(Pause(0.0005 if self.world.crowded else EAGER_SECONDS[False]))
             stats = self.server.close(trained=bool(steps))
         stats.bytes_sent += self.mail.take_bytes_sent()
         return stats
 
     def _until(self, done: Callable[[], object]) -> None:
-        pause = Pause()
+        pause = self.world.pause(for_transfer=True)
 
         def poll() -> object:
             if self.team.meanwhile() or self.mail.arriving:  # Data is moving, and only polling moves it.
@@ -199,7 +206,9 @@ class Stub(Exchange):
                     packed = np.empty(runs[:, 2].sum(), np.float32)
                     native.sum_runs(packed, self.gradients, runs)
                     self._send(key, self.replica.servers[lane], packed)
-            self.team.meanwhile()
+        # Earlier buckets move on while the backward pass does.
+        self.team.meanwhile()
+        self.mail.flushed()
 
     def push(self, rows: RowGradients) -> None:
         self.finished.update(self.slices.params)

@@ -1,5 +1,6 @@
 """What embeddings share: their engines, warm start, forecast, scores and export."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,16 +14,20 @@ from mpi_ps.base.draft import Draft
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.settings import Count, Settings
 from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.cluster.mpi.team import find_nodes, node_team
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.cluster.nodes import shared_memory_limit
+from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.data.graph.readers import GraphSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.engines.embedding.bags import BagEngine
 from mpi_ps.engines.embedding.blocks import BlockEngine, choose_layout
 from mpi_ps.engines.embedding.cells import NegativeSampling
 from mpi_ps.engines.embedding.columns import ColumnEngine
-from mpi_ps.engines.embedding.forecast import add_blocks, add_columns
-from mpi_ps.engines.embedding.task import Samples, SideBySide, Task
+from mpi_ps.engines.embedding.forecast import add_bags, add_blocks, add_columns
+from mpi_ps.engines.embedding.task import Samples, SideBySide, Task, padded
 from mpi_ps.engines.embedding.warm_start import copy_rows, match_rows
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Job, Kind, Request
@@ -33,6 +38,8 @@ from mpi_ps.results.embeddings.vectors import Embeddings, stored_vectors
 from mpi_ps.training.config import Config
 from mpi_ps.training.schedule import ScheduleSettings
 from mpi_ps.training.trainer import Course
+
+log = logging.getLogger(__name__)
 
 
 class VectorSettings(Settings):
@@ -55,7 +62,13 @@ class EngineSettings(Settings):
     """For `columns`: samples in one exchange. Larger hides a network's latency, and is staler."""
 
 
+class EmbeddingCluster(ClusterSettings):
+    wire: Literal["float32", "bfloat16"] = "float32"
+    """How `blocks` sends vectors between nodes. `bfloat16` halves the bytes, and rounds a block each time it leaves."""
+
+
 class EmbeddingConfig(Config):
+    cluster: EmbeddingCluster = EmbeddingCluster()
     schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=1e-4)
     model: VectorSettings
     train: EngineSettings
@@ -78,7 +91,7 @@ def make_task(
 
 class EmbeddingJob(Job):
     config: EmbeddingConfig
-    mapped_bytes = extra_bytes = 0  # Of the data, on every rank.
+    mapped_bytes = node_bytes = 0  # Of the data that every rank maps, and of tables built once on a node.
 
     def __init__(
         self,
@@ -126,16 +139,30 @@ class EmbeddingJob(Job):
                 f"cluster.servers = {servers} leaves no worker among {ranks} ranks; start more ranks or fewer servers"
             )
 
+    def _nodes(self, world: World) -> list[int]:
+        """Where shared memory is too small for the tables, each rank is a node of its own."""
+        nodes = find_nodes(world, self.config.cluster.ranks_per_node)
+        share = 2 if self.tasks[0].samples.bags else nodes.count(nodes[world.rank]) / world.size
+        needed = self.node_bytes + share * sum(task.rows * (4 * padded(task.dim) + 8) for task in self.tasks)
+        if world.first_where(1.2 * needed > shared_memory_limit()) is None or len(set(nodes)) == world.size:
+            return nodes
+        log.warning(f"/dev/shm has no room for {needed / 1e6:,.0f} MB, so ranks share no memory; enlarge it for speed")
+        return list(range(world.size))
+
     def start(self, world: World) -> Engine:
-        train = self.config.train
-        return SideBySide(
-            [
-                BlockEngine(task, world, NegativeSampling)
-                if self.engine_for(world.size) == "blocks"
-                else ColumnEngine(task, world, self.config.cluster.servers, train.column_batch)
-                for task in self.tasks
-            ]
-        )
+        cluster, nodes = self.config.cluster, self._nodes(world)
+        team, engines = node_team(world, nodes), list[Engine]()
+        for task in self.tasks:
+            task.samples.share_on(team)
+            if self.engine_for(world.size) == "columns":
+                engines.append(ColumnEngine(task, world, cluster.servers, self.config.train.column_batch))
+            elif task.samples.bags:
+                engines.append(BagEngine(task, team))
+                if team.size < world.size:
+                    log.info('CBOW trains on the first node alone; train.engine = "columns" spreads it over all')
+            else:
+                engines.append(BlockEngine(task, team, nodes, NegativeSampling, cluster.wire == "bfloat16"))
+        return SideBySide(engines, team)
 
     def warm_start(self, pieces: list[Piece]) -> None:
         if source := self.config.model.init_from:
@@ -148,14 +175,18 @@ class EmbeddingJob(Job):
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         self._check_roles(ranks)
         forecast = Forecast.empty(ranks, self.ids.nbytes)
-        forecast.mapped = [self.mapped_bytes] * ranks
-        forecast.memory = [size + self.extra_bytes for size in forecast.memory]
+        forecast.mapped, cluster = [self.mapped_bytes + self.node_bytes] * ranks, self.config.cluster
+        for first in range(0, ranks, ranks_per_node):
+            forecast.memory[first] += self.node_bytes
+            forecast.mapped[first] -= self.node_bytes
         for task in self.tasks:
             forecast.checkpoint_bytes += len({task.source, task.target}) * task.rows * task.dim * 4
-            if self.engine_for(ranks) == "blocks":
-                add_blocks(forecast, task, choose_layout(task, ranks))
+            if self.engine_for(ranks) == "columns":
+                add_columns(forecast, task, cluster.servers, self.config.train.column_batch, ranks_per_node)
+            elif task.samples.bags:
+                add_bags(forecast, task, min(ranks, ranks_per_node))
             else:
-                add_columns(forecast, task, self.config.cluster.servers, self.config.train.column_batch)
+                add_blocks(forecast, task, choose_layout(task, ranks), ranks_per_node, cluster.wire == "bfloat16")
         return forecast
 
 

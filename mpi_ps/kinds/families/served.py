@@ -16,6 +16,7 @@ from mpi_ps.base.pieces import Piece
 from mpi_ps.base.plugins import load_object
 from mpi_ps.base.settings import Count, NonNegative, Settings
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run, step_of
+from mpi_ps.cluster.mpi.team import find_nodes
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import Batch, Batches, Dataset, Subset
 from mpi_ps.data.inputs import Inputs
@@ -141,7 +142,6 @@ class ServedJob(Job):
         }
 
     def start(self, world: World) -> Engine:
-        from mpi_ps.cluster.mpi.team import find_nodes
         from mpi_ps.engines.ps.engine import ServedEngine
         from mpi_ps.engines.ps.exchange import Setup
 

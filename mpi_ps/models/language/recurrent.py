@@ -27,7 +27,10 @@ class Recurrent(LanguageNetwork):
         self, words: int, dim: int, dropout: float, features: int, size: int, bptt: int, output: Softmax
     ) -> None:
         self.size, self.bptt = size, bptt
-        self.input, self.dropout = layers.Dense("input", dim + features, 3 * size), layers.Dropout("state", dropout)
+        self.input, self.dropout = (
+            layers.Dense("input", dim + features, 3 * size, by_example=False),
+            layers.Dropout("state", dropout),
+        )
         recurrent = Param((size, 3 * size), "uniform", size**-0.5)
         super().__init__(words, dim, dropout, self.input.params | {"recurrent_weight": recurrent}, output)
 

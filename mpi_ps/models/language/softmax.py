@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.models.contract import Param, Weights
+from mpi_ps.models.contract import Param, Teammates, Weights
 from mpi_ps.models.layers import Backward
 from mpi_ps.models.losses import cross_entropy, log_softmax
 
@@ -76,11 +76,38 @@ class ClassSoftmax(Softmax):
 
     def train(self, context: Backward, states: Array, words: Array) -> tuple[float, Array]:
         loss, grad = self.top.train(context, states, self._classes(words))
+        if (team := context.step.team) and 2 * team.size <= self.top.size:
+            return loss + self._train_own_classes(team, context, states, words, grad), grad
         for members, outputs in self._by_class(words):
             own_loss, own_grad = self._train(context, states[members], words[members] - outputs.start, outputs)
             loss += own_loss
             grad[members] += own_grad
         return loss, grad
+
+    def _train_own_classes(self, team: Teammates, context: Backward, states: Array, words: Array, grad: Array) -> float:
+        """A class has few words of a batch, so its time goes into its weights. Each member takes some classes for the
+        whole batch, and hands the states' gradients back."""
+        all_states, all_words = team.share(states, words)
+        first = sum(map(len, all_words[: team.index]))
+        states, words, loss = np.concatenate(all_states), np.concatenate(all_words), 0.0
+        # Dealt back and forth, since classes grow steadily in size.
+        turns = [*range(team.size), *reversed(range(team.size))]
+        own = [
+            pair for i, pair in enumerate(reversed(list(self._by_class(words)))) if turns[i % len(turns)] == team.index
+        ]
+        grads = []
+        for members, outputs in own:
+            own_loss, own_grad = self._train(context, states[members], words[members] - outputs.start, outputs)
+            loss += own_loss
+            grads.append(own_grad)
+        for name in (self.weight, self.bias):
+            team.take_over(name, tuple(range(outputs.start, outputs.stop) for _, outputs in own))
+        for places, values in zip(
+            *team.share(np.concatenate([members for members, _ in own]), np.concatenate(grads)), strict=True
+        ):
+            mine = np.flatnonzero((places >= first) & (places < first + len(grad)))
+            grad[places[mine] - first] += values[mine]
+        return loss
 
     def log_probabilities(self, weights: Weights, states: Array, which: Array, words: Array) -> Array:
         result = self.top.log_probabilities(weights, states, which, self._classes(words))

@@ -36,13 +36,18 @@ def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None
 
 def _times(axes: Axes, ranks: list[dict[str, Any]]) -> None:
     below = np.zeros(len(ranks))
-    for key, label in [("compute_seconds", "compute"), ("wait_seconds", "wait"), ("io_seconds", "I/O")]:
-        values = [rank[key] for rank in ranks]
+    for key, label in {
+        "compute": "compute",
+        "wait": "waiting",
+        "communication": "communication",
+        "io": "saving",
+    }.items():
+        values = [rank.get(f"{key}_seconds", 0) for rank in ranks]
         axes.bar(range(len(ranks)), values, bottom=below, label=label)
         below = below + values
     axes.set(xlabel="rank", ylabel="seconds", ylim=(0, 1.2 * below.max(initial=1e-3)))
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    axes.legend(ncols=3, frameon=False, loc="upper center")
+    axes.legend(ncols=4, fontsize=8, frameon=False, loc="upper center")
 
 
 def _section(title: str, draw: Any, *arguments: Any) -> str:

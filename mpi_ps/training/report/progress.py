@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,20 +26,21 @@ def summary(status: dict[str, Any]) -> str:
 
 
 class Progress:
-    def __init__(self, run_dir: Path, step: int, total_steps: int) -> None:
-        self.path = run_dir / STATUS
+    def __init__(self, run_dir: Path, step: int, total_steps: int, may_write: Callable[[], bool]) -> None:
+        self.path, self.may_write = run_dir / STATUS, may_write
         self.started = self.last_line = time.monotonic()
-        self.last_status = 0.0
+        self.next_status = 0.0
         shown = log.isEnabledFor(logging.INFO) and on_terminal()
         form = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}"
         self.bar = tqdm(total=total_steps, initial=step, bar_format=form, ncols=100) if shown else None
 
-    def show(self, status: dict[str, Any]) -> None:
+    def show(self, status: dict[str, Any], details: Callable[[], dict[str, Any]]) -> None:
+        """`details` grow with the ranks, so they are asked for only when they are written."""
         now, last = time.monotonic(), status["state"] != "running"
-        if last or now - self.last_status >= STATUS_SECONDS:
-            self.last_status = now
+        if (last or now >= self.next_status) and self.may_write():
             with suppress(OSError):  # Not worth ending a job for.
-                write_json(self.path, status)
+                write_json(self.path, status | details())
+            self.next_status = now + max(STATUS_SECONDS, 200 * min(0.05, time.monotonic() - now))
         if self.bar is not None:
             self.bar.set_postfix_str(summary(status), refresh=False)
             self.bar.update(status["step"] - self.bar.n)

@@ -5,6 +5,7 @@ from support import cli, python
 COUNTING = """
 import numpy as np
 from mpi_ps.cluster.mpi.session import session
+from mpi_ps.cluster.mpi.team import find_nodes, node_team
 from mpi_ps.data.prepared import open_prepared
 from mpi_ps.engines.embedding.blocks import BlockEngine
 from mpi_ps.engines.embedding.cells import CellTrainer
@@ -25,8 +26,10 @@ class Counting(CellTrainer):
 graph = open_prepared(Path(sys.argv[1]), "graph")
 with session() as world:
     task = Task("vertex", sys.argv[2], 600, 3, 5, None, EdgeSamples(graph, 50_000, 1000, 3, 0), 0)
-    engine = BlockEngine(task, world, Counting)
+    nodes = find_nodes(world, int(sys.argv[4]))
+    engine = BlockEngine(task, node_team(world, nodes), nodes, Counting)
     samples = sum(world.allgather(engine.run(range(50), lambda step: 0).samples))
+    engine.settle()
     arrays = {}
     for pieces in world.allgather(engine.pieces()):
         for piece in pieces:
@@ -37,9 +40,9 @@ with session() as world:
 
 
 @pytest.mark.parametrize("target", ["vertex", "context"])
-def test_optimiser_state_travels_with_its_rows(communities, tmp_path, target):
+def test_optimiser_state_travels_with_its_rows_within_and_between_nodes(communities, tmp_path, target):
     cli("prepare", communities / "edges.txt", tmp_path / "graph")
-    python("-c", COUNTING, tmp_path / "graph", target, tmp_path / "out.npz", ranks=3)
+    python("-c", COUNTING, tmp_path / "graph", target, tmp_path / "out.npz", 2, ranks=3)
     found, visits = np.load(tmp_path / "out.npz"), 0
     for table in {"vertex", target}:
         own = found[f"optimizer/{table}/visits"]

@@ -16,6 +16,7 @@ def test_a_pass_trains_every_cell_once_on_its_rank_and_shares_no_block(layout, p
         assert len(np.unique(layout.needed(round_))) == layout.needed(round_).size
     seen = [sorted(cell for round_ in rounds for cell in layout.cells(rank, round_)) for rank in range(layout.ranks)]
     assert seen == [layout.cells_of(rank) for rank in range(layout.ranks)]
+    assert all(layout.trainers()[cell] == rank for rank, cells in enumerate(seen) for cell in cells)
     everything = product(range(layout.source_blocks), range(layout.target_blocks))
     assert sorted(cell for cells in seen for cell in cells) == list(everything)
 
@@ -23,7 +24,8 @@ def test_a_pass_trains_every_cell_once_on_its_rank_and_shares_no_block(layout, p
 @given(st.integers(2, 9).flatmap(lambda ranks: st.tuples(*[st.permutations([*range(ranks)] * 2)] * 2)))
 def test_swapping_blocks_in_order_never_deadlocks(holders):
     before, after = map(np.array, holders)
-    queues = [pair_moves(before, after, rank) for rank in range(len(before) // 2)]
+    moves = pair_moves(before, after)
+    queues = [[move for move in moves if before[move[0]] == node] for node in range(len(before) // 2)]
     assert sorted(block for queue in queues for block, _ in queue) == np.flatnonzero(before != after).tolist()
     while any(queues):
         ready = {rank for rank, queue in enumerate(queues) if queue}

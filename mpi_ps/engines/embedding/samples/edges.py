@@ -1,16 +1,21 @@
 """LINE's samples: edges drawn by weight."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, starmap
+from typing import cast
 
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array, starts_of
+from mpi_ps.base.arrays import Array, chunks, even_part, starts_of
+from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.graph.adjacency import arcs
+from mpi_ps.data.graph.adjacency import arcs, arcs_in
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout, Stripes
+from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
 from mpi_ps.engines.embedding.task import SampleCost
 from mpi_ps.kernels import native
 
@@ -20,25 +25,61 @@ BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
 
 
+Arcs = Callable[[], Iterable[tuple[Array, Array | None]]]  # Gives pairs and their weights, in parts, as often as asked.
+
+
+def _weight(pairs: Array, weights: Array | None) -> float:
+    return len(pairs) if weights is None else float(weights.sum(dtype=np.float64))
+
+
+def own_arcs(graph: Prepared, layout: Layout, world: World) -> tuple[Arcs, float]:
+    """Collective over the layout's ranks: each reads a share of the arcs, and sends each to the rank that trains it.
+
+    Returns this rank's, in the graph's order, and the weight of all.
+    """
+    if world.rank >= layout.ranks:
+        return list, 1.0
+    if layout.ranks == 1:
+        return partial(arcs, graph), sum(starmap(_weight, arcs(graph)))
+    ranks, trainers, total = range(layout.ranks), layout.trainers(), 0.0
+    by_sender: list[list[tuple[Array, Array | None]]] = [[] for _ in ranks]
+    share = even_part(graph.facts["arcs"], world.rank, layout.ranks)
+    for part in chunks(-(-graph.facts["arcs"] // layout.ranks), 8):
+        pairs, weights = arcs_in(graph, share[part])
+        counts, sorted_pairs = np.zeros(layout.ranks, np.int64), np.empty_like(pairs)
+        sorted_weights = None if weights is None else np.empty_like(weights)
+        native.bin_pairs(pairs, None, trainers, 1, counts, None, None)
+        native.bin_pairs(pairs, weights, trainers, 1, starts_of(counts), sorted_pairs, sorted_weights, False)
+        theirs = swap_rows(world, np.column_stack([counts, [_weight(pairs, weights)] * layout.ranks]))
+        total, sizes = total + theirs[:, 1].sum(), theirs[:, 0].astype(np.int64)
+        arrived = [
+            [None] * layout.ranks if values is None else swap_runs(world, values, counts, sizes)
+            for values in (sorted_pairs, sorted_weights)
+        ]
+        for own, pair in zip(by_sender, zip(*arrived, strict=True), strict=True):
+            own.append(cast(tuple[Array, Array | None], pair))
+    return lambda: chain.from_iterable(by_sender), total
+
+
 class EdgeCells:
     """One rank's edges, sorted by cell and, in a cell, by buckets of sources whose vectors fit the cache."""
 
-    def __init__(self, graph: Prepared, layout: Layout, rank: int, buckets: int, seed: int) -> None:
+    def __init__(self, own: Arcs, total: float, layout: Layout, rank: int, buckets: int, seed: int) -> None:
         cells = layout.cells_of(rank) if rank < layout.ranks else []
         self.index = {cell: i for i, cell in enumerate(cells)}
         self.buckets, self.seed = buckets, seed
         cell_of = np.full((layout.source_blocks, layout.target_blocks), -1, np.int32)
         for cell, i in self.index.items():
             cell_of[cell] = i
-        sizes, total = np.zeros(len(cells) * buckets, np.int64), 0.0
-        for pairs, weights in arcs(graph):
+        sizes, weighted = np.zeros(len(cells) * buckets, np.int64), False
+        for pairs, weights in own():
             native.bin_pairs(pairs, None, cell_of, buckets, sizes, None, None)
-            total += len(pairs) if weights is None else weights.sum(dtype=np.float64)
+            weighted = weights is not None
         self.starts = starts_of(sizes)
         self.edges = np.empty((self.starts[-1], 2), np.int32)
-        sorted_weights = np.empty(len(self.edges), np.float32) if "weights" in graph else None
+        sorted_weights = np.empty(len(self.edges), np.float32) if weighted else None
         cursors = self.starts[:-1].copy()
-        for pairs, weights in arcs(graph):
+        for pairs, weights in own():
             native.bin_pairs(pairs, weights, cell_of, buckets, cursors, self.edges, sorted_weights)
         mass = sizes.astype(np.float64)
         self.alias = None
@@ -46,8 +87,8 @@ class EdgeCells:
             self.alias = np.empty((len(self.edges), 2), np.uint32)
             for i in np.flatnonzero(sizes).tolist():
                 part = slice(self.starts[i], self.starts[i + 1])
-                mass[i] = (own := sorted_weights[part].astype(np.float64)).sum()
-                native.build_alias(own, self.alias[part])
+                mass[i] = (bucket := sorted_weights[part].astype(np.float64)).sum()
+                native.build_alias(bucket, self.alias[part])
         self.shares = mass / total
 
     def draw(self, count: float, counter: int, cell: tuple[int, int], start: float, stop: float) -> Array:
@@ -89,6 +130,9 @@ class EdgeSamples:
     def require_some(self) -> None:
         """A prepared graph always has an edge."""
 
+    def share_on(self, team: Team) -> None:
+        """Each rank has its own edges."""
+
     def passes(self, ranks: int) -> int:
         """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
         affordable = self.length // max(SAMPLES_PER_ROW_MOVED * self.graph.facts["nodes"], 1 << 15)
@@ -104,11 +148,12 @@ class EdgeSamples:
         block_bytes = nodes // layout.source_blocks * self.dim * 4
         # An odd number, because rows a power of two apart share cache sets.
         buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
-        cells = EdgeCells(self.graph, layout, world.rank, buckets, self.seed)
+        cells = EdgeCells(*own_arcs(self.graph, layout, world), layout, world.rank, buckets, self.seed)
         return EdgeFeed(cells, self.length, self.passes(layout.ranks))
 
-    def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
-        cells = EdgeCells(self.graph, Stripes(workers), worker, 1, self.seed)
+    def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
+        layout, worker = Stripes(workers), world.rank
+        cells = EdgeCells(*own_arcs(self.graph, layout, world), layout, worker, 1, self.seed)
 
         def draw(start: int, stop: int) -> Array:
             pairs = cells.draw(stop - start, start, (worker, 0), 0, 1)

@@ -8,18 +8,19 @@ import numpy as np
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, even_part, starts_of
+from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import shuffled
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.samples.edges import MIN_PASSES, SAMPLES_PER_ROW_MOVED
+from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
 from mpi_ps.engines.embedding.task import SampleCost, groups_of
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 
 PASS_PAIRS = (1 << 18, 1 << 22)  # The least and the most that a rank holds for one pass.
 MAX_MARGIN = 1 << 20
-_TAG = 5
 
 
 class Stream(Protocol):
@@ -28,6 +29,8 @@ class Stream(Protocol):
     def tokens(self, start: int, stop: int) -> Array:
         """Rows, with a negative number at each end of a line."""
 
+    def share_on(self, team: Team) -> None: ...
+
 
 class Epochs:
     """A corpus, again and again."""
@@ -35,6 +38,9 @@ class Epochs:
     def __init__(self, corpus: Prepared, epochs: int) -> None:
         self.corpus, self.size = corpus, corpus.facts["tokens"]
         self.length = epochs * self.size
+
+    def share_on(self, team: Team) -> None:
+        """The ranks map one file."""
 
     def tokens(self, start: int, stop: int) -> Array:
         tokens = self.corpus["tokens"]
@@ -49,22 +55,28 @@ class Walks:
     def __init__(self, graph: Prepared, walks: int, length: int, p: float, q: float, seed: int) -> None:
         self.graph, self.nodes, self.width = graph, graph.facts["nodes"], length + 1
         self.length, self.bias, self.seed = walks * self.nodes * self.width, (p, q), seed
-        self.arrays: tuple[Array, Array, Array | None] | None = None
+        self.offsets, self.targets = graph["offsets"], graph["targets"]
+        self.alias: Array | None = None  # Until it is built, walks take no notice of weights.
+
+    def share_on(self, team: Team) -> None:
+        if "weights" in self.graph:
+            arcs = self.graph.facts["arcs"]
+            self.alias, own = team.zeros((arcs, 2), np.uint32), even_part(arcs, team.index, team.size)
+            first, last = np.searchsorted(self.offsets, [own.start, own.stop])
+            if last > first:
+                native.build_row_aliases(self.offsets[first : last + 1], self.graph["weights"], self.alias)
+            team.barrier()
 
     def tokens(self, start: int, stop: int) -> Array:
-        if self.arrays is None:
-            offsets, alias = self.graph["offsets"], None
-            if "weights" in self.graph:
-                alias = np.empty((self.graph.facts["arcs"], 2), np.uint32)
-                native.build_row_aliases(offsets, self.graph["weights"], alias)
-            self.arrays = offsets, self.graph["targets"], alias
         first = start // self.width
         rounds, places = np.divmod(np.arange(first, -(-stop // self.width)), self.nodes)
         starts = np.concatenate(
             [shuffled(self.nodes, places[rounds == r], self.seed, "starts", r) for r in np.unique(rounds).tolist()]
         )
         walks = np.empty((len(starts), self.width), np.int32)
-        native.walk(*self.arrays, starts, first, *self.bias, rng.key(self.seed, "walks"), walks)
+        native.walk(
+            self.offsets, self.targets, self.alias, starts, first, *self.bias, rng.key(self.seed, "walks"), walks
+        )
         return walks.ravel()[start - first * self.width : stop - first * self.width]
 
 
@@ -87,14 +99,23 @@ class WindowSamples:
         # Tokens that all but surely hold a window's worth that are kept.
         self.margin = min(math.ceil(8 * window / kept), MAX_MARGIN)
 
-    def between(self, start: int, stop: int) -> Array:
-        """The samples whose centres are these tokens."""
+    def share_on(self, team: Team) -> None:
+        self.stream.share_on(team)
+
+    def _kept(self, start: int, stop: int) -> tuple[Array, Array, int, int, int]:
+        """The tokens kept in and around a stretch, their places, the stretch's bounds among them, and the window."""
         first = max(0, start - self.margin)
         tokens = self.stream.tokens(first, min(self.length, stop + self.margin))
         tokens, places = native.subsample(tokens, self.rows, self.keep, rng.key(self.seed, "subsample"), first)
-        centres = np.searchsorted(places, [start, stop]).tolist()
-        widths = rng.key(self.seed, "width")
-        samples = native.window_samples(tokens, places, centres[0], centres[1], self.window, self.bags, widths)
+        low, high = np.searchsorted(places, [start, stop]).tolist()
+        return tokens, places, low, high, self.window
+
+    def bags_between(self, start: int, stop: int) -> tuple[Array, Array]:
+        return native.window_bags(*self._kept(start, stop), rng.key(self.seed, "width"))
+
+    def between(self, start: int, stop: int) -> Array:
+        """The samples whose centres are these tokens."""
+        samples = native.window_samples(*self._kept(start, stop), self.bags, rng.key(self.seed, "width"))
         if not self.bags:
             return samples
         # A group shares its negatives, so it takes one window from each of several far-apart stretches.
@@ -113,9 +134,9 @@ class WindowSamples:
             "which keeps every token, or give longer lines"
         )
 
-    def for_worker(self, worker: int, workers: int) -> Callable[[int, int], Array]:
+    def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
         def draw(start: int, stop: int) -> Array:
-            part = even_part(stop - start, worker, workers)
+            part = even_part(stop - start, world.rank, workers)
             return self.between(start + part.start, start + part.stop)
 
         return draw
@@ -140,7 +161,7 @@ class RoutedFeed:
     def __init__(self, samples: WindowSamples, layout: Layout, world: World) -> None:
         self.samples, self.layout, self.world = samples, layout, world
         self.passes = samples.passes(layout.ranks)
-        self.make = samples.for_worker(world.rank, layout.ranks)
+        self.make = samples.for_worker(world, layout.ranks)
         self.cell_of = np.arange(layout.source_blocks * layout.target_blocks, dtype=np.int32).reshape(
             layout.source_blocks, -1
         )
@@ -156,7 +177,7 @@ class RoutedFeed:
             return 0
         pairs = self.make(stretch.start, stretch.stop)
         self.cells, sent = self._route(pairs) if len(ranks) > 1 else ([pairs], 0)
-        for i, cell in enumerate(self.cells if not self.samples.bags else ()):
+        for i, cell in enumerate(self.cells):
             # Neighbouring pairs have the same words, and would share their negatives too.
             native.shuffle_pairs(cell, rng.key(self.samples.seed, "order", pass_, rank, i))
         return sent
@@ -166,13 +187,10 @@ class RoutedFeed:
         counts, binned = np.zeros(self.cell_of.shape, np.int64), np.empty_like(pairs)
         native.bin_pairs(pairs, None, self.cell_of, 1, counts.reshape(-1), None, None)
         native.bin_pairs(pairs, None, self.cell_of, 1, starts_of(counts.ravel()), binned, None)
-        theirs = np.empty_like(counts)
-        world.wait(*world.exchange(list(enumerate(counts)), list(enumerate(theirs)), _TAG))
-        outgoing = np.split(binned, np.cumsum(counts.sum(axis=1))[:-1])
-        incoming = [np.empty((count, 2), np.int32) for count in theirs.sum(axis=1)]
-        world.wait(*world.exchange(list(enumerate(outgoing)), list(enumerate(incoming)), _TAG))
+        theirs = swap_rows(world, counts)
+        incoming = swap_runs(world, binned, counts.sum(axis=1), theirs.sum(axis=1))
         by_sender = [np.split(incoming[rank], np.cumsum(theirs[rank])[:-1]) for rank in ranks]
-        return [np.concatenate(parts) for parts in zip(*by_sender, strict=True)], binned.nbytes - outgoing[
+        return [np.concatenate(parts) for parts in zip(*by_sender, strict=True)], binned.nbytes - incoming[
             world.rank
         ].nbytes
 

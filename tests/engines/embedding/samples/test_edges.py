@@ -19,6 +19,11 @@ def graph(request, tmp_path):
     return write_prepared(tmp_path / "prepared", "graph", lambda folder: prepare_graph(settings, folder))
 
 
+def cells_of(graph, layout, rank, buckets):
+    total = sum(len(pairs) if weights is None else float(weights.sum()) for pairs, weights in arcs(graph))
+    return EdgeCells(lambda: arcs(graph), total, layout, rank, buckets, seed=0)
+
+
 @pytest.mark.parametrize("buckets", [1, 7, 101])
 @pytest.mark.parametrize("layout", [Stripes(1), Ring(2), Tournament(3)], ids=lambda layout: type(layout).__name__)
 def test_every_arc_is_drawn_by_its_weight_whatever_the_buckets(graph, layout, buckets):
@@ -27,7 +32,7 @@ def test_every_arc_is_drawn_by_its_weight_whatever_the_buckets(graph, layout, bu
         expected[*pairs.T] = 1 if weights is None else weights
     expected *= DRAWS * PASSES / expected.sum()
     for rank in range(layout.ranks):
-        cells = EdgeCells(graph, layout, rank, buckets, seed=0)
+        cells = cells_of(graph, layout, rank, buckets)
         for pass_ in range(PASSES):
             for cell in layout.cells_of(rank):
                 for share in [(0, 0.3), (0.3, 1)]:
@@ -38,5 +43,5 @@ def test_every_arc_is_drawn_by_its_weight_whatever_the_buckets(graph, layout, bu
 
 
 def test_a_cells_sources_come_one_bucket_at_a_time(graph):
-    buckets = EdgeCells(graph, Stripes(1), 0, 7, seed=0).draw(DRAWS, 0, (0, 0), 0, 1)[:, 0] % 7
+    buckets = cells_of(graph, Stripes(1), 0, 7).draw(DRAWS, 0, (0, 0), 0, 1)[:, 0] % 7
     assert np.count_nonzero(np.diff(buckets)) == 6

@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,12 +15,20 @@ def test_windows_have_uniform_widths_stop_at_line_ends_and_do_not_depend_on_the_
     corpus = prepared_corpus(tmp_path, "t")
     pairs, bags = (WindowSamples(Epochs(corpus, 2), corpus["counts"], 0, 3, bag, 100, 0) for bag in (False, True))
     whole = pairs.between(0, pairs.length)
-    np.testing.assert_array_equal(np.concatenate([pairs.for_worker(i, 7)(0, pairs.length) for i in range(7)]), whole)
+    shares = [pairs.for_worker(SimpleNamespace(rank=rank), 7)(0, pairs.length) for rank in range(7)]
+    np.testing.assert_array_equal(np.concatenate(shares), whole)
     counts = Counter(map(tuple, whole.tolist()))
     assert counts == {
         (a, b): pytest.approx(2000 * (4 - abs(a - b)), rel=0.06) for a in range(4) for b in range(4) if a != b
     }
     assert Counter((a, row[-1]) for row in bags.between(0, bags.length).tolist() for a in row[:-1] if a >= 0) == counts
+    stretches = [bags.bags_between(start, stop) for start, stop in [(0, 1002), (1002, bags.length)]]
+    assert counts == Counter(
+        (member, centre)
+        for members, own in stretches
+        for a, b, c, d, centre in own.tolist()
+        for member in [*members[a:b], *members[c:d]]
+    )
 
 
 def test_subsampling_keeps_words_by_the_formula_and_drops_rare_ones(tmp_path):

@@ -1,0 +1,292 @@
+# Whole steps of a linear model on sparse rows, for the ranks of one node. Each rank reads its share of a batch and hands
+# every entry to the rank that owns its feature. Owners add up their part of each dot product, all ranks sum the parts,
+# and each updates its own rows, which so never leave its cache. A step has one barrier.
+
+cdef enum Loss:
+    LOGISTIC, SOFTMAX, SQUARES
+
+cdef enum:
+    OWNER_SLOTS = 4096  # Features are dealt by (feature // 16) % this.
+    AHEAD = 12  # How far prefetching runs ahead.
+
+SPARSE_OWNER_SLOTS = OWNER_SLOTS
+
+
+cdef struct Entry:
+    int32_t row
+    int32_t example
+    float value
+
+
+cdef struct Place:
+    int32_t row  # -1 in a free slot.
+    int32_t slot
+
+
+cdef struct Examples:
+    const int32_t *columns
+    const float *values
+    const int64_t *starts
+    const int64_t *stops
+    const float *targets
+    Py_ssize_t count, done
+
+
+cdef class SparseSteps:
+    cdef Gate gate
+    cdef float[:, ::1] memory, packed
+    cdef Py_ssize_t weight_at, bias_at, rows, width, target_width, distinct
+    cdef Loss loss
+    cdef const int32_t[::1] owners
+    # Shared. A step's entries are written during the step before, so there are three turns of them.
+    cdef int32_t[:, :, :, ::1] entries  # [turn, sender, owner, 3 * capacity]
+    cdef int64_t[:, :, ::1] counts  # [turn, sender, owner]
+    cdef float[:, ::1] targets  # [turn, example]
+    cdef float[:, :, ::1] partials  # [turn, owner, example * width]
+    # This rank's own.
+    cdef int64_t[::1] table, cursors
+    cdef int32_t[::1] slots, found, places
+    cdef float[::1] outputs, gradient, bias_gradient
+
+    def __init__(self, Gate gate, memory, weight_at, bias_at, rows, width, str loss, owners, entries, counts, targets, partials):
+        """`memory` has the weights and each optimiser state; the table of (rows, width) starts at `weight_at`."""
+        require(max(weight_at + rows * width, bias_at + width) <= memory.shape[1], "memory is too small")
+        require(len(owners) == OWNER_SLOTS and 0 <= owners.min() <= owners.max() < gate.size, "owners must name members")
+        require(partials.shape[2] % 16 == 0 == targets.shape[1] % 16, "partials and targets must be padded")
+        self.gate, self.memory, self.weight_at, self.bias_at = gate, memory, weight_at, bias_at
+        self.rows, self.width, self.loss = rows, width, <Loss><int>["logistic", "softmax", "squares"].index(loss)
+        self.target_width = width if self.loss == SQUARES else 1
+        self.owners, self.entries, self.counts, self.targets, self.partials = owners, entries, counts, targets, partials
+        most = gate.size * entries.shape[3] // 3 + 1
+        self.table, self.cursors = np.full(1 << int(2 * most).bit_length(), -1), np.zeros(gate.size, np.int64)
+        self.slots, self.found, self.places = np.zeros((3, most + AHEAD), np.int32)
+        self.packed = np.empty((len(memory), min(most, rows) * width), np.float32)
+        self.gradient, self.bias_gradient = np.empty(self.packed.shape[1], np.float32), np.empty(width, np.float32)
+        self.outputs = np.zeros(partials.shape[2], np.float32)
+
+    cdef inline Entry *entries_of(self, Py_ssize_t turn, Py_ssize_t sender, Py_ssize_t owner) noexcept nogil:
+        return <Entry *>&self.entries[turn, sender, owner, 0]
+
+    cdef void route(self, Examples *data, Py_ssize_t size, Py_ssize_t turn) noexcept nogil:
+        """Hands this rank's share of a batch to the owners."""
+        cdef Py_ssize_t me = self.gate.index, members = self.gate.size, example, at, i, owner
+        cdef Py_ssize_t first = size * me // members, last = size * (me + 1) // members
+        cdef Entry **cursors = <Entry **>&self.cursors[0]
+        cdef Entry *entry
+        cdef const int32_t *owners = &self.owners[0]
+        cdef const int32_t *columns = data.columns
+        cdef const float *values = data.values
+        cdef uint32_t row, rows = self.rows
+        for owner in range(members):
+            cursors[owner] = self.entries_of(turn, me, owner)
+        entry = cursors[0]
+        for example in range(first, last):
+            i = min(data.done + AHEAD // 2, data.count - 1)
+            for at from data.starts[i] <= at < data.stops[i] + 15 by 16:
+                prefetch_to_read(columns + at)
+                prefetch_to_read(values + at)
+            for at in range(data.starts[data.done], data.stops[data.done]):
+                row = columns[at]
+                if row >= rows:  # A feature past data.features has no weight.
+                    continue
+                if members > 1:
+                    owner = owners[(row >> 4) & (OWNER_SLOTS - 1)]
+                    entry = cursors[owner]
+                    cursors[owner] = entry + 1
+                entry.row, entry.example, entry.value = row, example, values[at]
+                entry += 1
+            for i in range(self.target_width):
+                self.targets[turn, example * self.target_width + i] = data.targets[data.done * self.target_width + i]
+            data.done += 1
+        if members == 1:
+            cursors[0] = entry
+        for owner in range(members):
+            self.counts[turn, me, owner] = cursors[owner] - self.entries_of(turn, me, owner)
+
+    cdef void find_rows(self, Py_ssize_t turn) noexcept nogil:
+        """Numbers the distinct rows among this rank's entries."""
+        cdef Py_ssize_t me = self.gate.index, total = 0, distinct = 0, sender, i, count
+        cdef int bits = 1
+        cdef uint64_t place
+        cdef Place *table = <Place *>&self.table[0]
+        cdef int32_t *slots = &self.slots[0]
+        cdef int32_t *found = &self.found[0]
+        cdef int32_t *places = &self.places[0]
+        cdef const Entry *entries
+        cdef int32_t row, fresh, slot
+        for sender in range(self.gate.size):
+            total += self.counts[turn, sender, me]
+        while 1LL << bits <= 2 * total:
+            bits += 1
+        for sender in range(self.gate.size):
+            entries, count = self.entries_of(turn, sender, me), self.counts[turn, sender, me]
+            for i in range(count):
+                row = entries[i].row
+                place = (<uint32_t>row * 0x9E3779B97F4A7C15ULL) >> (64 - bits)
+                while <uint32_t>(table[place].row ^ row) - 1U < 0x7FFFFFFFU:  # Neither free nor this row.
+                    place = (place + 1) & ((1ULL << bits) - 1)
+                fresh = table[place].row >> 31  # All ones or zero. Arithmetic, as a branch would be a coin toss.
+                slot = (table[place].slot & ~fresh) | (<int32_t>distinct & fresh)
+                table[place].row, table[place].slot, slots[i] = row, slot, slot
+                found[distinct], places[distinct] = row, place
+                distinct -= fresh
+            slots += count
+        for i in range(distinct):
+            table[places[i]].row = -1
+        self.distinct = distinct
+
+    cdef void move_rows(self, bint back) noexcept nogil:
+        """Copies the rows found, with their state, into `packed` or back."""
+        cdef Py_ssize_t layer, i, j, width = self.width, distinct = self.distinct
+        cdef const int32_t *found = &self.found[0]
+        cdef float *table
+        cdef float *packed
+        for layer in range(self.memory.shape[0]):
+            table, packed = &self.memory[layer, self.weight_at], &self.packed[layer, 0]
+            if width == 1 and back:
+                for i in range(distinct):
+                    table[found[i]] = packed[i]
+            elif width == 1:
+                for i in range(distinct):
+                    packed[i] = table[found[i]]
+            else:
+                for i in range(distinct):
+                    prefetch(table + found[i + AHEAD] * width)
+                    if back:
+                        memcpy(table + found[i] * width, packed + i * width, width * sizeof(float))
+                    else:
+                        memcpy(packed + i * width, table + found[i] * width, width * sizeof(float))
+
+    cdef void add_partials(self, Py_ssize_t size, Py_ssize_t turn, float *sums) noexcept nogil:
+        cdef Py_ssize_t me = self.gate.index, width = self.width, sender, i, j, count
+        cdef const int32_t *slots = &self.slots[0]
+        cdef const float *weights = &self.packed[0, 0]
+        cdef const Entry *entries
+        cdef int32_t example = -1
+        cdef float running = 0
+        memset(sums, 0, size * width * sizeof(float))
+        for sender in range(self.gate.size):
+            entries, count = self.entries_of(turn, sender, me), self.counts[turn, sender, me]
+            if width == 1:  # An example's entries adjoin, so its sum stays in a register.
+                for i in range(count):
+                    running = running * <float>(entries[i].example == example) + weights[slots[i]] * entries[i].value
+                    example = entries[i].example
+                    sums[example] = running
+            else:
+                for i in range(count):
+                    for j in range(width):
+                        sums[entries[i].example * width + j] += weights[slots[i] * width + j] * entries[i].value
+            slots += count
+        for i in range(size if me == 0 else 0):
+            for j in range(width):
+                sums[i * width + j] += self.memory[0, self.bias_at + j]
+
+    cdef double to_slopes(self, Py_ssize_t size, Py_ssize_t turn, Py_ssize_t parts) noexcept nogil:
+        """Sums the partials, leaves the loss's slope by each output in `outputs`, and returns the loss."""
+        cdef Py_ssize_t width = self.width, i, j, owner
+        cdef float *outputs = &self.outputs[0]
+        cdef const float *targets = &self.targets[turn, 0]
+        cdef vec x, losses
+        cdef float inverse
+        cdef double loss = 0
+        for i from 0 <= i < size * width by LANES:
+            x = splat(0)
+            for owner in range(self.gate.size):
+                x = x + (<vec *>&self.partials[parts, owner, i])[0]
+            if self.loss == LOGISTIC:
+                (<vec *>(outputs + i))[0] = sigmoid_softplus(x, &losses) - (<const vec *>(targets + i))[0]
+                losses = losses - x * (<const vec *>(targets + i))[0]
+                for j in range(min(<Py_ssize_t>LANES, size - i)):
+                    loss += (<float *>&losses)[j]
+            else:
+                (<vec *>(outputs + i))[0] = x
+        for i in range(size * width if self.loss == SQUARES else 0):
+            loss += (outputs[i] - targets[i]) * (outputs[i] - targets[i])
+            outputs[i] = 2 * (outputs[i] - targets[i])
+        for i in range(size if self.loss == SOFTMAX else 0):
+            loss += softmax_row(outputs + i * width, width, <Py_ssize_t>targets[i], &inverse)
+            for j in range(width):
+                outputs[i * width + j] *= inverse
+            outputs[i * width + <Py_ssize_t>targets[i]] -= 1
+        return loss
+
+    cdef bint apply_to(self, Rule rule, float[:, ::1] layers, Py_ssize_t at, const float *gradient, Py_ssize_t length) noexcept nogil:
+        cdef Py_ssize_t a = min(1, layers.shape[0] - 1), b = 2 if layers.shape[0] > 2 else 0
+        return update_run(rule, &layers[0, at], &layers[a, at], &layers[b, at], &gradient, 1, 0, length)
+
+    cdef bint update_rows(self, Rule rule, Py_ssize_t turn) noexcept nogil:
+        cdef Py_ssize_t me = self.gate.index, width = self.width, sender, i, j, count
+        cdef const int32_t *slots = &self.slots[0]
+        cdef const float *slopes = &self.outputs[0]
+        cdef float *gradient = &self.gradient[0]
+        cdef const Entry *entries
+        memset(gradient, 0, self.distinct * width * sizeof(float))
+        for sender in range(self.gate.size):
+            entries, count = self.entries_of(turn, sender, me), self.counts[turn, sender, me]
+            if width == 1:
+                for i in range(count):
+                    gradient[slots[i]] += slopes[entries[i].example] * entries[i].value
+            else:
+                for i in range(count):
+                    for j in range(width):
+                        gradient[slots[i] * width + j] += slopes[entries[i].example * width + j] * entries[i].value
+            slots += count
+        cdef bint finite = self.apply_to(rule, self.packed, 0, gradient, self.distinct * width)
+        self.move_rows(True)
+        return finite
+
+    cdef bint update_bias(self, Rule rule, Py_ssize_t size) noexcept nogil:
+        cdef Py_ssize_t i, j
+        cdef float total
+        for j in range(self.width):
+            total = 0
+            for i in range(size):
+                total += self.outputs[i * self.width + j]
+            self.bias_gradient[j] = total
+        return self.apply_to(rule, self.memory, self.bias_at, &self.bias_gradient[0], self.width)
+
+    def run(self, const int32_t[::1] columns, const float[::1] values, const int64_t[::1] starts, const int64_t[::1] stops,
+            const float[:, ::1] targets, const int64_t[::1] sizes, const double[::1] rates, const float[:, ::1] scales,
+            str kind, float clip, float decay, double beta1, double beta2, float epsilon, int64_t version):
+        """Collective. Takes a step for each batch size, given the examples of this rank's share of each batch.
+
+        `scales` has (rate, decay) factors for the table and the bias. Returns the summed loss, and the first step at
+        which the table and the bias were not finite, or -1.
+        """
+        shares = np.asarray(sizes) * (self.gate.index + 1) // self.gate.size - np.asarray(sizes) * self.gate.index // self.gate.size
+        require(starts.shape[0] == stops.shape[0] == targets.shape[0] == shares.sum(), "each example needs a row and a target")
+        require(targets.shape[1] == self.target_width and rates.shape[0] == sizes.shape[0] > 0, "each step needs a rate")
+        require(np.max(sizes) * self.width <= self.outputs.shape[0], "a batch is too large")
+        require(self.memory.shape[0] == 1 + OPTIMIZERS[kind], "memory lacks the optimiser's state")
+        cdef Examples data = Examples(NULL, NULL, NULL, NULL, NULL, starts.shape[0], 0)
+        if data.count:
+            data.starts, data.stops, data.targets = &starts[0], &stops[0], &targets[0, 0]
+        if columns.shape[0]:
+            data.columns, data.values = &columns[0], &values[0]
+        cdef Rule rule = Rule(<Kind><int>list(OPTIMIZERS).index(kind), 1, clip, 0, 0, beta1, 1 - beta1, beta2, 1 - beta2,
+                              epsilon, 1, 1)
+        cdef Py_ssize_t step, steps = sizes.shape[0], bad_table = -1, bad_bias = -1
+        cdef double loss = 0
+        cdef unsigned int mode
+        with nogil:
+            mode = flush_denormals()
+            self.route(&data, sizes[0], 0)
+            self.gate.cross(True)
+            for step in range(steps):
+                self.find_rows(step % 3)
+                self.move_rows(False)
+                self.add_partials(sizes[step], step % 3, &self.partials[step % 2, self.gate.index, 0])
+                if step + 1 < steps:
+                    self.route(&data, sizes[step + 1], (step + 1) % 3)
+                self.gate.cross(True)
+                loss += self.to_slopes(sizes[step], step % 3, step % 2)
+                correct_bias(&rule, beta1, beta2, version + step + 1)
+                rule.scale, rule.rate, rule.decay = 1.0 / sizes[step], rates[step] * scales[0, 0], decay * scales[0, 1]
+                if not self.update_rows(rule, step % 3) and bad_table < 0:
+                    bad_table = step
+                rule.rate, rule.decay = rates[step] * scales[1, 0], decay * scales[1, 1]
+                if self.gate.index == 0 and not self.update_bias(rule, sizes[step]) and bad_bias < 0:
+                    bad_bias = step
+            self.gate.cross(True)
+            restore_denormals(mode)
+        return loss, bad_table, bad_bias
