@@ -106,6 +106,7 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
         else:
             log.info(f"starting {run_dir}: {job.total_steps:,} steps on {ranks}")
             job.warm_start(engine.pieces())
+            world.barrier()  # What it reads from is about to be dropped.
         engine.restored(state.step)
         world.on_root(job.inputs.drop_unused)
         with world.alike():

@@ -92,7 +92,7 @@ def test_a_second_job_is_refused_and_the_first_is_unharmed(line):
 def test_a_claim_from_another_host_holds_while_it_is_renewed_and_then_expires(tmp_path, monkeypatch):
     monkeypatch.setattr(claim, "EXPIRY_SECONDS", 0.5)
     old = claim.Claim(tmp_path)
-    old.path.write_text('{"host": "elsewhere", "pid": 1}')
+    old.path.write_text(json.dumps({"host": "elsewhere", "pid": 1, "token": old.token}))
     with monkeypatch.context() as patch:
         patch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: (sleep(seconds), old.renew()))
         with pytest.raises(ConfigError, match="elsewhere"):
