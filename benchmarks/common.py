@@ -62,7 +62,9 @@ def train(
     kind: str, run_dir: Path, ranks: int, settings: dict[str, Any], keep_data: bool = False, first_core: int = 0
 ) -> dict[str, Any]:
     """A fresh run; returns its status.json, with the whole process's seconds and the last record of metrics."""
-    forget_training(run_dir) if keep_data else shutil.rmtree(run_dir, ignore_errors=True)
+    if not keep_data:
+        shutil.rmtree(run_dir, ignore_errors=True)
+    forget_training(run_dir)
     _, seconds = output([*mpirun(ranks), *MPI_PS, "train", *train_words(kind, run_dir, settings)], ranks, first_core)
     last = last_record(run_dir)
     return json.loads((run_dir / "status.json").read_text()) | {"process_seconds": seconds, "last": last}

@@ -31,11 +31,9 @@ def _embedding_update(rows: int) -> Callable[[], object]:
 
 
 def kernels(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    square, memory, gradient = (
-        np.ones((1024, 1024), np.float32),
-        aligned_zeros((3, SIZE)),
-        np.full(SIZE, 0.01, np.float32),
-    )
+    square = np.ones((1024, 1024), np.float32)
+    memory = aligned_zeros((3, SIZE))
+    gradient = np.full(SIZE, 0.01, np.float32)
     runs, flops, logits = np.array([[0, 0, SIZE]]), 2 * 18 * 128 * SAMPLES, memory[1].reshape(-1, 10_000)
     yield f"work, with the {ISA} kernels", "GFLOP/s", "GB/s"
     with threadpool_limits(1):

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 from common import MPI_PS, SEEDS, Rows, forget_training, output, spread, train, train_words
 from dense import idle_settings
 from line import write_power_law
@@ -115,7 +116,9 @@ def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
 def memory(arguments: argparse.Namespace, scratch: Path) -> Rows:
     write_power_law(scratch / "large.txt", 300_000, 3_000_000)
     jobs, graph = workloads(scratch), {"data.path": scratch / "large.txt", "train.samples": 2 * 10**6}
-    short = {"run.stop_at_step": 10}
+    short, table = {"run.stop_at_step": 10}, scratch / "wide.csv"
+    heading = ",".join(f"c{i}" for i in range(10_000))
+    np.savetxt(table, np.random.default_rng(0).integers(2, size=(1000, 10_000)), "%d", ",", header=heading, comments="")
     wide = jobs["shared memory"][1] | short | {"model.hidden": [4000, 4000]}
     cases = {
         "blocks": ("line", graph),
@@ -124,6 +127,7 @@ def memory(arguments: argparse.Namespace, scratch: Path) -> Rows:
         "shared memory": ("mlp", wide),
         "dedicated server": ("mlp", wide | {"cluster.servers": 1}),
         "sparse rows": ("logreg", jobs["sparse rows"][1] | short | {"data.hash_features": 5 * 10**7}),
+        "CSV of 10,000 columns": ("logreg", {"data.path": table, "data.test": table, "data.label": "c0"}),
         "language model": ("cslm", jobs["skip-gram"][1] | short),
     }
     yield "job", "planned MB", "measured", "worst error"

@@ -1,6 +1,7 @@
 """What a second rank gains, and what many ranks do to quality."""
 
 import argparse
+import time
 from itertools import product
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from common import SEEDS, Rows, evaluate, spread, train
 from language import splits
 from line import SAMPLES, blogcatalog
 from words import corpus
+
+from mpi_ps.base.files import write_json
+from mpi_ps.training.report.meter import Meter, RankReport
+from mpi_ps.training.report.metrics import MetricsLog
+from mpi_ps.training.report.progress import STATUS, STATUS_SECONDS
+from mpi_ps.training.trainer import SPAN_SECONDS
 
 
 def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:
@@ -46,10 +53,8 @@ def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
     (edges, labels), counts = blogcatalog(arguments), (1, 8, 16)
     blog, nodes = {"data.path": edges, "train.samples": SAMPLES}, ["--labels", labels]
     wiki = {"data.path": arguments.data / "graphs/wiki.edges"}
-    pages, words = (
-        ["--labels", arguments.data / "graphs/wiki.labels"],
-        ["--similarity", arguments.data / "text/wordsim353.tsv"],
-    )
+    pages = ["--labels", arguments.data / "graphs/wiki.labels"]
+    words = ["--similarity", arguments.data / "text/wordsim353.tsv"]
     text, columns = {"data.path": corpus(arguments, scratch)}, {"train.engine": "columns", "train.column_batch": 4096}
     jobs = {
         "LINE, order 2, BlogCatalog": ("line", blog, "micro_f1", nodes),
@@ -67,3 +72,22 @@ def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
             train(kind, scratch / "run", count, settings, keep_data=True)
             scores.append(evaluate(scratch / "run", *asking)[score])
         yield name, f"`{score}`", *(f"{value:.3f}" for value in scores)
+
+
+def span_work(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    def seconds(ranks: int) -> float:
+        meter = Meter([f"node{rank // 32}" for rank in range(ranks)], 0, 100, "", 1)
+        metrics = MetricsLog(scratch, 0, False)
+        reports, start = 1 + np.random.default_rng(0).random((ranks, len(RankReport._fields))), time.perf_counter()
+        for step in range(100):
+            reports[:, -4:] += [0.25, 0.01, 0.01, 0.01]
+            meter.add(reports)
+            metrics.append({"step": step} | meter.record())
+            if step % round(STATUS_SECONDS / SPAN_SECONDS) == 0:
+                write_json(scratch / STATUS, meter.progress("running", step) | meter.by_rank())
+        return (time.perf_counter() - start) / 100
+
+    yield "simulated ranks", "ms a span", "share of a span"
+    for ranks in (2, 1024):
+        times = np.array([seconds(ranks) for _ in SEEDS])
+        yield f"{ranks:,}", spread(1e3 * times, ".2f"), f"{np.median(times) / SPAN_SECONDS:.1%}"

@@ -11,12 +11,10 @@ class Net(nn.Module):
     def __init__(self, noisy):
         super().__init__()
         self.table = nn.Embedding(40_000, 4, sparse=True, padding_idx=0)
-        self.first, self.second, self.unused, self.last = (
-            nn.Linear(4, 4),
-            nn.Linear(4, 4),
-            nn.Linear(1, 1),
-            nn.Linear(4, 2),
-        )
+        self.first = nn.Linear(4, 4)
+        self.second = nn.Linear(4, 4)
+        self.unused = nn.Linear(1, 1)
+        self.last = nn.Linear(4, 2)
         self.second.weight, self.gain = self.first.weight, nn.Parameter(torch.tensor(1.0))
         self.noise = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.1)) if noisy else nn.Identity()
 

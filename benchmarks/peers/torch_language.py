@@ -31,10 +31,8 @@ body = (
     if recurrent
     else nn.Sequential(nn.Linear(settings.context * settings.dim, hidden), nn.ReLU())
 )
-top, outputs = (
-    nn.Linear(hidden, len(bounds) - 1),
-    nn.ModuleList(nn.Linear(hidden, int(size)) for size in np.diff(bounds)),
-)
+top = nn.Linear(hidden, len(bounds) - 1)
+outputs = nn.ModuleList(nn.Linear(hidden, int(size)) for size in np.diff(bounds))
 nn.init.uniform_(table.weight, -0.1, 0.1)
 net = nn.ModuleList([table, dropout, body, top, outputs])
 adam = torch.optim.AdamW(net.parameters(), config.optimizer.lr, weight_decay=config.optimizer.weight_decay, fused=True)

@@ -44,10 +44,8 @@ def _mappings(boxes: list[Box], cuts: int) -> Iterator[tuple[list[range], int]]:
 
 def _add_virtual(file: h5py.File, name: str, holders: list[tuple[ShardRecord, list[Box]]]) -> None:
     shape, dtype = (holders[0][0].arrays[name][key] for key in ("shape", "dtype"))
-    creation, cuts = (
-        h5py.h5p.create(h5py.h5p.DATASET_CREATE),
-        max(1, MAX_MAPPINGS // sum(len(own) for _, own in holders)),
-    )
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    cuts = max(1, MAX_MAPPINGS // sum(len(own) for _, own in holders))
     creation.set_layout(h5py.h5d.VIRTUAL)
     if np.dtype(dtype).kind == "f":  # What HDF5 gives for a shard that it cannot open.
         creation.set_fill_value(np.array([np.nan], dtype))

@@ -36,17 +36,5 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     if rows:
         print()
-        print_table(
-            [
-                "rank",
-                "host",
-                "samples/s",
-                "compute s",
-                "waiting s",
-                "communication s",
-                "saving s",
-                "memory",
-                "last seen",
-            ],
-            rows,
-        )
+        times = ["compute s", "waiting s", "communication s", "saving s"]
+        print_table(["rank", "host", "samples/s", *times, "memory", "last seen"], rows)

@@ -189,16 +189,8 @@ class Trainer:
         staleness = ages.total(), sum(age * count for age, count in ages.items()), max(ages, default=0)
         times = now, world.seconds_waited(), world.communicated, self.store.stalled
         stop_rank = world.rank if stop_reason else math.inf
-        return RankReport(
-            stats.loss,
-            stats.samples,
-            stats.bytes_sent,
-            *staleness,
-            span_seconds,
-            stop_rank,
-            nodes.peak_memory(),
-            *times,
-        )
+        sums = stats.loss, stats.samples, stats.bytes_sent
+        return RankReport(*sums, *staleness, span_seconds, stop_rank, nodes.peak_memory(), *times)
 
     def _account(self, steps: range, stats: Span, elapsed: float) -> None:
         if not math.isfinite(stats.loss):

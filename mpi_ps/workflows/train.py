@@ -69,11 +69,9 @@ def run_job(
         except Stopped as reason:
             log.info(f"stopped by {reason} while {world.activity}; run the same command to go on")
             world.on_root(lambda: mark(run_dir, "stopped"))
-            finished, step, updates = (
-                False,
-                world.on_root(lambda: next(map(step_of, checkpoint_folders(run_dir)), 0)),
-                [],
-            )
+            finished = False
+            step = world.on_root(lambda: next(map(step_of, checkpoint_folders(run_dir)), 0))
+            updates = []
         return Result(run_dir, finished, step, world.on_root(lambda: last_record(run_dir)), updates)
 
 

@@ -138,10 +138,8 @@ def test_the_checked_build_refuses_an_index_out_of_bounds(native):
 def test_distinct_rows_of_a_huge_batch_get_their_whole_update(native):
     count, k = 65536, 20
     source, target = np.ones((count, 16), np.float32), np.zeros((count + count // GROUP * k, 16), np.float32)
-    samples, negatives = (
-        np.arange(count, dtype=np.int32).repeat(2).reshape(-1, 2),
-        np.arange(count, len(target), dtype=np.int32),
-    )
+    samples = np.arange(count, dtype=np.int32).repeat(2).reshape(-1, 2)
+    negatives = np.arange(count, len(target), dtype=np.int32)
     batch, scores = native.Batch(16, k, count, 32), np.empty((count // GROUP, k + 1, GROUP), np.float32)
     batch.score(source, target, samples, negatives, scores)
     native.to_coefficients(scores, count, 1.0)

@@ -64,23 +64,22 @@ def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, rank
     assert all(rank["samples"] for rank in line.status()["ranks"])
     nodes = np.array(mpi_ps.load(line.dir).ids, int)
     weights, blocks = weights[np.ix_(nodes, nodes)], np.arange(192) % (2 * ranks)
-    noise, together = (
-        (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75,
-        blocks[:, None] == blocks,
-    )
+    noise = (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75
+    together = blocks[:, None] == blocks
     expected, arrays = np.log(weights / (5 * (weights @ together) * noise / (noise @ together))), line.arrays()
     assert np.abs(arrays["vertex"] @ arrays["context"].T - expected).mean() < 0.2 * expected.std()
 
 
-@pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.mpi
-def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_parts(line, order):
-    line.train(5, model__order=order, model__dim=19)
+def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_parts(line):
+    """With both orders and short spans, one model's block is still on its way when the other's set out."""
+    line = line.fork("together", model__order="both", model__dim=19, run__log_every=1)
+    line.train(5)
     assert not any(rank["bytes_sent"] for rank in line.status()["ranks"])
-    small = "from mpi_ps.engines.embedding import rotation; rotation.STAGING_BYTES = 1000\n"
+    small = "from mpi_ps.engines.embedding import rotation; rotation.STAGING_BYTES = 200\n"
     small += "from mpi_ps.cli import main; exit(main())"
     for per_node in (1, 2):
-        apart = line.fork(f"{per_node}", model__order=order, model__dim=19, cluster__ranks_per_node=per_node)
+        apart = line.fork(f"{per_node}", cluster__ranks_per_node=per_node)
         python("-c", small, "train", *apart.words(), ranks=5)
         assert_same_bits(apart.arrays(), line.arrays())
 

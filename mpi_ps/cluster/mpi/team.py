@@ -72,10 +72,8 @@ class Team:
         row_bytes = [math.prod(array.shape[1:]) * array.itemsize for array in arrays]
 
         def starts(lengths: list[int]) -> list[int]:
-            return [
-                0,
-                *accumulate(-(-length * size // 64) * 64 for length, size in zip(lengths, row_bytes, strict=True)),
-            ]
+            sizes = (-(-length * size // 64) * 64 for length, size in zip(lengths, row_bytes, strict=True))
+            return [0, *accumulate(sizes)]
 
         def views(member: int, lengths: list[int]) -> list[Array]:
             board = self.boards[self.turn, member]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
 import socket
@@ -81,6 +82,7 @@ class World:
         self.waited = 0.0  # Seconds spent waiting for other ranks to arrive,
         self.communicated = 0.0  # and moving data or waiting for it.
         self.polls = 0  # Grows while this rank waits, which tells waiting from being stuck.
+        self.tags = itertools.count(100)  # For exchanges that overlap others. All ranks take them in one order.
         self.gates: list[native.Gate] = []  # They count their own waits and polls.
 
     def pause(self, for_transfer: bool = False) -> Pause:
@@ -155,10 +157,8 @@ class World:
             return value
         data = pickle.dumps(value) if self.rank == root else b""
         head = np.zeros(8 + SHORT_MESSAGE_BYTES, np.uint8)  # The length, and all of a short value.
-        head[:8].view(np.int64)[0], head[8 : 8 + len(data)] = (
-            len(data),
-            np.frombuffer(data[:SHORT_MESSAGE_BYTES], np.uint8),
-        )
+        head[:8].view(np.int64)[0] = len(data)
+        head[8 : 8 + len(data)] = np.frombuffer(data[:SHORT_MESSAGE_BYTES], np.uint8)
         self.wait(self.comm.Ibcast(head, root))
         size = int(head[:8].view(np.int64)[0])
         whole = head[8 : 8 + size]

@@ -98,10 +98,8 @@ class Labels:
 
 def _read_libsvm(path: Path, settings: TableSettings, folder: Path, labels: Labels) -> dict[str, Any]:
     offsets, values = ArrayWriter(folder, "offsets", np.int64), ArrayWriter(folder, "values", np.float32)
-    columns, highest = (
-        ArrayWriter(folder, "columns", np.int64 if (settings.hash_features or 0) > MAX_INDEX else np.int32),
-        0,
-    )
+    columns = ArrayWriter(folder, "columns", np.int64 if (settings.hash_features or 0) > MAX_INDEX else np.int32)
+    highest = 0
     offsets.append(np.zeros(1))
     for line, chunk in read_chunks(path, settings.encoding):
         rows = split_rows(path, line, chunk.replace(b" #", b" # "), comments="#")

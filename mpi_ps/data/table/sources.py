@@ -19,10 +19,8 @@ _SPLIT_WORDS = {
     "valid": {"valid", "val", "validation", "dev"},
     "test": {"test", "t10k"},
 }
-_INPUT_WORDS, _LABEL_WORDS = (
-    {"x", "images", "features", "inputs", "data"},
-    {"y", "labels", "label", "targets", "target"},
-)
+_INPUT_WORDS = {"x", "images", "features", "inputs", "data"}
+_LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 _FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".csv": "csv", ".tsv": "csv"}
 
 

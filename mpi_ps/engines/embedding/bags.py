@@ -28,9 +28,8 @@ def round_shape(task: Task, ranks: int) -> tuple[int, int]:
     size, tokens = min(ROUND_BAGS[1], max(ROUND_BAGS[0], task.rows // (4 * ranks))), -(-task.samples.batch // ranks)
     rounds = max(1, round(tokens * samples.per_token / size))
     most = tokens // rounds + 1
-    return rounds, min(task.rows, most + max(2 * samples.window, (most // native.GROUP_SIZE + 1) * task.negatives)) * (
-        ranks > 1
-    )
+    touched = most + max(2 * samples.window, (most // native.GROUP_SIZE + 1) * task.negatives)
+    return rounds, min(task.rows, touched) if ranks > 1 else 0
 
 
 class BagEngine(Engine):

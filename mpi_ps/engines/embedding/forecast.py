@@ -30,10 +30,8 @@ def _departures(layout: Layout, ranks_per_node: int) -> Array:
 def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: int, halved: bool) -> None:
     row_bytes, ranks = padded(task.dim) * 4, layout.ranks
     cost, rows = task.samples.cost(ranks), -(-task.rows // layout.target_blocks)
-    block_bytes, swaps = (
-        rows * ((row_bytes >> halved) + 8),
-        _departures(layout, ranks_per_node) * cost.passes / task.total_steps,
-    )
+    block_bytes = rows * ((row_bytes >> halved) + 8)
+    swaps = _departures(layout, ranks_per_node) * cost.passes / task.total_steps
     for rank in range(ranks):
         forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"1 row in {ranks} of {task.rows:,}"
         forecast.memory[rank] += (

@@ -20,7 +20,6 @@ from mpi_ps.engines.embedding.task import Task, padded
 from mpi_ps.kernels import native
 
 STAGING_BYTES, PARTS_IN_FLIGHT = 1 << 20, 4
-_TAG = 1
 
 
 class Block:
@@ -55,7 +54,7 @@ class Transfers:
     """Swaps blocks in place through small buffers, so a node never holds a spare block."""
 
     def __init__(self, world: World) -> None:
-        self.world, self.waiting = world, deque[_Part]()
+        self.world, self.tag, self.waiting = world, next(world.tags), deque[_Part]()
         self.free = list(np.empty((PARTS_IN_FLIGHT, STAGING_BYTES // 4), np.float32))
         self.flying: deque[tuple[_Part, Array, Array, Requests]] = deque()
         self.added = self.completed = self.bytes_sent = 0
@@ -85,9 +84,8 @@ class Transfers:
             part, staging = self.waiting.popleft(), self.free.pop()
             sent = native.to_bfloat16(part.values) if part.halved else part.values
             arriving = staging.view(sent.dtype)[: len(sent)]
-            self.flying.append(
-                (part, staging, sent, self.world.exchange([(part.destination, sent)], [(part.origin, arriving)], _TAG))
-            )
+            requests = self.world.exchange([(part.destination, sent)], [(part.origin, arriving)], self.tag)
+            self.flying.append((part, staging, sent, requests))
 
     def advance(self) -> None:
         start = time.perf_counter()

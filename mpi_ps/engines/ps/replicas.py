@@ -22,13 +22,11 @@ class DeltaSync:
     def __init__(self, shard: Shard, peers: list[int], every: int, world: World) -> None:
         """`peers` hold the same weights, laid out alike."""
         assert shard.changed is not None
-        self.weights, self.changed, self.peers, self.every, self.world = (
-            shard.weights,
-            shard.changed,
-            peers,
-            every,
-            world,
-        )
+        self.weights = shard.weights
+        self.changed = shard.changed
+        self.peers = peers
+        self.every = every
+        self.world = world
         self.mail, self.others = Mailbox(world.comm, TO_PEER, TO_PEER), [peer for peer in peers if peer != world.rank]
         dense = shard.slices.offsets(np.intersect1d(shard.held, shard.slices.dense))[1]
         self.parts, self.has_sparse = list(chunks(dense, 4 * len(peers))), dense < len(self.weights)
@@ -68,7 +66,10 @@ class DeltaSync:
                 places = (own[:, None] * LINE + np.arange(LINE)).ravel()
                 places = places[places < len(self.weights)]
                 delta = self._delta(places := places[self.weights[places] != self.last[places]])
-                self._note(places) if master == self.world.rank else self._send(master, SPARSE, delta, places)
+                if master == self.world.rank:
+                    self._note(places)
+                else:
+                    self._send(master, SPARSE, delta, places)
 
     def _answer(self, sender: int, part: int, delta: Array, places: Array | None = None) -> None:
         if places is None:

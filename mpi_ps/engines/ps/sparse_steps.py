@@ -91,12 +91,10 @@ class SparseSteps:
         examples, arrays = batches.data.stored(batches.data.in_epoch(places, batches.seed, epoch))[1], self.table.arrays
         targets = self.table.targets(examples).astype(np.float32)
         loss, *bad = self.kernel.run(
-            *(
-                arrays["columns"],
-                arrays["values"],
-                arrays["offsets"].take(examples),
-                arrays["offsets"][1:].take(examples),
-            ),
+            arrays["columns"],
+            arrays["values"],
+            arrays["offsets"].take(examples),
+            arrays["offsets"][1:].take(examples),
             targets if targets.ndim > 1 else targets[:, None],
             sizes,
             np.array([rate(step) for step in steps]),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import Field
 
+from mpi_ps.base.arrays import Array
 from mpi_ps.base.draft import Draft
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.plugins import load_object
@@ -18,7 +19,7 @@ from mpi_ps.base.settings import Count, NonNegative, Settings
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run, step_of
 from mpi_ps.cluster.mpi.team import find_nodes
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.batches import Batch, Batches, Dataset, Subset
+from mpi_ps.data.batches import Batches, Dataset, Subset
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine, Forecast
 from mpi_ps.engines.ps.consistency import consistency_for
@@ -113,10 +114,8 @@ class ServedJob(Job):
             raise ConfigError(f"the model has {values:,} parameters, and the limit is {MAX_VALUES:,}; make it smaller")
         if all(param.frozen or not param.lr_scale for param in own.values()):
             raise ConfigError("the run would train nothing, as every parameter is frozen; change model.params")
-        self.slices, own = (
-            Slices(own),
-            {name: param for name, param in own.items() if not isinstance(param, Supplement)},
-        )
+        self.slices = Slices(own)
+        own = {name: param for name, param in own.items() if not isinstance(param, Supplement)}
         if "valid" not in splits and (train.patience or config.schedule.kind in ("divide", "recover")):
             raise ConfigError(
                 "train.patience and the divide and recover schedules need validation data; set data.valid"
@@ -212,21 +211,20 @@ class ServedJob(Job):
         return self.splits["train"].epoch_size / self.batches.steps_per_epoch
 
     def probe(self) -> None:
-        def peak(batch: Batch, training: bool) -> int:
-            rows, params = self.model.lookups(batch), self.model.params
+        def peak(data: Dataset, examples: Array, training: bool) -> int:
+            rows, params = self.model.lookups(data.take(examples)), self.model.params
             shapes = {name: (*rows[name].shape, *p.shape[1:]) if p.sparse else p.shape for name, p in params.items()}
             weights, grads = ({name: np.zeros(shape, np.float32) for name, shape in shapes.items()} for _ in range(2))
             tracemalloc.start()
+            batch = data.take(examples)  # With many columns, making the batch takes the most.
             self.model.gradient(weights, batch, grads, Step()) if training else self.model.evaluate(weights, batch)
             used = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             return used + 4 * sum(weights[name].nbytes for name in rows)
 
-        checked = [
-            data.take(np.arange(min(len(data), data.evaluation_batch))) for data in list(self.splits.values())[1:]
-        ]
-        first = self.splits["train"].take(self.batches.examples(0))
-        self.probed_bytes = peak(first, True), max((peak(batch, False) for batch in checked), default=0)
+        train, *others = self.splits.values()
+        checks = [peak(data, np.arange(min(len(data), data.evaluation_batch)), False) for data in others]
+        self.probed_bytes = peak(train, self.batches.examples(0), True), max(checks, default=0)
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         topology = arrange(self.config.cluster, [rank // ranks_per_node for rank in range(ranks)])

@@ -168,10 +168,8 @@ class TableKind(ServedKind[C]):
             yield self.changed(request.set).load(checkpoint), _most_held_out(splits)
             return
         overrides = [f"data.path={request.data}", f"data.labels={request.labels or ''}"] if request.data else []
-        kind, terms = (
-            self.changed(["data.format=auto", *overrides, *request.set]),
-            Terms.from_json(checkpoint.facts["terms"]),
-        )
+        kind = self.changed(["data.format=auto", *overrides, *request.set])
+        terms = Terms.from_json(checkpoint.facts["terms"])
         model, reading = kind.load(checkpoint), kind.config.data
         path = data_to_score(request, data.test or data.valid, data.path)
         with tempfile.TemporaryDirectory() as scratch:

@@ -27,10 +27,8 @@ class Recurrent(LanguageNetwork):
         self, words: int, dim: int, dropout: float, features: int, size: int, bptt: int, output: Softmax
     ) -> None:
         self.size, self.bptt = size, bptt
-        self.input, self.dropout = (
-            layers.Dense("input", dim + features, 3 * size, by_example=False),
-            layers.Dropout("state", dropout),
-        )
+        self.input = layers.Dense("input", dim + features, 3 * size, by_example=False)
+        self.dropout = layers.Dropout("state", dropout)
         recurrent = Param((size, 3 * size), "uniform", size**-0.5)
         super().__init__(words, dim, dropout, self.input.params | {"recurrent_weight": recurrent}, output)
 
@@ -44,11 +42,9 @@ class Recurrent(LanguageNetwork):
     def forward(self, weights: Weights, inputs: Array, lengths: Array, step: Step | None) -> tuple[Array, Any]:
         order, times = _time_major(lengths)
         driven, input_memo = self.input.forward(weights, inputs[order], step)
-        states, state, memos = (
-            np.empty((len(inputs), self.size), np.float32),
-            np.zeros((len(lengths), self.size), np.float32),
-            [],
-        )
+        states = np.empty((len(inputs), self.size), np.float32)
+        state = np.zeros((len(lengths), self.size), np.float32)
+        memos = []
         for now in times:
             state, memo = self._cell(weights, driven[now], state[: now.stop - now.start])
             states[order[now]] = state

@@ -51,10 +51,8 @@ def analogies(model: Embeddings, path: Path, settings: DelimitedSettings, limit:
     known = np.array([question for question in questions if min(question) >= 0])
     if not len(known):
         raise DataError(f"{path}: none of its {len(questions)} questions has vectors for all four words")
-    vectors, spelling = (
-        unit_length(model.vectors[:limit]),
-        np.array([row_of[word.lower()] for word in model.ids[:limit]]),
-    )
+    vectors = unit_length(model.vectors[:limit])
+    spelling = np.array([row_of[word.lower()] for word in model.ids[:limit]])
     others, right = np.flatnonzero(spelling != np.arange(len(spelling))), 0
     for part in chunks(len(known), len(vectors) // 2):
         a, b, c, d = known[part].T

@@ -104,10 +104,10 @@ class Scorer:
         tokens = np.array(
             [n for words in sentences for n in [*(own.setdefault(word, len(own)) for word in words), LINE_END]]
         )
-        text, places = (
-            Text(tokens, np.flatnonzero(tokens == LINE_END), vocabulary.numbers(list(own)), vocabulary.start, features),
-            np.arange(len(tokens)),
+        text = Text(
+            tokens, np.flatnonzero(tokens == LINE_END), vocabulary.numbers(list(own)), vocabulary.start, features
         )
+        places = np.arange(len(tokens))
         inputs = Words(
             text.contexts(places, self.reading.context),
             text.features_at(places),

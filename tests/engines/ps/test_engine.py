@@ -89,7 +89,15 @@ def test_sparse_sync_matches_one_numpy_process(logreg, clicks, ranks, settings):
 @pytest.mark.parametrize(
     ("labels", "settings"),
     [
-        ("012", {"optimizer__kind": "adam", "optimizer__lr": 0.01, "optimizer__weight_decay": 0.01}),
+        (
+            "012",
+            {
+                "optimizer__kind": "adam",
+                "optimizer__lr": 0.01,
+                "optimizer__weight_decay": 0.01,
+                "data__valid_share": 0.2,
+            },
+        ),
         (["0.5", "-2"], {"data__task": "regression", "optimizer__kind": "momentum", "optimizer__lr": 0.01}),
     ],
     ids=["softmax", "least squares"],

@@ -168,11 +168,9 @@ class RoutedFeed:
         self.cells: list[Array] = []
 
     def open(self, pass_: int) -> int:
-        rank, ranks, stretch = (
-            self.world.rank,
-            range(self.layout.ranks),
-            even_part(self.samples.length, pass_, self.passes),
-        )
+        rank = self.world.rank
+        ranks = range(self.layout.ranks)
+        stretch = even_part(self.samples.length, pass_, self.passes)
         if rank not in ranks:
             return 0
         pairs = self.make(stretch.start, stretch.stop)
@@ -190,9 +188,8 @@ class RoutedFeed:
         theirs = swap_rows(world, counts)
         incoming = swap_runs(world, binned, counts.sum(axis=1), theirs.sum(axis=1))
         by_sender = [np.split(incoming[rank], np.cumsum(theirs[rank])[:-1]) for rank in ranks]
-        return [np.concatenate(parts) for parts in zip(*by_sender, strict=True)], binned.nbytes - incoming[
-            world.rank
-        ].nbytes
+        cells = [np.concatenate(parts) for parts in zip(*by_sender, strict=True)]
+        return cells, binned.nbytes - incoming[world.rank].nbytes
 
     def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
         samples = self.cells[cell[1]]

@@ -63,10 +63,8 @@ class TableServer(Service):
 
     def _create(self, settings: dict[str, Any], version: int) -> Shard:
         slices = table_slices(tuple(settings["shape"]), init=settings["init"], scale=settings["scale"])
-        held, name = (
-            np.flatnonzero(slices.place(len(self.servers)) == self.servers.index(self.world.rank)),
-            settings["key"],
-        )
+        held = np.flatnonzero(slices.place(len(self.servers)) == self.servers.index(self.world.rank))
+        name = settings["key"]
         self.shards[name] = Shard(slices, held, OptimizerSettings(**settings["optimizer"] or {"kind": "sgd"}))
         self.created[name], self.versions[name] = settings, version
         return self.shards[name]
