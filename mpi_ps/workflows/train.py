@@ -92,7 +92,6 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
     with world.together():
         _check_fits(job, [rank for rank, (host, _) in enumerate(places) if host == world.host], world)
     world.activity, world.crowded = "building the model", nodes.is_crowded(world.rank, places)
-    nodes.keep_freed_memory()
     stops.on_root(job.require_samples)
     with threadpool_limits(config.cluster.threads or nodes.own_cores(world.rank, places)):
         engine = job.start(world)
@@ -112,6 +111,7 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
                 {"config": config.model_dump(mode="json"), "identity": job.identity, "facts": job.facts}
             )
         course.callbacks = [*course.callbacks, *callbacks]
+        nodes.keep_freed_memory()  # Only now, so that the large temporaries of the start are given back.
         stop_reason = Trainer(engine, course, config, store, state, stops).train()
         engine.close()
     if stop_reason:
