@@ -127,7 +127,7 @@ def memory(arguments: argparse.Namespace, scratch: Path) -> Rows:
         "shared memory": ("mlp", wide),
         "dedicated server": ("mlp", wide | {"cluster.servers": 1}),
         "sparse rows": ("logreg", jobs["sparse rows"][1] | short | {"data.hash_features": 5 * 10**7}),
-        "CSV of 10,000 columns": ("logreg", {"data.path": table, "data.test": table, "data.label": "c0"}),
+        "CSV of 10,000 columns": ("logreg", {"data.path": table, "data.valid": table, "data.label": "c0"}),
         "language model": ("cslm", jobs["skip-gram"][1] | short),
     }
     yield "job", "planned MB", "measured", "worst error"
