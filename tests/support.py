@@ -57,7 +57,9 @@ def started(*words, ranks=0, env=None, cwd=None):
 
 def finish(process, code=0):
     process.out, process.err = process.communicate(timeout=TIMEOUT)
-    assert code is None or process.returncode == code, f"exit {process.returncode}\n{process.out}\n{process.err}"
+    # On a busy machine MPICH's launcher may report the ranks that it killed, in place of the code of the abort.
+    overtaken = process.returncode == 9 and f"Abort({code})" in process.err
+    assert code in (None, process.returncode) or overtaken, f"exit {process.returncode}\n{process.out}\n{process.err}"
     return process
 
 
