@@ -122,7 +122,8 @@ def test_hogwild_between_nodes_sends_only_what_changed_and_every_replica_trains(
 
 @pytest.mark.parametrize("mode", ASYNC)
 def test_every_rule_learns_and_resumes_on_dense_and_sparse_models(mlp, logreg, clicks, mode):
-    run = mlp.fork("dense", **ASYNC[mode], train__epochs=6)
+    lock_free = {"optimizer__kind": "adagrad", "optimizer__lr": 0.01} if "hogwild" in mode else {}
+    run = mlp.fork("dense", **ASYNC[mode], **lock_free, train__epochs=6)
     run.train(4, code=75, run__stop_at_step=60)
     run.train(4)
     assert run.metrics()[-1]["test_accuracy"] == run.score("--data", run.settings["data__path"])["accuracy"] > 0.93
