@@ -53,7 +53,7 @@ def _file_system(folder: Path, world: World) -> Finding:
         problem = (
             f"rank {world.rank} on {world.host} cannot write there ({error.strerror}); all nodes must share run.dir"
         )
-    problem = next(filter(None, world.allgather(problem)), None)
+    problem = world.first_given(problem)
     world.on_root(lambda: shutil.rmtree(scratch))
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(mount.mountpoint)]
     kind = max(mounts, key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"

@@ -99,7 +99,7 @@ def _supervised(world: World, run_dir: Path | None, settings: ClusterSettings) -
             yield
         return
     # With no folder that the nodes share, a rank sees only the heartbeats on its own.
-    folder = Path(tempfile.gettempdir(), f"mpi-ps-{world.allgather(secrets.token_hex(8))[0]}")
+    folder = Path(tempfile.gettempdir(), f"mpi-ps-{world.broadcast(secrets.token_hex(8))}")
     beat_path(folder, 0).parent.mkdir(parents=True, exist_ok=True)
     try:
         with watching(folder, settings, world):
@@ -184,7 +184,7 @@ def serve(
                 team.meanwhile = connection.meanwhile = server.poll
                 as_worker()
                 server.serve(Pause())
-            stopped = any(world.allgather(stopped))
+            stopped = world.first_where(stopped) is not None
             if folder:
                 world.on_root(lambda: mark(folder, "stopped" if stopped else "finished"))
         team.close()
