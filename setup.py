@@ -25,7 +25,7 @@ def kernels(name: str, source: str, flags: list[str]) -> Extension:
         f"mpi_ps.{name}",
         [source],
         include_dirs=["mpi_ps/kernels"],
-        depends=["mpi_ps/kernels/simd.h"],
+        depends=["mpi_ps/kernels/simd.h", "mpi_ps/kernels/matmul.h"],
         extra_compile_args=FLAGS + flags,
     )
 

@@ -12,6 +12,7 @@ import numpy as np
 from common import MPI_PS, PEERS, SEEDS, Rows, Trial, flags, json_output, our_vectors, output, race, spread, train
 from gensim.models import KeyedVectors
 
+from mpi_ps.cluster.mpi.launcher import mpirun
 from mpi_ps.results.embeddings.node_scores import classify_nodes
 
 SAMPLES, LARGE_SAMPLES = 50_000_000, 100_000_000
@@ -72,6 +73,9 @@ def write_power_law(path: Path, nodes: int = 10**6, edges: int = 10**7) -> None:
 
 
 def _copy_and_write_seconds(size: int, path: Path) -> float:
+    time.sleep(
+        10
+    )  # A virtual machine hands out pages that were just freed ten times as fast; a save gets none of those.
     values, start = np.ones(size, np.uint8), time.perf_counter()
     values.copy().tofile(path)
     seconds = time.perf_counter() - start
@@ -88,7 +92,7 @@ def large(arguments: argparse.Namespace, scratch: Path) -> Rows:
         "last loss",
         "peak MB of a rank",
         "seconds that a save stops training",
-        "seconds to copy and write a rank's part",
+        "seconds to copy and write the model",
     )
     for ranks in (1, 2):
         runs, copies = [], []
@@ -102,7 +106,7 @@ def large(arguments: argparse.Namespace, scratch: Path) -> Rows:
                 )
             )
             shutil.rmtree(scratch / "run")
-            copies.append(_copy_and_write_seconds(2 * 10**6 * 128 * 4 // ranks, scratch / "copy"))
+            copies.append(_copy_and_write_seconds(2 * 10**6 * 128 * 4, scratch / "copy"))
         yield (
             ranks,
             spread(run["process_seconds"] for run in runs),
@@ -127,3 +131,19 @@ def many_rows(arguments: argparse.Namespace, scratch: Path) -> Rows:
     yield "index, kB", "peak MB of rank 0", "of rank 1", "seconds for a new Python to read a row with h5py"
     peaks = (f"{rank['peak_memory'] / 1e6:,.0f}" for rank in status["ranks"])
     yield f"{index.stat().st_size / 1e3:.0f}", *peaks, spread((output(reading, 2)[1] for _ in SEEDS), ".2f")
+
+
+def growth(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    """A job of one step on prepared data. Start-up ends where training begins."""
+    yield "edges", "ranks", "a rank's share, M edges", "CPU seconds of a rank's start-up", "a rank's private MB"
+    for nodes, counts in [(1000, [2]), (200_000, [2]), (2_000_000, [2, 8, 20])]:
+        write_power_law(scratch / "edges.txt", nodes, 10 * nodes)
+        output([*MPI_PS, "prepare", scratch / "edges.txt", graph := scratch / f"graph-{nodes}"], 2)
+        for ranks in counts:
+            command = [*mpirun(ranks), sys.executable, Path(__file__).with_name("start_up.py"), graph, scratch / "run"]
+            found = [json_output(command, 2) for _ in SEEDS]
+            costs = (
+                spread((own["seconds"] for own in found), ".2f"),
+                spread((own["bytes"] / 1e6 for own in found), ".0f"),
+            )
+            yield f"{10 * nodes:,}", ranks, f"{10 * nodes / ranks / 1e6:g}", *costs

@@ -6,7 +6,6 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -92,25 +91,25 @@ def links(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
     write_power_law(scratch / "large.txt")
-    graph = {"data.path": scratch / "large.txt", "train.samples": 10**9, "train.batch": 10**6, "run.stop_at_step": 48}
+    graph = {"data.path": scratch / "large.txt", "train.samples": 10**9, "train.batch": 10**6, "run.stop_at_step": 50}
     jobs = {"LINE": ("line", graph), "Skip-gram": ("word2vec", {"data.path": corpus(arguments, scratch)})}
-    yield "model", "`cluster.wire`", "millions a second, 1 rank", "2 nodes", "gain", "`plan`'s limit for the link"
+    yield "model", "`cluster.wire`", "millions a second, 1 rank", "2 nodes", "gain", "planned for 2 nodes", "error"
     with two_nodes():
         for name, (kind, settings) in jobs.items():
-            run, rates = scratch / kind, {"": [], "float32": [], "bfloat16": []}
-            for _, wire in product(SEEDS, rates):
-                if wire:
-                    across(kind, run, settings | {"cluster.wire": wire}, 1)
-                else:
-                    train(kind, run, 1, settings, keep_data=True)
-                rates[wire].append(json.loads((run / "status.json").read_text())["rate"] / 1e6)
-            alone, record = rates.pop(""), last_record(run)
-            units = record["rate"] * record["seconds"] / (record["step"] - record["from_step"]) / 1e6
+            run, alone = scratch / kind, []
+            rates, plans = ({"float32": [], "bfloat16": []} for _ in range(2))
+            for _ in SEEDS:
+                alone.append(train(kind, run, 1, settings, keep_data=True)["rate"] / 1e6)
+                record = last_record(run)
+                units = record["rate"] * record["seconds"] / (record["step"] - record["from_step"]) / 1e6
+                for wire in rates:
+                    own = settings | {"cluster.wire": wire}
+                    plans[wire].append(units / planned(kind, run, own, 2, 1, 1)["seconds_per_step"])
+                    across(kind, run, own, 1)
+                    rates[wire].append(json.loads((run / "status.json").read_text())["rate"] / 1e6)
             for wire, own in rates.items():
-                limit = (
-                    units / planned(kind, run, settings | {"cluster.wire": wire}, 2, 1, 1)["network_seconds_per_step"]
-                )
-                yield name, wire, spread(alone), spread(own), f"{median(own) / median(alone):.2f}x", f"{limit:.1f}"
+                gain, error = median(own) / median(alone), median(own) / median(plans[wire]) - 1
+                yield name, wire, spread(alone), spread(own), f"{gain:.2f}x", spread(plans[wire]), f"{error:+.0%}"
 
 
 def memory(arguments: argparse.Namespace, scratch: Path) -> Rows:

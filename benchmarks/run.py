@@ -21,7 +21,7 @@ PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow),
     *(dense.mlp, language.cslm, language.rnnlm),
     *(scaling.second_rank, network.second_node, scaling.many_ranks, scaling.span_work),
-    *(language.perplexity, dense.accuracy, line.large, dense.exchange, dense.sparse, kernels.kernels),
+    *(language.perplexity, dense.accuracy, line.large, line.growth, dense.exchange, dense.sparse, kernels.kernels),
     *(network.links, network.memory, line.many_rows, faults.injected, faults.drill, faults.walltime),
 ]
 

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ GROUP_SIZE: int
 ROW_MULTIPLE: int
 BAG_MARK_WORDS: int
 SPARSE_OWNER_SLOTS: int
+SPARSE_TURNS: int
 
 def best_level() -> int: ...
 
@@ -86,13 +88,67 @@ def update(
     version: int,
 ) -> int: ...
 def sum_runs(out: Array, sources: list[Array], runs: Array) -> None: ...
-def merge_rows(rows: Array, values: Array) -> tuple[Array, Array]: ...
+def merge_rows(parts: list[tuple[Array, Array]], member: int = 0, members: int = 1) -> tuple[Array, Array]: ...
 def to_bfloat16(values: Array) -> Array: ...
 def from_bfloat16(values: Array, out: Array) -> None: ...
 def mark_lines(flags: Array, runs: Array) -> None: ...
 
 # softmax.pxi
 def cross_entropy(logits: Array, targets: Array) -> Array: ...
+
+# classes.pxi
+def train_classes(
+    states: list[Array],
+    words: Array,
+    classes: Array,
+    weights: Array,
+    biases: Array,
+    weight_grads: Array,
+    bias_grads: Array,
+    updates: Updates | None = None,
+) -> float: ...
+
+# recurrent.pxi
+def recur(weights: Array, gates: Array, before: Array, starts: Array) -> tuple[Array, Array]: ...
+def recur_back(
+    back: Array, gates: Array, before: Array, recalled: Array, grad: Array, starts: Array, bptt: int
+) -> None: ...
+
+# steps.pxi
+class Updates:
+    bad_step: int
+    bad_param: int
+    def __init__(
+        self,
+        memory: Array,
+        sizes: Array,
+        rates: Array,
+        scales: Array,
+        kind: str,
+        clip: float,
+        decay: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        version: int,
+    ) -> None: ...
+
+# dense.pxi
+class DenseSteps:
+    def __init__(
+        self,
+        gate: Gate,
+        memory: Array,
+        starts: list[int],
+        widths: list[int],
+        batch: int,
+        activation: str,
+        dropout: float,
+        loss: str,
+        shared: Callable[[tuple[int, ...]], Array],
+        private: Callable[[tuple[int, ...]], Array],
+    ) -> None: ...
+    def run(self, x: Array, targets: Array, keys: Array, updates: Updates) -> float: ...
 
 # sparse.pxi
 class SparseSteps:
@@ -114,26 +170,28 @@ class SparseSteps:
     def run(
         self,
         columns: Array,
-        values: Array,
+        values: Array | None,
         starts: Array,
         stops: Array,
         targets: Array,
-        sizes: Array,
-        rates: Array,
-        scales: Array,
-        kind: str,
-        clip: float,
-        decay: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
-        version: int,
-    ) -> tuple[float, int, int]: ...
+        updates: Updates,
+    ) -> float: ...
 
 # windows.pxi
 def window_bags(tokens: Array, places: Array, start: int, stop: int, window: int, key: int) -> tuple[Array, Array]: ...
 def subsample(tokens: Array, vocabulary: int, keep: Array, key: int, first: int) -> tuple[Array, Array]: ...
-def window_samples(tokens: Array, places: Array, start: int, stop: int, window: int, bags: bool, key: int) -> Array: ...
+def window_pairs(
+    tokens: Array,
+    places: Array,
+    start: int,
+    stop: int,
+    window: int,
+    key: int,
+    source_block: int,
+    source_blocks: int,
+    target_blocks: int,
+) -> list[Array]: ...
+def pad_bags(members: Array, bags: Array, width: int) -> Array: ...
 def walk(
     offsets: Array,
     targets: Array,

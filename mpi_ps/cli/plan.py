@@ -31,5 +31,9 @@ def run(arguments: argparse.Namespace) -> None:
         "network time a step": f"{result['network_seconds_per_step'] * 1e3:.2f} ms",
         "checkpoint": size(result["checkpoint_bytes"]),
     }
+    if seconds := result["seconds_per_step"]:
+        summary["training, on cores like these"] = (
+            f"{seconds * 1e3:.2f} ms a step, {seconds * result['steps']:,.0f} s in all"
+        )
     print()
     print_values(summary, False)

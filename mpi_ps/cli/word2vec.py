@@ -18,12 +18,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from mpi_ps.kinds.word2vec import ORIGINAL_RATES
+
+    mode = "cbow" if arguments.cbow else "skipgram"
     settings = {
-        "model.mode": "cbow" if arguments.cbow else "skipgram",
+        "model.mode": mode,
         "model.window": arguments.window,
         "model.sample": arguments.sample,
         "data.min_count": arguments.min_count,
         "train.epochs": arguments.iter,
-        "optimizer.lr": arguments.alpha,
+        "optimizer.lr": arguments.alpha or ORIGINAL_RATES[mode],
     }
     return train_and_write(arguments, "word2vec", settings, first_word="</s>")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, as_slice, even_part, starts_of
 from mpi_ps.kernels import native
 
 
@@ -43,12 +43,17 @@ def shuffled(count: int, places: Array, *purpose: int | str) -> Array:
 class Dataset:
     evaluation_batch = 512
     mapped_bytes = 0
+    uneven = False  # Whether an example can be several rows, as a sentence is.
     fingerprint = ""  # Changes with the content, where that can be known.
 
     def __len__(self) -> int:
         raise NotImplementedError
 
     def take(self, examples: Array) -> Batch:
+        raise NotImplementedError
+
+    def sizes_of(self, examples: Array) -> Array:
+        """Where `uneven`: the rows that each example gives a batch."""
         raise NotImplementedError
 
     def stored(self, examples: Array) -> tuple["Dataset", Array]:
@@ -84,11 +89,29 @@ class Subset(Dataset):
 
 class Batches:
     def __init__(self, data: Dataset, size: int, epochs: int, seed: int) -> None:
-        self.data, self.size, self.seed = data, size, seed
+        self.data, self.size, self.largest, self.seed = data, size, min(size, data.epoch_size), seed
         self.steps_per_epoch = -(-data.epoch_size // size)
         self.total_steps = epochs * self.steps_per_epoch
 
-    def examples(self, step: int) -> Array:
-        epoch, number = divmod(step, self.steps_per_epoch)
-        places = np.arange(number * self.size, min(self.data.epoch_size, (number + 1) * self.size))
-        return self.data.in_epoch(places, self.seed, epoch)
+    def _places(self, step: int) -> range:
+        return range(self.data.epoch_size)[step % self.steps_per_epoch * self.size :][: self.size]
+
+    def count(self, step: int) -> int:
+        return len(self._places(step))
+
+    def examples(self, step: int, part: slice = slice(None)) -> Array:
+        places = self._places(step)[part]
+        return self.data.in_epoch(np.arange(places.start, places.stop), self.seed, step // self.steps_per_epoch)
+
+    def share(self, step: int, index: int, parts: int) -> tuple[Array, int]:
+        """One of some nearly equal parts of a batch, and the rows before it."""
+        part = even_part(count := self.count(step), index, parts)
+        if not self.data.uneven:
+            return self.examples(step, as_slice(part)), part.start
+        rows = starts_of(self.data.sizes_of(examples := self.examples(step)))
+        if count >= parts:  # Cuts where the rows are even, but leaves no part empty.
+            turns = np.arange(parts + 1)
+            cuts = np.searchsorted(rows[:-1] + rows[1:], 2 * rows[-1] * turns / parts)
+            cuts = np.maximum.accumulate(np.minimum(cuts - turns, count - parts)) + turns
+            part = range(cuts[index], cuts[index + 1])
+        return examples[as_slice(part)], int(rows[part.start])

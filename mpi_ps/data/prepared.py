@@ -1,6 +1,7 @@
 """Prepared data: a folder of `.npy` arrays that one rank writes once and every rank maps."""
 
 import json
+import mmap
 import os
 import weakref
 from collections.abc import Callable, Iterable
@@ -38,6 +39,7 @@ class Prepared:
     def __init__(self, folder: Path, facts: dict[str, Any], checksums: dict[str, str]) -> None:
         self.folder, self.facts, self.checksums = folder, facts, checksums
         self.files: dict[str, Path] = {}
+        self.headers: dict[str, tuple[tuple[int, ...], np.dtype[Any], int, Any]] = {}
         for name in checksums:
             descriptor = os.open(_current(folder, f"{name}.npy"), os.O_RDONLY)
             weakref.finalize(self, os.close, descriptor)
@@ -59,7 +61,13 @@ class Prepared:
 
     def __getitem__(self, name: str) -> Array:
         """A fresh mapping: its pages stop counting as this rank's memory once it is dropped."""
-        return np.asarray(np.load(self.files[name], mmap_mode="r", allow_pickle=False))
+        if name not in self.headers:
+            first = np.load(self.files[name], mmap_mode="r", allow_pickle=False)
+            self.headers[name] = first.shape, first.dtype, first.offset, first.strides
+        shape, dtype, offset, strides = self.headers[name]
+        return np.ndarray(
+            shape, dtype, mmap.mmap(int(self.files[name].name), 0, access=mmap.ACCESS_READ), offset, strides
+        )
 
 
 def is_prepared(path: Path) -> bool:

@@ -43,6 +43,7 @@ class Forecast:
     network_bytes: list[float]  # and to other nodes.
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
+    overlap: float = 0.0  # The share of the computing during which the network can work.
 
     @classmethod
     def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":

@@ -48,9 +48,16 @@ cdef class Gate:
                 return False
         return True
 
-    cdef bint cross(self, bint patient) noexcept nogil:
+    cdef inline void announce(self) noexcept nogil:
+        """Work that the others do not wait for can go between this and `meet`, where it hides their lateness."""
         self.turn += 1
         store_release(&self.counters[self.index, 0], self.turn)
+
+    cdef inline void cross(self) noexcept nogil:
+        self.announce()
+        self.meet(True)
+
+    cdef bint meet(self, bint patient) noexcept nogil:
         if self.all_here():
             return True
         cdef double start = seconds_now(), waited = 0
@@ -70,7 +77,8 @@ cdef class Gate:
         """Spins briefly. False if some are still missing; then ask `is_open` until they are here."""
         cdef bint everyone
         with nogil:
-            everyone = self.cross(False)
+            self.announce()
+            everyone = self.meet(False)
         return everyone
 
     def is_open(self):

@@ -146,28 +146,37 @@ def sum_runs(float[::1] out, list sources, const int64_t[:, ::1] runs):
                     target[i] += inputs[j][runs[run, 1] + i]
 
 
-def merge_rows(const int64_t[::1] rows, const float[:, ::1] values):
-    """The distinct rows, in order of first appearance, and the sum of the values of each."""
-    require(rows.shape[0] == values.shape[0], "one row number is needed for each row of values")
-    distinct, sums = np.empty(rows.shape[0], np.int64), np.empty((rows.shape[0], values.shape[1]), np.float32)
-    cdef int64_t[::1] found = distinct, slots = np.full(2 << int(rows.shape[0]).bit_length(), -1)
+def merge_rows(list parts, uint32_t member=0, uint32_t members=1):
+    """Of (rows, values) parts: the distinct rows, in order of first appearance, and the sum of the values of each.
+
+    Only this member's rows count. They are dealt by cache lines, which spreads the common ones that a vocabulary starts with.
+    """
+    cdef const int64_t[::1] rows
+    cdef const float[:, ::1] values = parts[0][1]
+    cdef Py_ssize_t most = sum([len(part[0]) for part in parts]), width = values.shape[1], i, j, slot, count = 0
+    distinct, sums = np.empty(most, np.int64), np.empty((most, width), np.float32)
+    cdef int64_t[::1] found = distinct, slots = np.full(2 << int(most).bit_length(), -1)
     cdef float[:, ::1] total = sums
-    cdef Py_ssize_t i, j, slot, count = 0, mask = slots.shape[0] - 1, width = values.shape[1]
+    cdef Py_ssize_t mask = slots.shape[0] - 1, shift = int(max(1, 16 // max(1, width))).bit_length() - 1
     cdef float *target
     cdef const float *source
-    with nogil:
-        for i in range(rows.shape[0]):
-            slot, source = random_bits(rows[i], 0) & mask, &values[i, 0]
-            while slots[slot] >= 0 and found[slots[slot]] != rows[i]:
-                slot = (slot + 1) & mask
-            if slots[slot] < 0:
-                slots[slot], found[count] = count, rows[i]
-                memcpy(&total[count, 0], source, width * sizeof(float))
-                count += 1
-            else:
-                target = &total[slots[slot], 0]
-                for j in range(width):
-                    target[j] += source[j]
+    for rows, values in parts:
+        require(rows.shape[0] == values.shape[0] and values.shape[1] == width, "each row needs a number and one width")
+        with nogil:
+            for i in range(rows.shape[0]):
+                if members > 1 and <uint32_t>(rows[i] >> shift) % members != member:
+                    continue
+                slot, source = random_bits(rows[i], 0) & mask, &values[i, 0]
+                while slots[slot] >= 0 and found[slots[slot]] != rows[i]:
+                    slot = (slot + 1) & mask
+                if slots[slot] < 0:
+                    slots[slot], found[count] = count, rows[i]
+                    memcpy(&total[count, 0], source, width * sizeof(float))
+                    count += 1
+                else:
+                    target = &total[slots[slot], 0]
+                    for j in range(width):
+                        target[j] += source[j]
     return distinct[:count], sums[:count]
 
 

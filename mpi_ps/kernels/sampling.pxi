@@ -135,16 +135,24 @@ def permute(int64_t[::1] places, int64_t count, uint64_t key):
     require(places.shape[0] == 0 or 0 <= np.min(places) <= np.max(places) < count, "a place is out of range")
     cdef int half = (int(count).bit_length() + 1) // 2, turn
     cdef uint64_t left, right, mask = (1ULL << half) - 1
-    cdef Py_ssize_t i
+    cdef uint64_t values[256]
+    cdef int64_t origins[256]
+    cdef Py_ssize_t i, taken = 0, live = 0, unfit
     with nogil:
-        for i in range(places.shape[0]):
-            while True:
-                left, right = places[i] >> half, places[i] & mask
+        while live or taken < places.shape[0]:  # Many at a time, so that the network runs on vectors.
+            while live < 256 and taken < places.shape[0]:
+                values[live], origins[live], live, taken = places[taken], taken, live + 1, taken + 1
+            for i in range(live):
+                left, right = values[i] >> half, values[i] & mask
                 for turn in range(6):
                     left, right = right, left ^ (random_bits(key, right * 8 + turn) & mask)
-                places[i] = left << half | right
-                if places[i] < count:
-                    break
+                values[i] = left << half | right
+            unfit = 0
+            for i in range(live):
+                left = places[origins[i]] = values[i]
+                values[unfit], origins[unfit] = left, origins[i]
+                unfit += left >= <uint64_t>count
+            live = unfit
 
 
 cdef inline uint64_t reciprocal(uint32_t divisor) noexcept nogil:

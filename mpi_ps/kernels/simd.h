@@ -1,4 +1,6 @@
 /* One vector type as wide as the build's instruction set. GCC and Clang lower it to any CPU. */
+#pragma once
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -72,6 +74,7 @@ static inline vec sigmoid_softplus(vec x, vec *softplus) {
 
 static inline vec clamp(vec x, vec limit) { return choose(x > limit, limit, choose(x < -limit, -limit, x)); }
 static inline vec larger(vec a, vec b) { return choose(a > b, a, b); }
+static inline vec is_positive(vec x) { return choose(x > 0.0f, splat(1), splat(0)); }
 static inline int64_t fetch_and_add(int64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_SEQ_CST); }
 
 static inline int64_t load_acquire(const int64_t *counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
@@ -80,10 +83,13 @@ static inline void store_release(int64_t *counter, int64_t value) { __atomic_sto
 #if defined(__x86_64__)
 #include <immintrin.h>
 static inline void relax(void) { _mm_pause(); }
+/* For a line that another core has read: a plain prefetch would leave it shared, and the write would still wait. */
+static inline void prefetch_to_own(const void *address) { __asm__("prefetchw %0" : : "m"(*(const char *)address)); }
 static inline unsigned flush_denormals(void) { unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040); return mode; }
 static inline void restore_denormals(unsigned mode) { _mm_setcsr(mode); }
 #else
 static inline void relax(void) {}
+static inline void prefetch_to_own(const void *address) { prefetch(address); }
 static inline unsigned flush_denormals(void) { return 0; }
 static inline void restore_denormals(unsigned mode) {}
 #endif

@@ -15,10 +15,12 @@ cdef extern from "simd.h" nogil:
     vec sigmoid_softplus(vec x, vec *softplus)
     void prefetch(const void *address)
     void prefetch_to_read(const void *address)
+    void prefetch_to_own(const void *address)
     uint64_t high_product(uint64_t a, uint64_t b)
     vec clamp(vec x, vec limit)
     vec square_root(vec x)
     vec larger(vec a, vec b)
+    vec is_positive(vec x)
     int64_t fetch_and_add(int64_t *counter)
     int64_t load_acquire(const int64_t *counter)
     void store_release(int64_t *counter, int64_t value)
@@ -26,6 +28,20 @@ cdef extern from "simd.h" nogil:
     unsigned int flush_denormals()
     void restore_denormals(unsigned int mode)
     int cpu_level()
+
+cdef extern from "matmul.h" nogil:
+    ctypedef struct Matrix:
+        float *values
+        Py_ssize_t row, column
+    void multiply(Matrix out, Matrix start, Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t k, Py_ssize_t n)
+
+
+cdef inline Matrix by_rows(const float *values, Py_ssize_t stride) noexcept nogil:
+    return Matrix(<float *>values, stride, 1)
+
+
+cdef inline Matrix transposed(const float *values, Py_ssize_t stride) noexcept nogil:
+    return Matrix(<float *>values, 1, stride)
 
 
 def best_level():

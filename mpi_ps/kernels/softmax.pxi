@@ -19,21 +19,31 @@ cdef double softmax_row(float *row, Py_ssize_t size, Py_ssize_t target, float *i
     return log(whole_sum) + highest - chosen
 
 
+cdef inline double softmax_slopes(float *row, Py_ssize_t size, Py_ssize_t target) noexcept nogil:
+    """Replaces a row by the gradient of its loss, softmax - one-hot. Returns the loss."""
+    cdef float inverse
+    cdef double loss = softmax_row(row, size, target, &inverse)
+    cdef float scale = inverse
+    cdef Py_ssize_t j
+    for j in range(size):
+        row[j] *= scale
+    row[target] -= 1
+    return loss
+
+
+cdef inline void sum_of_rows(float *out, const float *rows, Py_ssize_t count, Py_ssize_t width, Py_ssize_t stride) noexcept nogil:
+    cdef float one = 1
+    multiply(by_rows(out, 0), by_rows(NULL, 0), Matrix(&one, 0, 0), by_rows(rows, stride), 1, count, width)
+
+
 def cross_entropy(float[:, ::1] logits, const int64_t[::1] targets):
     """Replaces each row by the gradient of its loss, softmax - one-hot. Returns the losses."""
     require(targets.shape[0] == logits.shape[0], "one target is needed for each row")
     require(targets.shape[0] == 0 or 0 <= np.min(targets) <= np.max(targets) < logits.shape[1], "a target is out of range")
     result = np.empty(logits.shape[0])
     cdef double[::1] losses = result
-    cdef Py_ssize_t i, j, size = logits.shape[1]
-    cdef float inverse, scale
-    cdef float *row
+    cdef Py_ssize_t i
     with nogil:
         for i in range(logits.shape[0]):
-            row = &logits[i, 0]
-            losses[i] = softmax_row(row, size, targets[i], &inverse)
-            scale = inverse
-            for j in range(size):
-                row[j] *= scale
-            row[targets[i]] -= 1
+            losses[i] = softmax_slopes(&logits[i, 0], logits.shape[1], targets[i])
     return result

@@ -2,14 +2,12 @@
 # every entry to the rank that owns its feature. Owners add up their part of each dot product, all ranks sum the parts,
 # and each updates its own rows, which so never leave its cache. A step has one barrier.
 
-cdef enum Loss:
-    LOGISTIC, SOFTMAX, SQUARES
-
 cdef enum:
     OWNER_SLOTS = 4096  # Features are dealt by (feature // 16) % this.
     AHEAD = 12  # How far prefetching runs ahead.
+    TURNS = 4  # A step's entries are written two steps before, when the slowest rank may be three behind.
 
-SPARSE_OWNER_SLOTS = OWNER_SLOTS
+SPARSE_OWNER_SLOTS, SPARSE_TURNS = OWNER_SLOTS, TURNS
 
 
 cdef struct Entry:
@@ -38,7 +36,7 @@ cdef class SparseSteps:
     cdef Py_ssize_t weight_at, bias_at, rows, width, target_width, distinct
     cdef Loss loss
     cdef const int32_t[::1] owners
-    # Shared. A step's entries are written during the step before, so there are three turns of them.
+    # Shared.
     cdef int32_t[:, :, :, ::1] entries  # [turn, sender, owner, 3 * capacity]
     cdef int64_t[:, :, ::1] counts  # [turn, sender, owner]
     cdef float[:, ::1] targets  # [turn, example]
@@ -54,7 +52,7 @@ cdef class SparseSteps:
         require(len(owners) == OWNER_SLOTS and 0 <= owners.min() <= owners.max() < gate.size, "owners must name members")
         require(partials.shape[2] % 16 == 0 == targets.shape[1] % 16, "partials and targets must be padded")
         self.gate, self.memory, self.weight_at, self.bias_at = gate, memory, weight_at, bias_at
-        self.rows, self.width, self.loss = rows, width, <Loss><int>["logistic", "softmax", "squares"].index(loss)
+        self.rows, self.width, self.loss = rows, width, loss_named(loss)
         self.target_width = width if self.loss == SQUARES else 1
         self.owners, self.entries, self.counts, self.targets, self.partials = owners, entries, counts, targets, partials
         most = gate.size * entries.shape[3] // 3 + 1
@@ -81,10 +79,14 @@ cdef class SparseSteps:
             cursors[owner] = self.entries_of(turn, me, owner)
         entry = cursors[0]
         for example in range(first, last):
-            i = min(data.done + AHEAD // 2, data.count - 1)
+            i = min(data.done + AHEAD, data.count - 1)
             for at from data.starts[i] <= at < data.stops[i] + 15 by 16:
                 prefetch_to_read(columns + at)
-                prefetch_to_read(values + at)
+                if values != NULL:
+                    prefetch_to_read(values + at)
+            for owner in range(members if members > 1 else 0):
+                for at from 0 <= at < (data.stops[data.done] - data.starts[data.done]) * sizeof(Entry) // members + 64 by 64:
+                    prefetch_to_own(<char *>cursors[owner] + 1024 + at)
             for at in range(data.starts[data.done], data.stops[data.done]):
                 row = columns[at]
                 if row >= rows:  # A feature past data.features has no weight.
@@ -93,7 +95,7 @@ cdef class SparseSteps:
                     owner = owners[(row >> 4) & (OWNER_SLOTS - 1)]
                     entry = cursors[owner]
                     cursors[owner] = entry + 1
-                entry.row, entry.example, entry.value = row, example, values[at]
+                entry.row, entry.example, entry.value = row, example, values[at] if values != NULL else 1
                 entry += 1
             for i in range(self.target_width):
                 self.targets[turn, example * self.target_width + i] = data.targets[data.done * self.target_width + i]
@@ -181,40 +183,7 @@ cdef class SparseSteps:
             for j in range(width):
                 sums[i * width + j] += self.memory[0, self.bias_at + j]
 
-    cdef double to_slopes(self, Py_ssize_t size, Py_ssize_t turn, Py_ssize_t parts) noexcept nogil:
-        """Sums the partials, leaves the loss's slope by each output in `outputs`, and returns the loss."""
-        cdef Py_ssize_t width = self.width, i, j, owner
-        cdef float *outputs = &self.outputs[0]
-        cdef const float *targets = &self.targets[turn, 0]
-        cdef vec x, losses
-        cdef float inverse
-        cdef double loss = 0
-        for i from 0 <= i < size * width by LANES:
-            x = splat(0)
-            for owner in range(self.gate.size):
-                x = x + (<vec *>&self.partials[parts, owner, i])[0]
-            if self.loss == LOGISTIC:
-                (<vec *>(outputs + i))[0] = sigmoid_softplus(x, &losses) - (<const vec *>(targets + i))[0]
-                losses = losses - x * (<const vec *>(targets + i))[0]
-                for j in range(min(<Py_ssize_t>LANES, size - i)):
-                    loss += (<float *>&losses)[j]
-            else:
-                (<vec *>(outputs + i))[0] = x
-        for i in range(size * width if self.loss == SQUARES else 0):
-            loss += (outputs[i] - targets[i]) * (outputs[i] - targets[i])
-            outputs[i] = 2 * (outputs[i] - targets[i])
-        for i in range(size if self.loss == SOFTMAX else 0):
-            loss += softmax_row(outputs + i * width, width, <Py_ssize_t>targets[i], &inverse)
-            for j in range(width):
-                outputs[i * width + j] *= inverse
-            outputs[i * width + <Py_ssize_t>targets[i]] -= 1
-        return loss
-
-    cdef bint apply_to(self, Rule rule, float[:, ::1] layers, Py_ssize_t at, const float *gradient, Py_ssize_t length) noexcept nogil:
-        cdef Py_ssize_t a = min(1, layers.shape[0] - 1), b = 2 if layers.shape[0] > 2 else 0
-        return update_run(rule, &layers[0, at], &layers[a, at], &layers[b, at], &gradient, 1, 0, length)
-
-    cdef bint update_rows(self, Rule rule, Py_ssize_t turn) noexcept nogil:
+    cdef void update_rows(self, Updates updates, Py_ssize_t turn) noexcept nogil:
         cdef Py_ssize_t me = self.gate.index, width = self.width, sender, i, j, count
         cdef const int32_t *slots = &self.slots[0]
         cdef const float *slopes = &self.outputs[0]
@@ -231,11 +200,10 @@ cdef class SparseSteps:
                     for j in range(width):
                         gradient[slots[i] * width + j] += slopes[entries[i].example * width + j] * entries[i].value
             slots += count
-        cdef bint finite = self.apply_to(rule, self.packed, 0, gradient, self.distinct * width)
+        updates.apply(0, &self.packed[0, 0], self.packed.shape[1], gradient, self.distinct * width)
         self.move_rows(True)
-        return finite
 
-    cdef bint update_bias(self, Rule rule, Py_ssize_t size) noexcept nogil:
+    cdef void update_bias(self, Updates updates, Py_ssize_t size) noexcept nogil:
         cdef Py_ssize_t i, j
         cdef float total
         for j in range(self.width):
@@ -243,50 +211,47 @@ cdef class SparseSteps:
             for i in range(size):
                 total += self.outputs[i * self.width + j]
             self.bias_gradient[j] = total
-        return self.apply_to(rule, self.memory, self.bias_at, &self.bias_gradient[0], self.width)
+        updates.apply(1, &self.memory[0, self.bias_at], self.memory.shape[1], &self.bias_gradient[0], self.width)
 
     def run(self, const int32_t[::1] columns, const float[::1] values, const int64_t[::1] starts, const int64_t[::1] stops,
-            const float[:, ::1] targets, const int64_t[::1] sizes, const double[::1] rates, const float[:, ::1] scales,
-            str kind, float clip, float decay, double beta1, double beta2, float epsilon, int64_t version):
-        """Collective. Takes a step for each batch size, given the examples of this rank's share of each batch.
+            const float[:, ::1] targets, Updates updates):
+        """Collective. Takes the steps, given the examples of this rank's share of each batch. Returns the summed loss.
 
-        `scales` has (rate, decay) factors for the table and the bias. Returns the summed loss, and the first step at
-        which the table and the bias were not finite, or -1.
+        No `values` means that all are 1.
         """
+        cdef const int64_t[::1] sizes = updates.sizes
         shares = np.asarray(sizes) * (self.gate.index + 1) // self.gate.size - np.asarray(sizes) * self.gate.index // self.gate.size
         require(starts.shape[0] == stops.shape[0] == targets.shape[0] == shares.sum(), "each example needs a row and a target")
-        require(targets.shape[1] == self.target_width and rates.shape[0] == sizes.shape[0] > 0, "each step needs a rate")
-        require(np.max(sizes) * self.width <= self.outputs.shape[0], "a batch is too large")
-        require(self.memory.shape[0] == 1 + OPTIMIZERS[kind], "memory lacks the optimiser's state")
+        require(targets.shape[1] == self.target_width and np.max(sizes) * self.width <= self.outputs.shape[0], "a batch is too large")
+        require(self.memory.shape[0] == updates.layers and updates.scales.shape[0] == 2, "the optimiser is another model's")
         cdef Examples data = Examples(NULL, NULL, NULL, NULL, NULL, starts.shape[0], 0)
         if data.count:
             data.starts, data.stops, data.targets = &starts[0], &stops[0], &targets[0, 0]
         if columns.shape[0]:
-            data.columns, data.values = &columns[0], &values[0]
-        cdef Rule rule = Rule(<Kind><int>list(OPTIMIZERS).index(kind), 1, clip, 0, 0, beta1, 1 - beta1, beta2, 1 - beta2,
-                              epsilon, 1, 1)
-        cdef Py_ssize_t step, steps = sizes.shape[0], bad_table = -1, bad_bias = -1
+            data.columns, data.values = &columns[0], &values[0] if values is not None else NULL
+        cdef Py_ssize_t step, steps = sizes.shape[0], turn
         cdef double loss = 0
         cdef unsigned int mode
         with nogil:
             mode = flush_denormals()
-            self.route(&data, sizes[0], 0)
-            self.gate.cross(True)
+            for step in range(min(2, steps)):
+                self.route(&data, sizes[step], step)
+            self.gate.cross()
             for step in range(steps):
-                self.find_rows(step % 3)
+                turn = step % TURNS
+                self.find_rows(turn)
                 self.move_rows(False)
-                self.add_partials(sizes[step], step % 3, &self.partials[step % 2, self.gate.index, 0])
-                if step + 1 < steps:
-                    self.route(&data, sizes[step + 1], (step + 1) % 3)
-                self.gate.cross(True)
-                loss += self.to_slopes(sizes[step], step % 3, step % 2)
-                correct_bias(&rule, beta1, beta2, version + step + 1)
-                rule.scale, rule.rate, rule.decay = 1.0 / sizes[step], rates[step] * scales[0, 0], decay * scales[0, 1]
-                if not self.update_rows(rule, step % 3) and bad_table < 0:
-                    bad_table = step
-                rule.rate, rule.decay = rates[step] * scales[1, 0], decay * scales[1, 1]
-                if self.gate.index == 0 and not self.update_bias(rule, sizes[step]) and bad_bias < 0:
-                    bad_bias = step
-            self.gate.cross(True)
+                self.add_partials(sizes[step], turn, &self.partials[step % 2, self.gate.index, 0])
+                self.gate.announce()
+                if step + 2 < steps:
+                    self.route(&data, sizes[step + 2], (step + 2) % TURNS)
+                self.gate.meet(True)
+                loss += to_slopes(self.loss, &self.partials[step % 2, 0, 0], self.gate.size, self.partials.shape[2],
+                                  &self.targets[turn, 0], sizes[step], self.width, &self.outputs[0])
+                updates.begin(step)
+                self.update_rows(updates, turn)
+                if self.gate.index == 0:
+                    self.update_bias(updates, sizes[step])
+            self.gate.cross()
             restore_denormals(mode)
-        return loss, bad_table, bad_bias
+        return loss

@@ -1,5 +1,10 @@
 # Samples from sequences: windows over text or walks, and the walks themselves.
 
+cdef enum:
+    RUN = 8  # Pairs are written so many at a time, and the spare ones overwritten, since a loop's end is a coin toss.
+    WALKS_AHEAD = 16
+
+
 def subsample(const int32_t[::1] tokens, int32_t vocabulary, const uint32_t[::1] keep, uint64_t key, int64_t first):
     """Drops common words at random, and all past the vocabulary. Negative tokens are line ends and always stay.
 
@@ -24,7 +29,7 @@ cdef inline Py_ssize_t width_at(uint64_t key, int64_t place, int window) noexcep
 
 def window_bags(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssize_t start, Py_ssize_t stop, int window,
                 uint64_t key):
-    """The windows of `window_samples` as (members, bags): each bag is a stretch of the members with its centre as the hole."""
+    """The windows of `window_pairs` as (members, bags): each bag is a stretch of the members with its centre as the hole."""
     require(0 <= start <= stop <= tokens.shape[0] == places.shape[0] < 2**31, "the centres are out of range")
     kept, result = np.empty(tokens.shape[0], np.int32), np.empty((stop - start, BAG + 1), np.int32)
     cdef int32_t[::1] members = kept
@@ -48,38 +53,67 @@ def window_bags(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssize_t
     return kept[:size], result[:count]
 
 
-def window_samples(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssize_t start, Py_ssize_t stop,
-                   int window, bint bags, uint64_t key):
-    """Samples for the centres tokens[start:stop]: a (neighbour, centre) pair for each neighbour or, with `bags`,
-    one (neighbours..., centre) row. A window's width is uniform in 1..window, and it stops at a negative token."""
-    require(0 <= start <= stop <= tokens.shape[0] == places.shape[0], "the centres are out of range")
-    result = np.empty((stop - start, 2 * window + 1) if bags else (2 * window * (stop - start), 2), np.int32)
-    cdef int32_t[:, ::1] rows = result
-    cdef Py_ssize_t i, j, width, left, right, count = 0, size
+def window_pairs(const int32_t[::1] tokens, const int64_t[::1] places, Py_ssize_t start, Py_ssize_t stop, int window,
+                 uint64_t key, uint32_t source_block, uint32_t source_blocks, uint32_t target_blocks):
+    """For each target block, the (neighbour, centre) pairs of the centres tokens[start:stop] whose neighbour lies in
+    `source_block`, as rows within the blocks. A window's width is uniform in 1..window, and it stops at a negative token."""
+    require(0 <= start <= stop <= tokens.shape[0] == places.shape[0] < 2**31, "the centres are out of range")
+    cdef Py_ssize_t length = tokens.shape[0], i, j, k, end, line = 0, count = 0, width, hole, skip
+    cdef uint64_t by_source = reciprocal(source_blocks), by_target = reciprocal(target_blocks)
+    cdef int32_t[::1] sources = np.zeros(length + RUN + 1, np.int32), before = np.empty(length + 1, np.int32)
+    cdef int32_t[:, ::1] windows = np.zeros((length, 2), np.int32)  # The first of its sources, and their number.
+    sizes = np.zeros(target_blocks, np.int64)
+    cdef int64_t[::1] cursors = sizes
+    cdef uint32_t token, row
+    with nogil:
+        for i in range(length):
+            token = max(0, tokens[i])
+            before[i] = count
+            sources[count] = row = quotient(token, by_source)
+            count += (tokens[i] >= 0) & (token - row * source_blocks == source_block)
+        before[length] = count
+        while line < stop:
+            end = line
+            while end < length and tokens[end] >= 0:
+                end += 1
+            for i in range(max(line, start), min(end, stop)):
+                width = width_at(key, places[i], window)
+                windows[i, 0] = j = before[max(line, i - width)]
+                windows[i, 1] = count = before[min(end, i + width + 1)] - j - (before[i + 1] - before[i])
+                cursors[tokens[i] - quotient(tokens[i], by_target) * target_blocks] += count
+            line = end + 1
+    starts = np.cumsum(sizes + RUN) - sizes - RUN
+    result, cursors = np.empty((starts[target_blocks - 1] + sizes[target_blocks - 1] + RUN, 2), np.int32), starts.copy()
+    cdef int32_t[:, ::1] pairs = result
     cdef int32_t *out
+    cdef const int32_t *near
     with nogil:
         for i in range(start, stop):
-            if tokens[i] < 0:
-                continue
-            width, left, right = width_at(key, places[i], window), i, i
-            while left > max(0, i - width) and tokens[left - 1] >= 0:
-                left -= 1
-            while right < min(tokens.shape[0] - 1, i + width) and tokens[right + 1] >= 0:
-                right += 1
-            size = right - left
-            if size == 0:
-                continue
-            out = &rows[count, 0]
-            if bags:
-                for j in range(2 * window):
-                    out[j] = tokens[left + j + (left + j >= i)] if j < size else -1
-                out[2 * window] = tokens[i]
-                count += 1
-            else:
-                for j in range(size):
-                    out[2 * j], out[2 * j + 1] = tokens[left + j + (left + j >= i)], tokens[i]
-                count += size
-    return result[:count]
+            token = max(0, tokens[i])
+            row, near, count = quotient(token, by_target), &sources[windows[i, 0]], windows[i, 1]
+            hole, skip, j = before[i] - windows[i, 0], before[i + 1] - before[i], 0
+            out = &pairs[cursors[token - row * target_blocks], 0]
+            cursors[token - row * target_blocks] += count
+            while True:
+                for k in range(RUN):
+                    out[2 * (j + k)], out[2 * (j + k) + 1] = near[j + k + (skip & (j + k >= hole))], row
+                j += RUN
+                if j >= count:
+                    break
+    return [result[at : at + size] for at, size in zip(starts.tolist(), sizes.tolist())]
+
+
+def pad_bags(const int32_t[::1] members, const int32_t[:, ::1] bags, Py_ssize_t width):
+    """Each bag as a row of `width` members padded with -1, and then its target."""
+    result = np.full((bags.shape[0], width + 1), -1, np.int32)
+    cdef int32_t[:, ::1] rows = result
+    cdef Py_ssize_t i, j, left
+    with nogil:
+        for i in range(bags.shape[0]):
+            left, rows[i, width] = bags[i, 1] - bags[i, 0], bags[i, BAG]
+            for j in range(min(width, size_of_bag(&bags[i, 0]))):
+                rows[i, j] = members[bags[i, 0] + j if j < left else bags[i, 2] + j - left]
+    return result
 
 
 cdef inline bint has_arc(const int32_t *targets, int64_t start, int64_t stop, int32_t node) noexcept nogil:
@@ -109,6 +143,11 @@ def walk(const int64_t[::1] offsets, const int32_t[::1] targets, const uint32_t[
     with nogil:
         for step in range(out.shape[1]):  # All walks advance together, so that their cache misses overlap.
             for i in range(out.shape[0]):
+                node = out[i + WALKS_AHEAD, step - 1] if step and i + WALKS_AHEAD < out.shape[0] else -1
+                if node >= 0:
+                    stream = random_bits(random_bits(key, first + i + WALKS_AHEAD), step)
+                    start = offsets[node] + high_product(random_bits(stream, 0), offsets[node + 1] - offsets[node])
+                    prefetch_to_read(&targets[0] + start)
                 node = starts[i] if step == 0 else out[i, step - 1]
                 if step == 0 or node < 0:
                     out[i, step] = node

@@ -9,7 +9,7 @@ from mpi_ps.kinds.families.served import Widths
 from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model
-from mpi_ps.models.networks import Network
+from mpi_ps.models.networks import Network, Perceptron
 
 
 class MlpSettings(HiddenSettings):
@@ -36,4 +36,8 @@ class Mlp(TableKind[MlpConfig]):
             for i, sizes in enumerate(model.branches)
         ]
         head = model.head(sum(sizes[-1] for sizes in model.branches) or info.features, info)
-        return Network([layers.Branches(stacks), *head] if stacks else head, info, info.shape)
+        return (
+            Network([layers.Branches(stacks), *head], info, info.shape)
+            if stacks
+            else Perceptron(head, info, model.activation)
+        )

@@ -15,6 +15,8 @@ from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineS
 from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
 
 LARGE_MODEL_BYTES = 2 << 30
+RATES = {"skipgram": 0.03, "cbow": 0.07}
+ORIGINAL_RATES = {"skipgram": 0.025, "cbow": 0.05}  # The original tool's, and the defaults of earlier releases.
 
 
 class WordSettings(WindowSettings):
@@ -33,7 +35,7 @@ class WordTraining(EngineSettings):
 
 class WordRate(Settings):
     lr: Positive | None = None
-    """The learning rate before the schedule. Unset, 0.025 for skip-gram and 0.05 for CBOW."""
+    """The learning rate before the schedule. Unset, 0.03 for skip-gram and 0.07 for CBOW."""
 
 
 class WordConfig(WindowConfig):
@@ -42,10 +44,17 @@ class WordConfig(WindowConfig):
     train: WordTraining
     optimizer: WordRate = WordRate()  # type: ignore[assignment]
 
+    _rate_is_unset: bool = False
+
     @model_validator(mode="after")
     def _settle_rate(self) -> Self:
-        self.optimizer = WordRate(lr=self.optimizer.lr or (0.05 if self.model.mode == "cbow" else 0.025))
+        self._rate_is_unset = self.optimizer.lr is None
+        self.optimizer = WordRate(lr=self.optimizer.lr or RATES[self.model.mode])
         return self
+
+    def keep_defaults_of(self, saved: dict[str, Any]) -> None:
+        if self._rate_is_unset and saved["optimizer"]["lr"] == ORIGINAL_RATES[self.model.mode]:
+            self.optimizer = WordRate(lr=saved["optimizer"]["lr"])
 
 
 class WordJob(EmbeddingJob):

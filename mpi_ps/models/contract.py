@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch
+from mpi_ps.kernels import native
 
 Initialiser = Literal["constant", "gaussian", "uniform", "gaussian-fan-in", "uniform-fan-in", "uniform-fan-in-out"]
 Weights = Mapping[str, Array]
@@ -65,10 +67,15 @@ class Teammates(Protocol):
     examples: int  # In the whole batch.
 
     def share(self, *arrays: Array) -> list[list[Array]]:
-        """For each array, every member's. They hold until the next call."""
+        """For each array, every member's, which may be written to. They hold until the next call."""
+
+    def barrier(self) -> None: ...
 
     def take_over(self, name: str, rows: tuple[range, ...]) -> None:
         """In these rows this member's gradient is the whole batch's. The other members take over the rest."""
+
+    def updating(self, name: str, rows: int) -> AbstractContextManager[native.Updates | None]:
+        """After `take_over`: lets a kernel update those rows itself, for a batch of so many rows; or None."""
 
 
 @dataclass

@@ -57,7 +57,7 @@ class Dense(Layer):
     def backward(self, context: Backward, memo: Any, grad: Array, for_input: bool) -> Any:
         flat, shape = memo
         team, out = context.step.team, context.grads[self.weight]
-        if team and self.by_example and team.examples * sum(out.shape) < out.size:
+        if team and team.size > 1 and self.by_example and team.examples * sum(out.shape) < out.size:
             # The two factors are smaller than their product, so they are what is shared.
             (inputs, grads), rows = team.share(flat, grad), even_part(len(out), team.index, team.size)
             own = np.concatenate([part[:, as_slice(rows)] for part in inputs])

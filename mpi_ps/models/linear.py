@@ -14,7 +14,6 @@ class Linear(Model):
         outputs = 1 if info.classes and info.outputs == 2 else info.outputs
         weight = Param((info.features, outputs), "constant", 0.0, sparse=info.sparse, decay_scale=1)
         self.params = {"weight": weight, "bias": Param((outputs,))}
-        self.loss = "squares" if not info.classes else "logistic" if outputs == 1 else "softmax"
 
     def lookups(self, batch: Batch) -> dict[str, Array]:
         return {"weight": batch.x.indices} if self.info.sparse else {}

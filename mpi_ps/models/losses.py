@@ -29,6 +29,11 @@ def squared_error(outputs: Array, targets: Array) -> tuple[float, Array]:
     return float(np.square(errors).sum(dtype=np.float64)), 2 * errors
 
 
+def loss_name(info: DataInfo, outputs: int) -> str:
+    """The kernels' name for what `supervised` computes."""
+    return "squares" if not info.classes else "logistic" if outputs == 1 else "softmax"
+
+
 def supervised(outputs: Array, batch: Batch, info: DataInfo) -> tuple[float, Array]:
     """Squared error for regression; for classes the softmax or, with one output for two classes, the logistic loss."""
     if not info.classes:

@@ -32,3 +32,11 @@ class Network(Model):
 
     def predict(self, weights: Weights, batch: Batch) -> Array:
         return losses.predictions(self._outputs(weights, batch), self.info)
+
+
+class Perceptron(Network):
+    """Fully connected layers alone, all with one activation and dropout. A kernel can take its whole steps."""
+
+    def __init__(self, stack: list[layers.Layer], info: DataInfo, activation: layers.ActivationName) -> None:
+        super().__init__(stack, info, info.shape)
+        self.activation = activation

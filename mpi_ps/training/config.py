@@ -1,5 +1,7 @@
 """The sections that every config has."""
 
+from typing import Any
+
 from pydantic import Field
 
 from mpi_ps.base.settings import Count, Duration, Settings, Whole
@@ -37,3 +39,6 @@ class Config(Settings):
     data: Settings
     model: Settings
     train: Settings
+
+    def keep_defaults_of(self, saved: dict[str, Any]) -> None:
+        """Where a default has changed since a run began, the run keeps its own."""

@@ -3,10 +3,13 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
+
+import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.console import surviving_closure
@@ -81,6 +84,7 @@ class Trainer:
             self.world.gather(self.world.host), state.step, self.total, course.unit, course.units_per_step
         )
         self.saved_step = store.committed
+        self.started = self.clock = 0.0
         self.metrics: MetricsLog | None = None
         self.progress: Progress | None = None
 
@@ -136,27 +140,19 @@ class Trainer:
 
     def _loop(self) -> str | None:
         state, world, every = self.state, self.world, self.config.checkpoint.every
-        started, world.waited, world.communicated = time.perf_counter(), world.waited - world.seconds_waited(), 0.0
-        span, clock, saved_at, stop_reason = 1, 0.0, 0.0, None
+        self.started, world.communicated = time.perf_counter(), 0.0
+        world.waited -= world.seconds_waited()
+        span, saved_at, stop_reason = 1, 0.0, None
         while state.step < self.total and not state.ended_by and not stop_reason:
             steps = range(state.step, self._span_end(span))
-            world.activity = f"training steps {steps.start + 1} to {steps.stop}"
-            span_start = time.perf_counter() - started
-            stats = self.engine.run(steps, self.rate)
-            now = time.perf_counter() - started
-            reason = self.stops.reason(now - span_start + 1.5 * self.store.longest_save)
-            reports = world.gather_numbers(self._report(stats, now, now - span_start, reason))
-            news = cast(Span, world.broadcast(self.meter.add(reports) if world.is_root else None))
-            self._account(steps, news, news.clock - clock)
-            clock, span = news.clock, max(1, min(8 * span, int(SPAN_SECONDS * len(steps) / news.longest)))
-            stop_reason = None if news.stop_rank is None else world.broadcast(reason, news.stop_rank)
+            news, stop_reason = self._span(steps)
+            span = max(1, min(8 * span, int(SPAN_SECONDS * len(steps) / news.longest)))
             if steps.start < (self.config.run.stop_at_step or 0) <= steps.stop:
                 stop_reason = "run.stop_at_step"
-            self._review(steps)
-            due = self._crossed(steps, every) if isinstance(every, int) else clock - saved_at >= seconds(every)
+            due = self._crossed(steps, every) if isinstance(every, int) else news.clock - saved_at >= seconds(every)
             if due or state.best_step == state.step:
                 self._save()
-                saved_at = clock
+                saved_at = news.clock
             else:
                 self.store.advance(wait=False)
             self._show("running")
@@ -166,33 +162,73 @@ class Trainer:
         self._show("finished" if finished else "stopped")
         return None if finished else stop_reason
 
+    def _span(self, steps: range) -> tuple[Span, str | None]:
+        """Trains, and returns the last news and any reason to stop.
+
+        A short run has several records in a span. The ranks report on all of them at once, and so meet less often.
+        """
+        world, began, parts = self.world, time.perf_counter(), list(self._by_record(steps))
+        world.activity = f"training steps {steps.start + 1} to {steps.stop}"
+        own = [self._report(self.engine.run(part, self.rate)) for part in parts]
+        seconds = time.perf_counter() - began
+        reason = self.stops.reason(seconds + 1.5 * self.store.longest_save)
+        shared = {
+            "span_seconds": seconds,
+            "stop_rank": world.rank if reason else math.inf,
+            "peak_memory": nodes.peak_memory(),
+        }
+        reports = world.gather_numbers(np.ravel([report._replace(**shared) for report in own]))
+        news, details = [], []
+        for part, columns in zip(parts, np.hsplit(reports, len(parts)), strict=True) if world.is_root else ():
+            news.append(self.meter.add(columns))
+            details += [self.meter.record()] if self._is_recorded(part) else []
+        news, records = world.broadcast(news), []
+        for part, totals in zip(parts, news, strict=True):
+            self._account(part, totals)
+            records += [self._review(part)] if self._is_recorded(part) else []
+        whole = [record | more for record, more in zip(records, details, strict=False)]
+        if any(map(self._is_recorded, parts)) and world.on_root(lambda: self._publish(whole)):
+            self.state.ended_by = "a callback"
+        return news[-1], None if news[-1].stop_rank is None else world.broadcast(reason, news[-1].stop_rank)
+
+    def _whole(self, step: int) -> int:
+        """The first step from this one on at which the engine can pause."""
+        return min(self.total, -(-step // self.engine.stride) * self.engine.stride)
+
     def _span_end(self, span: int) -> int:
-        step, stride = self.state.step, self.engine.stride
-        periods = [
-            self.log_every,
-            self.config.checkpoint.every,
-            *(every for every, _ in self.course.evaluations.values()),
-        ]
+        step, course = self.state.step, self.course
+        periods = [self.config.checkpoint.every, *(every for every, _ in course.evaluations.values())]
+        if course.callbacks or course.rate_floor:  # Any record may end the run.
+            periods.append(self.log_every)
         ends = [
             step + max(span, self.engine.least_span),
             *((step // every + 1) * every for every in periods if isinstance(every, int)),
         ]
         if (self.config.run.stop_at_step or 0) > step:
             ends.append(self.config.run.stop_at_step or 0)
-        return min(self.total, -(-min(ends) // stride) * stride)
+        return self._whole(min(ends))
+
+    def _by_record(self, steps: range) -> Iterator[range]:
+        start = steps.start
+        while start < steps.stop:
+            stop = min(steps.stop, self._whole((start // self.log_every + 1) * self.log_every))
+            yield range(start, stop)
+            start = stop
+
+    def _is_recorded(self, steps: range) -> bool:
+        periods = [self.log_every, *(every for every, _ in self.course.evaluations.values())]
+        return any(self._crossed(steps, every) for every in periods)
 
     def _crossed(self, steps: range, every: int) -> bool:
         return steps.stop // every > steps.start // every or steps.stop == self.total
 
-    def _report(self, stats: Stats, now: float, span_seconds: float, stop_reason: str | None) -> RankReport:
+    def _report(self, stats: Stats) -> RankReport:
         world, ages = self.world, stats.staleness
         staleness = ages.total(), sum(age * count for age, count in ages.items()), max(ages, default=0)
-        times = now, world.seconds_waited(), world.communicated, self.store.stalled
-        stop_rank = world.rank if stop_reason else math.inf
-        sums = stats.loss, stats.samples, stats.bytes_sent
-        return RankReport(*sums, *staleness, span_seconds, stop_rank, nodes.peak_memory(), *times)
+        times = time.perf_counter() - self.started, world.seconds_waited(), world.communicated, self.store.stalled
+        return RankReport(stats.loss, stats.samples, stats.bytes_sent, *staleness, 0, 0, 0, *times)
 
-    def _account(self, steps: range, stats: Span, elapsed: float) -> None:
+    def _account(self, steps: range, stats: Span) -> None:
         if not math.isfinite(stats.loss):
             with self.world.alike():
                 raise TrainingError(f"the loss is {stats.loss} by step {steps.stop}; lower optimizer.lr and run again")
@@ -206,11 +242,12 @@ class Trainer:
         state.samples += stats.samples
         state.loss_sum += stats.loss
         state.loss_samples += stats.samples
-        state.seconds += elapsed
+        state.seconds += stats.clock - self.clock
+        self.clock = stats.clock
         state.bytes_sent += stats.bytes_sent
 
-    def _review(self, steps: range) -> None:
-        """Evaluates and writes a record of the metrics, where either is due."""
+    def _review(self, steps: range) -> dict[str, Any]:
+        """Evaluates, where that is due, and makes a record of the metrics."""
         state, scores, rate = self.state, dict[str, float](), self.rate(steps.stop - 1)
         for split, (every, evaluate) in self.course.evaluations.items():
             if self._crossed(steps, every):
@@ -220,8 +257,6 @@ class Trainer:
             log.info(f"step {state.step}: " + ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
         if (score := scores.get(f"valid_{self.course.monitor}")) is not None:
             self._judge(score)
-        if not scores and not self._crossed(steps, self.log_every):
-            return
         if state.step >= self.config.schedule.warmup and self.rate(state.step) < self.course.rate_floor:
             state.ended_by = "train.min_lr"
         record = {
@@ -237,15 +272,14 @@ class Trainer:
         }
         state.logged_step = state.step
         state.loss_sum, state.loss_samples, state.seconds, state.bytes_sent = 0.0, 0, 0.0, 0
-        if self.world.on_root(lambda: self._publish(record | self.meter.record())):
-            state.ended_by = "a callback"
+        return record
 
-    def _publish(self, record: dict[str, Any]) -> bool:
+    def _publish(self, records: list[dict[str, Any]]) -> bool:
         assert self.metrics
         self.world.require_run_dir()
-        self.metrics.append(record)
+        self.metrics.append(*records)
         answers = []
-        for callback in self.course.callbacks:
+        for record, callback in product(records, self.course.callbacks):
             with surviving_closure(1):
                 answers.append(callback(dict(record)))
         return any(answers)

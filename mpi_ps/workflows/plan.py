@@ -35,6 +35,7 @@ def plan(
     job = kind.job(Inputs(Path(config.run.dir)))
     job.probe()
     forecast = job.forecast(ranks, config.cluster.ranks_per_node or ranks_per_node)
+    network, compute = network_seconds(forecast, ranks_per_node, gigabits, latency), job.compute_seconds(ranks)
     return {
         "steps": job.total_steps,
         "ranks": [
@@ -50,6 +51,7 @@ def plan(
         "node_memory": max(_by_node(forecast.memory, ranks_per_node)),
         "bytes_per_step": sum(forecast.bytes_per_step),
         "network_bytes_per_step": sum(forecast.network_bytes),
-        "network_seconds_per_step": network_seconds(forecast, ranks_per_node, gigabits, latency),
+        "network_seconds_per_step": network,
+        "seconds_per_step": compute and compute + max(0, network - forecast.overlap * compute),
         "checkpoint_bytes": forecast.checkpoint_bytes,
     }

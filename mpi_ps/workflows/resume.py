@@ -60,6 +60,7 @@ def _check_identity(job: Job, saved: Checkpoint) -> None:
 def resumed_state(job: Job, saved: Checkpoint) -> tuple[State, bool]:
     """The state to go on from, and whether the run that the config asks for is already finished."""
     _check_identity(job, saved)
+    job.config.keep_defaults_of(saved.config)
     state, changes = State(**saved.state), _differences(saved, job.config)
     if _STOP_RULES & changes.keys():
         state.ended_by = None

@@ -93,7 +93,9 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
         _check_fits(job, [rank for rank, (host, _) in enumerate(places) if host == world.host], world)
     world.activity, world.crowded = "building the model", nodes.is_crowded(world.rank, places)
     stops.on_root(job.require_samples)
-    with threadpool_limits(config.cluster.threads or nodes.own_cores(world.rank, places)):
+    threads = config.cluster.threads or nodes.own_cores(world.rank, places)
+    world.threads = world.largest(threads)
+    with threadpool_limits(threads):
         engine = job.start(world)
         if saved:
             log.info(f"resuming from {saved.folder} on {ranks}")

@@ -24,6 +24,7 @@ GRAPH = {"data.path": DATA / "edges.txt", "model.dim": 6}
 LINE = GRAPH | {"train.samples": 40_000, "train.batch": 2000}
 WALKS = GRAPH | {"model.length": 9, "model.window": 3, "train.walks": 4, "train.batch": 280}
 WORDS = {"data.path": DATA / "text.txt", "data.min_count": 1, "model.dim": 6, "model.sample": 0.01, "train.batch": 400}
+SKIPGRAM, CBOW = WORDS | {"optimizer.lr": 0.025}, WORDS | {"model.mode": "cbow", "optimizer.lr": 0.05}
 TABLE = {"data.path": DATA / "table.csv", "data.scaling": "none", "train.batch": 12, "train.epochs": 4}
 MLP = TABLE | {"model.hidden": [7, 5], "model.activation": "tanh", "model.dropout": 0.2, "optimizer.lr": 0.02}
 CLICKS = TABLE | {"data.path": DATA / "clicks.libsvm", "optimizer.epsilon": 1e-3}
@@ -38,11 +39,11 @@ CASES = {
     "deepwalk": ("deepwalk", WALKS),
     "node2vec": ("node2vec", WALKS | {"model.p": 2}),
     "node2vec-columns": ("node2vec", WALKS | COLUMNS),
-    "skipgram": ("word2vec", WORDS),
-    "skipgram-columns": ("word2vec", WORDS | COLUMNS),
-    "cbow": ("word2vec", WORDS | {"model.mode": "cbow"}),
-    "cbow-columns": ("word2vec", WORDS | COLUMNS | {"model.mode": "cbow"}),
-    "linear-dense": ("logreg", TABLE),
+    "skipgram": ("word2vec", SKIPGRAM),
+    "skipgram-columns": ("word2vec", SKIPGRAM | COLUMNS),
+    "cbow": ("word2vec", CBOW),
+    "cbow-columns": ("word2vec", CBOW | COLUMNS),
+    "linear-dense": ("logreg", TABLE | {"optimizer.epsilon": 1e-3}),  # Else AdaGrad blows up a rounding error.
     "linear-sparse": ("logreg", CLICKS),
     "linear-sparse-two-nodes": ("logreg", CLICKS | {"cluster.ranks_per_node": 1}),
     "mlp": ("mlp", MLP),

@@ -162,7 +162,10 @@ def test_a_round_of_bags_of_any_length_adds_up_every_members_changes(native, mem
         expected_losses.append(reference_batch(*after, samples, [[5, 5]], 0.01))
         expected += after - before
     counters, copied = np.zeros((members, 16), np.int64), np.zeros((members, 2, room + 1, 2), np.int32)
-    marks, only_row_5 = np.zeros((members, 2, native.BAG_MARK_WORDS), np.uint64), rng.alias_table(np.eye(1, rows, 5)[0])
+    marks, only_row_5 = (
+        np.zeros((2, members, 2, native.BAG_MARK_WORDS), np.uint64),
+        rng.alias_table(np.eye(1, rows, 5)[0]),
+    )
     batches = [native.Batch(48, 2, GROUP, 10**6) for _ in words]
     team = [
         native.BagRounds(native.Gate(counters, i, 0, 1), batches[i], tables, rows, marks, copied)

@@ -64,7 +64,7 @@ def test_a_gradient_that_is_not_finite_is_reported_even_when_clipped(place, valu
 
 def test_repeated_rows_are_summed():
     rows, values = np.random.default_rng(0).integers(50, size=400) << 33, np.ones((400, 3), np.float32)
-    distinct, sums = native.merge_rows(rows, values)
+    distinct, sums = native.merge_rows([(rows[:7], values[:7]), (rows[7:], values[7:])])
     assert dict(zip(distinct, sums[:, 2], strict=True)) == dict(zip(*np.unique(rows, return_counts=True), strict=True))
 
 

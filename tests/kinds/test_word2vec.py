@@ -15,7 +15,7 @@ def purity(model, group):
 )
 def test_topics_are_found_with_steady_norms_on_more_ranks(word2vec, mode, engine):
     norms = []
-    for ranks in (1, 4):
+    for ranks in (1, 5):
         run = word2vec.fork(f"on{ranks}", model__mode=mode, train__engine=engine, run__log_every=20)
         run.train(ranks)
         model, losses = mpi_ps.load(run.dir), [record["loss"] for record in run.metrics()]
@@ -70,3 +70,10 @@ def test_cbow_trains_on_every_rank_of_a_node_and_resumes_to_the_same_bits(word2v
     assert_same_bits(stopped.arrays(), whole.arrays())
     samples = [rank["samples"] for rank in whole.status()["ranks"]]
     assert samples == pytest.approx([sum(samples) / 3] * 3, rel=0.02)
+
+
+def test_a_run_begun_with_the_earlier_default_rate_keeps_it(word2vec):
+    word2vec.train(code=75, optimizer__lr=0.025, schedule__kind="fixed", run__stop_at_step=50)
+    for _ in range(2):
+        word2vec.train(schedule__kind="fixed")
+    assert {record["lr"] for record in word2vec.metrics()} == {0.025}

@@ -17,7 +17,8 @@ def built(kind, **settings):
 def some_weights(model, batch):
     rows, random = model.lookups(batch), np.random.default_rng(1)
     shapes = {name: (*rows[name].shape, *p.shape[1:]) if p.sparse else p.shape for name, p in model.params.items()}
-    return {name: random.normal(0, 0.4, shape) for name, shape in shapes.items()}
+    dtype = np.float32 if isinstance(batch.x, Words) else np.float64  # Language models run kernels.
+    return {name: random.normal(0, 0.4, shape).astype(dtype) for name, shape in shapes.items()}
 
 
 def gradient(model, weights, batch, step=None):
@@ -28,9 +29,11 @@ def gradient(model, weights, batch, step=None):
 def check(weights, grads, loss):
     """Compares each gradient with a finite difference along a random direction."""
     for name, values in weights.items():
-        direction = np.random.default_rng(2).normal(size=values.shape)
-        above, below = (loss(weights | {name: values + size * direction}) for size in (3e-4, -3e-4))
-        assert (above - below) / 6e-4 == pytest.approx((grads[name] * direction).sum(), rel=0.01, abs=0.02), name
+        direction = np.random.default_rng(2).normal(size=values.shape).astype(values.dtype)
+        step = 3e-4 if values.dtype == np.float64 else 2e-3
+        above, below = (loss(weights | {name: values + size * direction}) for size in (step, -step))
+        slope = (above - below) / (2 * step)
+        assert slope == pytest.approx((grads[name] * direction).sum(), rel=0.01, abs=0.02), name
 
 
 def table_batch(info):
@@ -85,7 +88,7 @@ def language(kind, **settings):
     vocabulary = Vocabulary(["</s>", "<unk>", *"abcdefgh"], np.arange(10, 0, -1))
     shape = {"order": 3, "hidden": [6]} if kind == "cslm" else {"hidden": 6}
     contexts = RANDOM.integers(11, size=(9, 2 if kind == "cslm" else 1))
-    words = Words(contexts, RANDOM.normal(size=(9, 2)), np.array([2, 4, 3]))
+    words = Words(contexts, RANDOM.normal(size=(9, 2)).astype(np.float32), np.array([2, 4, 3]))
     return built(kind, **shape, **settings)(vocabulary, 2), Batch(words, RANDOM.integers(10, size=9), np.arange(3), 9)
 
 

@@ -79,6 +79,7 @@ class World:
         self.helper: Helper | None = None  # A thread that does this rank's work while the main one waits.
         self.activity = "starting"
         self.crowded = True  # Whether ranks may share a core.
+        self.threads = 1  # That BLAS has on the rank with the most.
         self.waited = 0.0  # Seconds spent waiting for other ranks to arrive,
         self.communicated = 0.0  # and moving data or waiting for it.
         self.polls = 0  # Grows while this rank waits, which tells waiting from being stuck.
@@ -146,7 +147,7 @@ class World:
         """Empty on all but rank 0."""
         return self._collect(value, everywhere=False)
 
-    def gather_numbers(self, numbers: Sequence[float]) -> Array:
+    def gather_numbers(self, numbers: Array) -> Array:
         """On rank 0, a row from each rank."""
         own, table = np.array(numbers, np.float64), np.empty((self.size * self.is_root, len(numbers)))
         self.wait(self.comm.Igather(own, table))
@@ -167,13 +168,17 @@ class World:
             self.transfer(*(self.comm.Ibcast(part, root) for part in message_parts(whole)))
         return value if self.rank == root else pickle.loads(whole.data)
 
-    def first_where(self, condition: bool) -> int | None:
-        """The lowest rank on which it holds."""
+    def largest(self, number: int) -> int:
         from mpi4py import MPI
 
-        own, lowest = np.array([self.rank if condition else self.size]), np.empty(1, np.int64)
-        self.wait(self.comm.Iallreduce(own, lowest, MPI.MIN))
-        return None if lowest[0] == self.size else int(lowest[0])
+        own, result = np.array([number]), np.empty(1, np.int64)
+        self.wait(self.comm.Iallreduce(own, result, MPI.MAX))
+        return int(result[0])
+
+    def first_where(self, condition: bool) -> int | None:
+        """The lowest rank on which it holds."""
+        lowest = -self.largest(-self.rank if condition else -self.size)
+        return None if lowest == self.size else lowest
 
     def first_given(self, value: T | None) -> T | None:
         """The value of the lowest rank that has one."""

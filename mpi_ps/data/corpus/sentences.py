@@ -63,7 +63,7 @@ class Words:
 class Corpora(Dataset):
     def __init__(self, texts: list[Text], shares: list[float], context: int | None) -> None:
         """An example is a word with `context` words before it or, if that is None, a sentence."""
-        self.texts, self.context = texts, context
+        self.texts, self.context, self.uneven = texts, context, context is None
         self.bounds = [None if context else _stretches(text) for text in texts]
         self.sizes = [
             len(text.tokens) if bounds is None else len(bounds) - 1
@@ -91,6 +91,15 @@ class Corpora(Dataset):
             own = (draws[corpus == i] - firsts[i]) % size
             draws[corpus == i] = sum(self.sizes[:i]) + shuffled(size, own, seed, "share", epoch, i)
         return draws
+
+    def sizes_of(self, examples: Array) -> Array:
+        sizes, first = np.ones(len(examples), np.int64), 0
+        for bounds, size in zip(self.bounds, self.sizes, strict=True):
+            own = (examples >= first) & (examples < first + size)
+            if bounds is not None:
+                sizes[own] = bounds[examples[own] - first + 1] - bounds[examples[own] - first]
+            first += size
+        return sizes
 
     def take(self, examples: Array) -> Batch:
         parts, first = [], 0

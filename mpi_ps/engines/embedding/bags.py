@@ -43,7 +43,7 @@ class BagEngine(Engine):
         if team.index == 0:
             native.build_alias(noise, self.alias)
         self.damped = needs_damping(task, noise)
-        marks = team.zeros((team.size, 2, native.BAG_MARK_WORDS), np.uint64)
+        marks = team.zeros((2, team.size, 2, native.BAG_MARK_WORDS), np.uint64)
         copied = team.zeros((team.size, 2, capacity + 1, 2), np.int32)
         batch = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
         self.kernel = native.BagRounds(team.gate, batch, self.tables, task.rows, marks, copied)

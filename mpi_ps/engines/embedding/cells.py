@@ -16,8 +16,8 @@ POLL_SAMPLES = 1 << 12
 class CellTrainer:
     state: ClassVar[Sequence[str]] = ()  # The optimiser state that each row carries; it starts at zero.
 
-    def __init__(self, task: Task, blocks: Iterable[Block], world: World) -> None:
-        """Collective. `blocks` are those that start their travels on this rank."""
+    def __init__(self, task: Task, blocks: Iterable[Block], world: World | None) -> None:
+        """Collective, but for a trial without a world. `blocks` are those that start their travels on this rank."""
         self.task = task
         self.meanwhile: Callable[[], object] | None = None  # While set, call it every fraction of a millisecond.
 
@@ -29,7 +29,7 @@ class CellTrainer:
 class NegativeSampling(CellTrainer):
     """Plain descent on the logistic loss, against negatives from the blocks in hand."""
 
-    def __init__(self, task: Task, blocks: Iterable[Block], world: World) -> None:
+    def __init__(self, task: Task, blocks: Iterable[Block], world: World | None) -> None:
         super().__init__(task, blocks, world)
         self.kernel = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
         damped = False
@@ -37,7 +37,7 @@ class NegativeSampling(CellTrainer):
             noise = task.noise(block.rows)
             block.alias[:] = rng.alias_table(noise)
             damped |= needs_damping(task, noise)
-        self.damped = world.first_where(damped) is not None
+        self.damped = world.first_where(damped) is not None if world else damped
 
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         task = self.task

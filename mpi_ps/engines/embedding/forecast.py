@@ -42,6 +42,7 @@ def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: i
         forecast.send(
             rank, cost.routed_share * cost.per_step * 8 / ranks, _share_off_node(rank, range(ranks), ranks_per_node)
         )
+    forecast.overlap = 1 - 1 / ranks if isinstance(layout, Ring) else 0
     forecast.messages_per_step += float(swaps.max()) * -(-block_bytes // (STAGING_BYTES * PARTS_IN_FLIGHT))
 
 

@@ -59,6 +59,9 @@ class Samples(Protocol):
 
     def for_blocks(self, layout: Layout, world: World) -> Feed: ...
 
+    def for_trial(self, layout: Layout) -> Feed:
+        """Rank 0's feed, made without the other ranks."""
+
     def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
         """Collective over the workers. Maps a stretch of units to this worker's samples in it, as global rows."""
 

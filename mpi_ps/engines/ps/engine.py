@@ -14,13 +14,13 @@ from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import Batch, Batches, Dataset
 from mpi_ps.engines.contract import Engine, Rate, Stats
+from mpi_ps.engines.ps.compiled import compiled_steps
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
-from mpi_ps.engines.ps.shard import merged
 from mpi_ps.engines.ps.shared_memory import SharedMemory
-from mpi_ps.engines.ps.sparse_steps import compiled_steps
 from mpi_ps.engines.ps.stub import Stub
 from mpi_ps.engines.ps.update_log import UpdateLog, rule_of
 from mpi_ps.errors import TrainingError
+from mpi_ps.kernels import native
 from mpi_ps.models.contract import Model, Step
 from mpi_ps.models.params import means, tied_views
 
@@ -51,7 +51,7 @@ class ServedEngine(Engine):
         self.stats, self.settled = Stats(), True
         # A tie or a limit on the norm needs each worker's own whole gradient.
         self.divides_layers = not (self.ties or self.group)
-        self.sparse_steps = compiled_steps(model, batches, self.exchange)
+        self.compiled = compiled_steps(model, batches, self.exchange)
 
     def _views(self, flat: Array) -> dict[str, Array]:
         slices = self.setup.slices
@@ -80,8 +80,8 @@ class ServedEngine(Engine):
 
     def run(self, steps: range, rate: Rate) -> Stats:
         def work(own_steps: Iterator[int]) -> None:
-            if self.sparse_steps:
-                self.stats = self.sparse_steps.run(steps, rate)
+            if self.compiled:
+                self.stats = self.compiled.run(steps, rate)
                 return
             for step in own_steps:
                 self._step(step, rate(step))
@@ -111,15 +111,14 @@ class ServedEngine(Engine):
             self.exchange.ready(name)
 
     def _step(self, step: int, rate: float) -> None:
-        examples = self.batches.examples(step)
-        part = even_part(len(examples), self.sharers.index(self.world.rank), len(self.sharers))
-        batch = self.batches.data.take(examples[as_slice(part)]) if part else None
+        examples, first_row = self.batches.share(step, self.sharers.index(self.world.rank), len(self.sharers))
+        batch = self.batches.data.take(examples) if len(examples) else None
         rows = self._pull(batch)
         self.grads |= {name: np.zeros_like(self.weights[name]) for name in rows}
         self.exchange.begin(step, batch.size if batch else 0, rate)
         if batch:
-            context = Step(step, self.total_steps, self.setup.seed, part.start, self._ready)
-            context.team = self.exchange.teammates(len(examples)) if self.divides_layers else None
+            context = Step(step, self.total_steps, self.setup.seed, first_row, self._ready)
+            context.team = self.exchange.teammates(self.batches.count(step)) if self.divides_layers else None
             with np.errstate(all="ignore"):  # The update names the parameter that stopped being finite.
                 self.stats.loss += float(self.model.gradient(self.weights, batch, self.grads, context))
             self.stats.samples += batch.size
@@ -129,7 +128,7 @@ class ServedEngine(Engine):
             self.exchange.gradient[:] = 0
         params = self.setup.slices.params
         by_rows = {
-            name: merged([(numbers, self.grads[name].reshape(-1, params[name].width))])
+            name: native.merge_rows([(numbers, self.grads[name].reshape(-1, params[name].width))])
             for name, numbers in rows.items()
             if not params[name].frozen
         }
@@ -145,7 +144,7 @@ class ServedEngine(Engine):
         totals = [np.array([self.exchange.count], np.float32), *(g.copy() if group.size > 1 else g for g in dense)]
         for total in totals:
             group.add_up(total)
-        totals += [merged(list(zip(*map(group.gather, own), strict=True)))[1] for own in by_rows.values()]
+        totals += [native.merge_rows(list(zip(*map(group.gather, own), strict=True)))[1] for own in by_rows.values()]
         norm = math.sqrt(sum(float(np.vdot(total, total)) for total in totals[1:])) / max(1, totals[0][0])
         if norm > (limit := self.setup.optimizer.clip_norm or 0):
             for gradient in dense + [values for _, values in by_rows.values()]:

@@ -27,6 +27,7 @@ class Setup:
     cluster: ServerSettings
     optimizer: OptimizerSettings
     seed: int
+    threads: int = 1  # That BLAS has on the rank with the most.
 
 
 class Exchange:

@@ -18,9 +18,11 @@ def forecast(
     layers: int,
     work_bytes: tuple[int, int],
     row_bytes: float,
+    fused: int = 0,
 ) -> Forecast:
     """`layers` counts the weights and each optimiser state. `work_bytes` is the working memory of a whole batch and
-    of an evaluation; `row_bytes` is the size of a batch's sparse rows."""
+    of an evaluation; `row_bytes` is the size of a batch's sparse rows. `fused` counts the bytes of the parameters that
+    a kernel updates itself, so that no rank holds their gradient or reads another's rows."""
     whole, dense = 4 * int(slices.sizes.sum()), 4 * int(slices.sizes[slices.dense].sum())
     states = 1 if cluster.rule == "averaging" else len(topology.replicas)
     result = Forecast.empty(len(topology.nodes), (1 + (layers - 1) * states) * whole)
@@ -54,10 +56,15 @@ def forecast(
                 )
         for team in teams:
             for member, rank in enumerate(team):
-                result.memory[rank] += dense  # Its gradient.
+                result.memory[rank] += dense - fused  # Its gradient.
                 others = 1 - 1 / len(replica.servers if topology.in_memory else team)
                 result.mapped[rank] += int(
-                    others * (layers * whole if topology.in_memory and groups > 1 else 2 * dense)
+                    others
+                    * (
+                        layers * whole
+                        if topology.in_memory and groups > 1
+                        else 2 * (dense - fused) + layers * fused / len(team)
+                    )
                 )
                 if topology.in_memory:
                     continue

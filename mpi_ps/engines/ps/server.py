@@ -11,7 +11,7 @@ from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.consistency import Consistency, Push, Tickets, Updater
 from mpi_ps.engines.ps.replicas import DeltaSync
 from mpi_ps.engines.ps.service import Service
-from mpi_ps.engines.ps.shard import Shard, Tick, merged
+from mpi_ps.engines.ps.shard import Shard, Tick
 from mpi_ps.kernels import native
 
 Key = int | str  # A bucket of dense slices by its number, or a sparse parameter by its name.
@@ -90,7 +90,7 @@ class Server(Service):
         if isinstance(key, int):
             self.shard.apply(self.parts[key], [push.gradient[0] for push in pushes], tick)
         else:
-            self.shard.apply_rows(key, *merged([tuple(push.gradient) for push in pushes]), tick)
+            self.shard.apply_rows(key, *native.merge_rows([tuple(push.gradient) for push in pushes]), tick)
         self.shard.versions[self.held[key]] = version
         if self.sync:
             self.sync.due -= 1 / len(self.held)

@@ -1,6 +1,7 @@
 """Slices of parameters with their optimiser state, and the updates to them. No MPI here."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -123,6 +124,20 @@ class Shard:
             total = sum(gradient[start : start + size] for gradient in gradients)
             self._note(Update(name, np.array(rows), np.reshape(total, (len(rows), -1)), tick))
 
+    @contextmanager
+    def updating(
+        self, names: list[str], steps: range, sizes: Array, rates: Array, version: int
+    ) -> Iterator[native.Updates]:
+        """For a kernel that updates these parameters itself. `version` counts the updates before these steps."""
+        scales, optimizer = (
+            np.array([scales_of(self.slices.params[name]) for name in names], np.float32),
+            self.optimizer,
+        )
+        updates = native.Updates(self.memory, sizes, rates, scales, optimizer.kind, *optimizer.constants, version)
+        yield updates
+        if updates.bad_step >= 0:
+            raise diverged(names[updates.bad_param], steps[updates.bad_step])
+
     def _row_runs(self, name: str, rows: Array) -> Array:
         width, runs = self.slices.params[name].width, np.empty((len(rows), 3), np.int64)
         number, within = np.divmod(rows, self.slices.rows_per_slice[name])
@@ -159,9 +174,3 @@ def diverged(name: str, step: int) -> TrainingError:
         f"parameter {name} or its gradient became NaN or infinite at step {step + 1}; nothing of it was saved. "
         "Lower optimizer.lr or set optimizer.clip_norm, and run again to go on from the last checkpoint"
     )
-
-
-def merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Row-sparse gradients as one, with each row once."""
-    rows, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    return native.merge_rows(rows, values)

@@ -2,6 +2,7 @@
 slices of all the gradients, and a barrier: an allreduce's work with nothing copied."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,7 +15,7 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.replicas import DeltaSync, lines_of
-from mpi_ps.engines.ps.shard import Part, Shard, Tick, merged
+from mpi_ps.engines.ps.shard import Part, Shard, Tick
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Teammates
 
@@ -27,7 +28,9 @@ class _Teammates:
     size: int
     examples: int
     share: Any
+    barrier: Any
     take_over: Any
+    updating: Any
 
 
 class SharedMemory(Exchange):
@@ -67,9 +70,19 @@ class SharedMemory(Exchange):
         return first, second
 
     def teammates(self, examples: int) -> Teammates | None:
-        if self.lock_free or not 1 < self.team.size <= examples:
+        if self.lock_free or self.team.size > examples:
             return None
-        return _Teammates(self.team.index, self.team.size, examples, self.team.share, self.taken.__setitem__)
+        team = self.team
+        return _Teammates(
+            team.index, team.size, examples, team.share, team.barrier, self.taken.__setitem__, self._updating
+        )
+
+    def _updating(self, name: str, rows: int) -> AbstractContextManager[native.Updates | None]:
+        param = self.slices.params[name]
+        if self.shard.record or param.frozen:
+            return nullcontext()
+        self.taken[name], steps = (), range(self.step, self.step + 1)
+        return self.shard.updating([name], steps, np.array([rows]), np.array([self.rate]), self.version)
 
     def settle(self) -> None:
         if self.sync:
@@ -123,12 +136,15 @@ class SharedMemory(Exchange):
             self.version, total = self.version + 1, int(self.counts.sum())
             self.stats.staleness[0] += 1
         tick = Tick(self.step, 1 / max(1, total), self.rate, self.version)
+        for (
+            name,
+            own,
+        ) in rows.items():  # Before the dense ones, so that the wait for the rows comes right after the last.
+            self.shard.apply_rows(name, *(own if self.lock_free else self._own_rows(*own)), tick)
         for part, gradients in zip(self.parts(*self.taken.items()), [self.gradients, [self.gradient]], strict=True):
             if total and part.rows:
                 self.shard.apply(part, gradients, tick)
         self.taken.clear()
-        for name, own in rows.items():
-            self.shard.apply_rows(name, *(own if self.lock_free else self._own_rows(*own)), tick)
         if self.sync:
             self.sync.poll(self.version - self.counted)
             self.counted = self.version
@@ -140,12 +156,8 @@ class SharedMemory(Exchange):
     def _own_rows(self, rows: Array, values: Array) -> tuple[Array, Array]:
         if self.team.size == 1:
             return rows, values
-        parts = []
-        for numbers, gradients in zip(*self.team.share(rows, values), strict=True):
-            # Rows are dealt by cache lines, which spreads the common ones that a vocabulary starts with.
-            mine = np.flatnonzero(numbers // max(1, 16 // values.shape[1]) % self.team.size == self.team.index)
-            parts.append((numbers[mine], gradients[mine]))
-        return merged(parts)
+        parts = list(zip(*self.team.share(rows, values), strict=True))
+        return native.merge_rows(parts, self.team.index, self.team.size)
 
     def _average(self) -> None:
         """Optimiser state is averaged too, so that a checkpoint holds all state and suits any number of ranks."""

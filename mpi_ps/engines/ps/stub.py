@@ -15,7 +15,7 @@ from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.replicas import DeltaSync, lines_of
 from mpi_ps.engines.ps.server import Key, Server
 from mpi_ps.engines.ps.service import threads_allowed
-from mpi_ps.engines.ps.shard import Shard, merged
+from mpi_ps.engines.ps.shard import Shard
 from mpi_ps.kernels import native
 
 BUCKET_VALUES = 1 << 17  # For each server: enough to amortise a message, and little enough to start early.
@@ -214,7 +214,7 @@ class Stub(Exchange):
         self.finished.update(self.slices.params)
         self.ready("")
         for name, own in rows.items():
-            numbers, values = merged(list(zip(*map(self.team.gather, own), strict=True)))
+            numbers, values = native.merge_rows(list(zip(*map(self.team.gather, own), strict=True)))
             for server, held in self._by_server(name, numbers):
                 self._send(name, server, numbers[held], values[held])
         self._collect()

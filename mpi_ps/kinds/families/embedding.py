@@ -28,6 +28,7 @@ from mpi_ps.engines.embedding.cells import NegativeSampling
 from mpi_ps.engines.embedding.columns import ColumnEngine
 from mpi_ps.engines.embedding.forecast import add_bags, add_blocks, add_columns
 from mpi_ps.engines.embedding.task import Samples, SideBySide, Task, padded
+from mpi_ps.engines.embedding.timing import compute_seconds
 from mpi_ps.engines.embedding.warm_start import copy_rows, match_rows
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Job, Kind, Request
@@ -171,6 +172,11 @@ class EmbeddingJob(Job):
 
     def course(self, header: dict[str, Any]) -> Course:
         return Course(header, self.unit, self.units_per_step, {"ids": self.ids})
+
+    def compute_seconds(self, ranks: int) -> float | None:
+        if self.engine_for(ranks) == "columns" or self.tasks[0].samples.bags:
+            return None
+        return sum(compute_seconds(task, ranks) for task in self.tasks)
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         self._check_roles(ranks)

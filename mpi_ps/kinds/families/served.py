@@ -22,7 +22,9 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import Batches, Dataset, Subset
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.engines.ps.compiled import compiled_stack
 from mpi_ps.engines.ps.consistency import consistency_for
+from mpi_ps.engines.ps.exchange import Setup
 from mpi_ps.engines.ps.forecast import forecast
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
@@ -142,13 +144,12 @@ class ServedJob(Job):
 
     def start(self, world: World) -> Engine:
         from mpi_ps.engines.ps.engine import ServedEngine
-        from mpi_ps.engines.ps.exchange import Setup
 
         config = self.config
         nodes = find_nodes(world, config.cluster.ranks_per_node)
         with world.alike():
             topology = arrange(config.cluster, nodes)
-        setup = Setup(self.slices, topology, config.cluster, config.optimizer, config.run.seed)
+        setup = Setup(self.slices, topology, config.cluster, config.optimizer, config.run.seed, world.threads)
         self.engine = ServedEngine(self.model, self.batches, setup, world, Path(config.run.dir))
         self.updates = self.engine.log.updates
         return self.engine
@@ -236,7 +237,10 @@ class ServedJob(Job):
         # About two values for each unit of each layer, forward and back.
         work = 8 * batch.size * sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
         layers = 1 + len(self.config.optimizer.state_names)
-        result = forecast(self.slices, topology, self.config.cluster, layers, self.probed_bytes or (work, 0), rows)
+        config, work_bytes = self.config, self.probed_bytes or (work, 0)
+        setup = Setup(self.slices, topology, config.cluster, config.optimizer, 0, config.cluster.threads or 1)
+        fused = 4 * int(self.slices.sizes.sum()) if compiled_stack(self.model, self.batches, setup) else 0
+        result = forecast(self.slices, topology, config.cluster, layers, work_bytes, rows, fused)
         for rank in topology.workers:
             result.mapped[rank] += sum(data.mapped_bytes for data in self.splits.values())
         return result

@@ -1,11 +1,13 @@
 """The output layers of language models. Words are numbered commonest first."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.models.contract import Param, Teammates, Weights
+from mpi_ps.kernels import native
+from mpi_ps.models.contract import Param, Weights
 from mpi_ps.models.layers import Backward
 from mpi_ps.models.losses import cross_entropy, log_softmax
 
@@ -23,14 +25,6 @@ class Softmax:
         logits += weights[self.bias][outputs]
         return logits
 
-    def _train(
-        self, context: Backward, states: Array, targets: Array, outputs: slice = slice(None)
-    ) -> tuple[float, Array]:
-        losses, grad = cross_entropy(self._logits(context.weights, states, outputs), targets)
-        np.matmul(grad.T, states, out=context.grads[self.weight][outputs])
-        np.matmul(np.ones(len(grad), np.float32), grad, out=context.grads[self.bias][outputs])
-        return float(losses.sum()), grad @ context.weights[self.weight][outputs]
-
     def _look_up(
         self, weights: Weights, states: Array, which: Array, targets: Array, outputs: slice = slice(None)
     ) -> Array:
@@ -45,7 +39,10 @@ class Softmax:
 
     def train(self, context: Backward, states: Array, words: Array) -> tuple[float, Array]:
         """Writes this layer's gradients; returns the summed loss and the states' gradient."""
-        return self._train(context, states, np.minimum(words, self.listed))
+        losses, grad = cross_entropy(self._logits(context.weights, states), np.minimum(words, self.listed))
+        np.matmul(grad.T, states, out=context.grads[self.weight])
+        np.matmul(np.ones(len(grad), np.float32), grad, out=context.grads[self.bias])
+        return float(losses.sum()), grad @ context.weights[self.weight]
 
     def log_probabilities(self, weights: Weights, states: Array, which: Array, words: Array) -> Array:
         """Of `words[i]` after `states[which[i]]`. A word that is not listed gets that of "other"."""
@@ -64,7 +61,8 @@ class ClassSoftmax(Softmax):
         mass = np.cumsum(np.sqrt(counts + 1))
         self.bounds = np.unique([0, *np.searchsorted(mass, mass[-1] * np.arange(1, classes) / classes), len(counts)])
         self.top = Softmax("class", inputs, len(self.bounds) - 1, len(self.bounds))
-        self.params = self.top.params | self.params
+        self.params, self.classes = self.top.params | self.params, np.column_stack([self.bounds[:-1], self.bounds[1:]])
+        self.dealt = cache(self._dealt)
 
     def _classes(self, words: Array) -> Array:
         return np.searchsorted(self.bounds, words, side="right") - 1
@@ -76,38 +74,29 @@ class ClassSoftmax(Softmax):
 
     def train(self, context: Backward, states: Array, words: Array) -> tuple[float, Array]:
         loss, grad = self.top.train(context, states, self._classes(words))
-        if (team := context.step.team) and 2 * team.size <= self.top.size:
-            return loss + self._train_own_classes(team, context, states, words, grad), grad
-        for members, outputs in self._by_class(words):
-            own_loss, own_grad = self._train(context, states[members], words[members] - outputs.start, outputs)
-            loss += own_loss
-            grad[members] += own_grad
+        weights, grads, team = context.weights, context.grads, context.step.team
+        arrays = np.ascontiguousarray(weights[self.weight]), weights[self.bias], grads[self.weight], grads[self.bias]
+        if not team or 2 * team.size > self.top.size:
+            loss += native.train_classes([own := states.copy()], words, self.classes, *arrays)
+        else:
+            # A class has few words of a batch, so its time goes into its weights. Each member takes some classes for
+            # the whole batch, and leaves the gradients where the states were.
+            all_states, all_words = team.share(states if team.size > 1 else states.copy(), words)
+            words, (classes, rows) = np.concatenate(all_words), self.dealt(team.index, team.size)
+            team.take_over(self.weight, rows)
+            team.take_over(self.bias, rows)
+            with team.updating(self.weight, len(words)) as updates:
+                loss += native.train_classes(all_states, words, classes, *arrays, updates)
+            team.barrier()
+            own = all_states[team.index]
+        grad += own
         return loss, grad
 
-    def _train_own_classes(self, team: Teammates, context: Backward, states: Array, words: Array, grad: Array) -> float:
-        """A class has few words of a batch, so its time goes into its weights. Each member takes some classes for the
-        whole batch, and hands the states' gradients back."""
-        all_states, all_words = team.share(states, words)
-        first = sum(map(len, all_words[: team.index]))
-        states, words, loss = np.concatenate(all_states), np.concatenate(all_words), 0.0
-        # Dealt back and forth, since classes grow steadily in size.
-        turns = [*range(team.size), *reversed(range(team.size))]
-        own = [
-            pair for i, pair in enumerate(reversed(list(self._by_class(words)))) if turns[i % len(turns)] == team.index
-        ]
-        grads = []
-        for members, outputs in own:
-            own_loss, own_grad = self._train(context, states[members], words[members] - outputs.start, outputs)
-            loss += own_loss
-            grads.append(own_grad)
-        for name in (self.weight, self.bias):
-            team.take_over(name, tuple(range(outputs.start, outputs.stop) for _, outputs in own))
-        for places, values in zip(
-            *team.share(np.concatenate([members for members, _ in own]), np.concatenate(grads)), strict=True
-        ):
-            mine = np.flatnonzero((places >= first) & (places < first + len(grad)))
-            grad[places[mine] - first] += values[mine]
-        return loss
+    def _dealt(self, member: int, members: int) -> tuple[Array, tuple[range, ...]]:
+        """Back and forth, since classes grow steadily in size."""
+        turns = np.arange(len(self.classes))[::-1] % (2 * members)
+        own = self.classes[np.minimum(turns, 2 * members - 1 - turns) == member]
+        return own, tuple(range(*bounds) for bounds in own.tolist())
 
     def log_probabilities(self, weights: Weights, states: Array, which: Array, words: Array) -> Array:
         result = self.top.log_probabilities(weights, states, which, self._classes(words))

@@ -36,12 +36,13 @@ class MetricsLog:
 
             self.board = SummaryWriter(str(run_dir / "tensorboard"), purge_step=step + 1)
 
-    def append(self, record: dict[str, Any]) -> None:
+    def append(self, *records: dict[str, Any]) -> None:
         with naming(self.path), self.path.open("a") as stream:
-            stream.write(json.dumps(record) + "\n")
-        for name, value in record.items():
-            if self.board and isinstance(value, float):
-                self.board.add_scalar(name, value, record["step"])
+            stream.write("".join(json.dumps(record) + "\n" for record in records))
+        for record in records:
+            for name, value in record.items():
+                if self.board and isinstance(value, float):
+                    self.board.add_scalar(name, value, record["step"])
 
     def close(self) -> None:
         if self.board:

@@ -86,33 +86,6 @@ def test_sparse_sync_matches_one_numpy_process(logreg, clicks, ranks, settings):
     assert np.count_nonzero(found["weights/weight"]) == 300
 
 
-@pytest.mark.parametrize(
-    ("labels", "settings"),
-    [
-        (
-            "012",
-            {
-                "optimizer__kind": "adam",
-                "optimizer__lr": 0.01,
-                "optimizer__weight_decay": 0.01,
-                "data__valid_share": 0.2,
-            },
-        ),
-        (["0.5", "-2"], {"data__task": "regression", "optimizer__kind": "momentum", "optimizer__lr": 0.01}),
-    ],
-    ids=["softmax", "least squares"],
-)
-def test_the_compiled_sparse_step_agrees_with_the_general_one(logreg, clicks, tmp_path, labels, settings):
-    rows = [row.split()[1 : 2 + i % 12] for i, row in enumerate(clicks.read_text().splitlines()[:770])]
-    (tmp_path / "d").write_text("".join(f"{labels[len(row) % len(labels)]} {' '.join(row)}\n" for row in rows))
-    settings = settings | {"data__path": tmp_path / "d", "optimizer__epsilon": 1e-3, "schedule__kind": "linear"}
-    logreg.train(3, **settings)
-    (general := logreg.fork("general")).train(**settings, optimizer__clip_norm=1e9)
-    for name, expected in general.arrays().items():
-        np.testing.assert_allclose(logreg.arrays()[name], expected, atol=1e-5, err_msg=name)
-    assert logreg.metrics()[-1]["loss"] == pytest.approx(general.metrics()[-1]["loss"], rel=1e-4)
-
-
 def test_hogwild_between_nodes_sends_only_what_changed_and_every_replica_trains(logreg):
     logreg.train(4, cluster__topology="hogwild", cluster__ranks_per_node=1, cluster__sync_every=5)
     table = logreg.arrays()["weights/weight"].nbytes

@@ -21,6 +21,7 @@ from mpi_ps.kernels import native
 
 MIN_PASSES, AMPLE_PASSES = 20, 120
 SAMPLES_PER_ROW_MOVED = 16
+SAMPLES_TO_HIDE_A_ROW = 48  # Training them takes about as long as a row's journey at 1 Gbit/s.
 BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
 
@@ -32,6 +33,10 @@ def _weight(pairs: Array, weights: Array | None) -> float:
     return len(pairs) if weights is None else float(weights.sum(dtype=np.float64))
 
 
+def _all_arcs(graph: Prepared) -> tuple[Arcs, float]:
+    return partial(arcs, graph), sum(starmap(_weight, arcs(graph)))
+
+
 def own_arcs(graph: Prepared, layout: Layout, world: World) -> tuple[Arcs, float]:
     """Collective over the layout's ranks: each reads a share of the arcs, and sends each to the rank that trains it.
 
@@ -40,7 +45,7 @@ def own_arcs(graph: Prepared, layout: Layout, world: World) -> tuple[Arcs, float
     if world.rank >= layout.ranks:
         return list, 1.0
     if layout.ranks == 1:
-        return partial(arcs, graph), sum(starmap(_weight, arcs(graph)))
+        return _all_arcs(graph)
     ranks, trainers, total = range(layout.ranks), layout.trainers(), 0.0
     by_sender: list[list[tuple[Array, Array | None]]] = [[] for _ in ranks]
     share = even_part(graph.facts["arcs"], world.rank, layout.ranks)
@@ -135,7 +140,9 @@ class EdgeSamples:
 
     def passes(self, ranks: int) -> int:
         """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
-        affordable = self.length // max(SAMPLES_PER_ROW_MOVED * self.graph.facts["nodes"], 1 << 15)
+        nodes = self.graph.facts["nodes"]
+        large = ranks > 1 and not self.one_table and 4 * nodes * self.dim > CACHED_TABLE_BYTES
+        affordable = self.length // max((SAMPLES_TO_HIDE_A_ROW if large else SAMPLES_PER_ROW_MOVED) * nodes, 1 << 15)
         ample = min(AMPLE_PASSES, affordable) if self.one_table else 0
         return self.fixed_passes or max(MIN_PASSES, ample, affordable // ranks)
 
@@ -144,11 +151,17 @@ class EdgeSamples:
         return SampleCost(self.batch, 8, self.passes(ranks), memory, memory)
 
     def for_blocks(self, layout: Layout, world: World) -> EdgeFeed:
+        return self._feed(*own_arcs(self.graph, layout, world), layout, world.rank)
+
+    def for_trial(self, layout: Layout) -> EdgeFeed:
+        return self._feed(*_all_arcs(self.graph), layout, 0)
+
+    def _feed(self, own: Arcs, total: float, layout: Layout, rank: int) -> EdgeFeed:
         nodes = self.graph.facts["nodes"]
         block_bytes = nodes // layout.source_blocks * self.dim * 4
         # An odd number, because rows a power of two apart share cache sets.
         buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
-        cells = EdgeCells(*own_arcs(self.graph, layout, world), layout, world.rank, buckets, self.seed)
+        cells = EdgeCells(own, total, layout, rank, buckets, self.seed)
         return EdgeFeed(cells, self.length, self.passes(layout.ranks))
 
     def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:

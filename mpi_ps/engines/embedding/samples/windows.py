@@ -13,13 +13,15 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import shuffled
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout
-from mpi_ps.engines.embedding.samples.edges import MIN_PASSES, SAMPLES_PER_ROW_MOVED
+from mpi_ps.engines.embedding.samples.edges import MIN_PASSES, SAMPLES_TO_HIDE_A_ROW
 from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
 from mpi_ps.engines.embedding.task import SampleCost, groups_of
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 
-PASS_PAIRS = (1 << 18, 1 << 22)  # The least and the most that a rank holds for one pass.
+LONE_PASS_PAIRS = 1 << 18  # They stay in the cache.
+PASS_PAIRS = (1 << 20, 1 << 22)  # The least and the most that one of several ranks holds for a pass.
+MOST_SCANNING = 4  # So few ranks each scan all tokens for their own pairs, which costs less than sending pairs.
 MAX_MARGIN = 1 << 20
 
 
@@ -113,11 +115,15 @@ class WindowSamples:
     def bags_between(self, start: int, stop: int) -> tuple[Array, Array]:
         return native.window_bags(*self._kept(start, stop), rng.key(self.seed, "width"))
 
+    def pairs_between(self, start: int, stop: int, block: int = 0, blocks: tuple[int, int] = (1, 1)) -> list[Array]:
+        """By target block, the pairs with a source in this block. `blocks` counts those of sources and of targets."""
+        return native.window_pairs(*self._kept(start, stop), rng.key(self.seed, "width"), block, *blocks)
+
     def between(self, start: int, stop: int) -> Array:
         """The samples whose centres are these tokens."""
-        samples = native.window_samples(*self._kept(start, stop), self.bags, rng.key(self.seed, "width"))
         if not self.bags:
-            return samples
+            return self.pairs_between(start, stop)[0]
+        samples = native.pad_bags(*self.bags_between(start, stop), 2 * self.window)
         # A group shares its negatives, so it takes one window from each of several far-apart stretches.
         order = np.arange(groups_of(len(samples)) * native.GROUP_SIZE).reshape(native.GROUP_SIZE, -1).T.ravel()
         return samples.take(order[order < len(samples)], axis=0)
@@ -142,55 +148,67 @@ class WindowSamples:
         return draw
 
     def passes(self, ranks: int) -> int:
-        pairs = min(PASS_PAIRS[1], max(PASS_PAIRS[0], SAMPLES_PER_ROW_MOVED * self.rows * (ranks > 1)))
+        pairs = (
+            min(PASS_PAIRS[1], max(PASS_PAIRS[0], SAMPLES_TO_HIDE_A_ROW * self.rows)) if ranks > 1 else LONE_PASS_PAIRS
+        )
         return max(MIN_PASSES, math.ceil(self.length * max(1, self.per_token) / (pairs * ranks)))
 
     def cost(self, ranks: int) -> SampleCost:
         size, passes = 4 * (2 * self.window + 1 if self.bags else 2), self.passes(ranks)
-        held = int(self.length * self.per_token / passes / ranks * size) * (4 if ranks > 1 else 2)
-        per_step = self.batch * self.per_token
-        return SampleCost(per_step, size, passes, held, int(per_step * size / ranks), 1 - 1 / ranks)
+        routed, tokens, per_step = ranks > MOST_SCANNING, self.length / passes, self.batch * self.per_token
+        held = tokens * self.per_token / ranks * size * (4 if routed else 1) + tokens * 24 / (ranks if routed else 1)
+        return SampleCost(per_step, size, passes, int(held), int(per_step * size / ranks), routed * (1 - 1 / ranks))
 
-    def for_blocks(self, layout: Layout, world: World) -> "RoutedFeed":
-        return RoutedFeed(self, layout, world)
+    def for_blocks(self, layout: Layout, world: World) -> "PairFeed":
+        return RoutedFeed(self, layout, world) if layout.ranks > MOST_SCANNING else PairFeed(self, layout, world.rank)
+
+    def for_trial(self, layout: Layout) -> "PairFeed":
+        return PairFeed(self, layout, 0)
 
 
-class RoutedFeed:
+class PairFeed:
+    """Holds a rank's pairs of one pass, which it picks from all of the pass's tokens."""
+
+    def __init__(self, samples: WindowSamples, layout: Layout, rank: int) -> None:
+        self.samples, self.layout, self.rank = samples, layout, rank
+        self.passes, self.blocks = samples.passes(layout.ranks), (layout.source_blocks, layout.target_blocks)
+        self.cells: list[Array] = []
+
+    def collect(self, tokens: range) -> tuple[list[Array], int]:
+        """This rank's pairs by target block, and the bytes that it sent."""
+        return self.samples.pairs_between(tokens.start, tokens.stop, self.rank, self.blocks), 0
+
+    def open(self, pass_: int) -> int:
+        if self.rank >= self.layout.ranks:
+            return 0
+        self.cells.clear()
+        self.cells, sent = self.collect(even_part(self.samples.length, pass_, self.passes))
+        for i, cell in enumerate(self.cells):
+            # Neighbouring pairs have the same words, and would share their negatives too.
+            native.shuffle_pairs(cell, rng.key(self.samples.seed, "order", pass_, self.rank, i))
+        return sent
+
+    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
+        samples = self.cells[cell[1]]
+        return samples[int(start * len(samples)) : int(stop * len(samples))]
+
+
+class RoutedFeed(PairFeed):
     """Each rank makes the pairs of its stretch of a pass, and sends each to the rank that holds its source."""
 
     def __init__(self, samples: WindowSamples, layout: Layout, world: World) -> None:
-        self.samples, self.layout, self.world = samples, layout, world
-        self.passes = samples.passes(layout.ranks)
-        self.make = samples.for_worker(world, layout.ranks)
-        self.cell_of = np.arange(layout.source_blocks * layout.target_blocks, dtype=np.int32).reshape(
-            layout.source_blocks, -1
-        )
-        self.cells: list[Array] = []
+        super().__init__(samples, layout, world.rank)
+        self.world = world
 
-    def open(self, pass_: int) -> int:
-        rank = self.world.rank
-        ranks = range(self.layout.ranks)
-        stretch = even_part(self.samples.length, pass_, self.passes)
-        if rank not in ranks:
-            return 0
-        pairs = self.make(stretch.start, stretch.stop)
-        self.cells, sent = self._route(pairs) if len(ranks) > 1 else ([pairs], 0)
-        for i, cell in enumerate(self.cells):
-            # Neighbouring pairs have the same words, and would share their negatives too.
-            native.shuffle_pairs(cell, rng.key(self.samples.seed, "order", pass_, rank, i))
-        return sent
-
-    def _route(self, pairs: Array) -> tuple[list[Array], int]:
+    def collect(self, tokens: range) -> tuple[list[Array], int]:
         world, ranks = self.world, range(self.layout.ranks)
-        counts, binned = np.zeros(self.cell_of.shape, np.int64), np.empty_like(pairs)
-        native.bin_pairs(pairs, None, self.cell_of, 1, counts.reshape(-1), None, None)
-        native.bin_pairs(pairs, None, self.cell_of, 1, starts_of(counts.ravel()), binned, None)
+        pairs = self.samples.for_worker(world, len(ranks))(tokens.start, tokens.stop)
+        counts, binned = np.zeros(self.blocks, np.int64), np.empty_like(pairs)
+        cell_of = np.arange(counts.size, dtype=np.int32).reshape(self.blocks)
+        native.bin_pairs(pairs, None, cell_of, 1, counts.reshape(-1), None, None)
+        native.bin_pairs(pairs, None, cell_of, 1, starts_of(counts.ravel()), binned, None)
         theirs = swap_rows(world, counts)
         incoming = swap_runs(world, binned, counts.sum(axis=1), theirs.sum(axis=1))
         by_sender = [np.split(incoming[rank], np.cumsum(theirs[rank])[:-1]) for rank in ranks]
         cells = [np.concatenate(parts) for parts in zip(*by_sender, strict=True)]
         return cells, binned.nbytes - incoming[world.rank].nbytes
-
-    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
-        samples = self.cells[cell[1]]
-        return samples[int(start * len(samples)) : int(stop * len(samples))]

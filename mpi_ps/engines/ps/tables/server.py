@@ -18,8 +18,9 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.service import Service
-from mpi_ps.engines.ps.shard import Shard, Tick, merged
+from mpi_ps.engines.ps.shard import Shard, Tick
 from mpi_ps.errors import Error, from_os_error, suggestion
+from mpi_ps.kernels import native
 from mpi_ps.models.contract import Param
 
 Function = Callable[..., Any]
@@ -123,7 +124,7 @@ class TableServer(Service):
             self.versions[name],
         )
         if len(message.arrays) == 2:
-            shard.apply_rows("table", *merged([(message.arrays[0], message.arrays[1])]), tick)
+            shard.apply_rows("table", *native.merge_rows([(message.arrays[0], message.arrays[1])]), tick)
         else:
             shard.apply(shard.part(shard.held, packed=True), [message.arrays[0].reshape(-1)], tick)
         self.mail.send(message.sender, "ok")

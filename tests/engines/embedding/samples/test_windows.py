@@ -53,3 +53,17 @@ def test_walks_follow_node2vecs_weights_and_end_at_sinks(weighted, p, q):
     expected, third = weights[2:5] / [p, 1, q], walks[walks[:, 1] == 1, 2]
     assert np.bincount(third)[[0, 2, 3]] / len(third) == pytest.approx(expected / expected.sum(), abs=0.01)
     assert (walks[walks[:, 2] == 3, 3] == -1).all() and (walks[:, 4] == -1).all()
+
+
+@pytest.mark.parametrize(("ranks", "window"), [(2, 2), (3, 30)])
+def test_each_rank_finds_its_own_pairs_and_together_they_find_all(topics, tmp_path, ranks, window):
+    (tmp_path / "t").write_text(topics.read_text()[:9000].replace("\na", " a") + "\nalone\n\n")
+    corpus = prepared_corpus(tmp_path, "t")
+    samples = WindowSamples(Epochs(corpus, 2), corpus["counts"][:300], 0.001, window, False, 100, 0)
+    found = Counter(
+        (source * ranks + rank, target * 2 * ranks + block)
+        for rank in range(ranks)
+        for block, pairs in enumerate(samples.pairs_between(77, samples.length, rank, (ranks, 2 * ranks)))
+        for source, target in pairs.tolist()
+    )
+    assert found == Counter(map(tuple, samples.between(77, samples.length).tolist()))

@@ -1,0 +1,71 @@
+"""A linear model of sparse rows."""
+
+import heapq
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array, chunks, runs_from
+from mpi_ps.data.batches import Batches
+from mpi_ps.data.table.examples import Table
+from mpi_ps.engines.ps.compiled.steps import CompiledSteps
+from mpi_ps.engines.ps.shared_memory import SharedMemory
+from mpi_ps.kernels import native
+from mpi_ps.models.linear import Linear
+from mpi_ps.models.losses import loss_name
+
+EXAMPLES_AT_ONCE = 1 << 16
+SAMPLED_EXAMPLES = 4096
+
+
+def _owners(table: Table, members: int) -> Array:
+    """Deals groups of features to the members by how often a sample of the examples has them, commonest first."""
+    sample = table.take(np.unique(np.linspace(0, len(table) - 1, SAMPLED_EXAMPLES).astype(np.int64)))
+    counts = 1 + np.bincount(sample.x.indices // 16 % native.SPARSE_OWNER_SLOTS, minlength=native.SPARSE_OWNER_SLOTS)
+    owners, loads = np.zeros(len(counts), np.int32), [(0, member) for member in range(members)]
+    for group in np.argsort(-counts, kind="stable").tolist():
+        load, owners[group] = loads[0]
+        heapq.heapreplace(loads, (load + int(counts[group]), loads[0][1]))
+    return owners
+
+
+def _most_entries(offsets: Array, examples: int) -> int:
+    """In any so many examples."""
+    longest = np.zeros(0, np.int64)
+    for part in chunks(len(offsets) - 1, 8):
+        longest = np.sort(np.append(longest, np.diff(offsets[part.start : part.stop + 1])))[-examples:]
+    return int(longest.sum())
+
+
+class SparseSteps(CompiledSteps):
+    def __init__(self, model: Linear, batches: Batches, table: Table, exchange: SharedMemory) -> None:
+        super().__init__(["weight", "bias"], batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
+        (rows, width), batch, team, self.table = model.params["weight"].shape, batches.largest, self.team, table
+        owners, capacity = exchange.world.on_root(
+            lambda: (_owners(table, team.size), _most_entries(table.arrays["offsets"], -(-batch // team.size)))
+        )
+        values = table.arrays["values"][self.own_part(len(table.arrays["values"]))]
+        ones = all(
+            (values[part] == 1).all() for part in chunks(len(values), 4)
+        )  # As in click logs. It saves a cache miss.
+        self.values = None if exchange.world.first_where(not ones) is None else table.arrays["values"]
+        outputs, turns = -(-batch * width // 16) * 16, native.SPARSE_TURNS
+        shared = (
+            team.zeros((turns, team.size, team.size, 48 * (capacity // 16 + 1)), np.int32),
+            team.zeros((turns, team.size, -(-team.size // 16) * 16), np.int64),
+            team.zeros((turns, outputs)),
+            team.zeros((2, team.size, outputs)),
+        )
+        (weight, bias), loss = self.starts, loss_name(model.info, width)
+        self.kernel = native.SparseSteps(
+            team.gate, exchange.shard.memory, weight, bias, rows, width, loss, owners, *shared
+        )
+
+    def train(self, steps: range, epoch: int, bounds: Array, updates: native.Updates) -> float:
+        data, team, arrays, sizes = self.batches.data, self.team, self.table.arrays, bounds[1:] - bounds[:-1]
+        own_starts, own_stops = (sizes * member // team.size for member in (team.index, team.index + 1))
+        places = runs_from(bounds[:-1] + own_starts, own_stops - own_starts)
+        examples = data.stored(data.in_epoch(places, self.batches.seed, epoch))[1]
+        targets = self.table.targets(examples).astype(np.float32)
+        starts, stops = arrays["offsets"].take(examples), arrays["offsets"][1:].take(examples)
+        targets = targets if targets.ndim > 1 else targets[:, None]
+        return self.kernel.run(arrays["columns"], self.values, starts, stops, targets, updates)
