@@ -91,7 +91,7 @@ def links(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
     write_power_law(scratch / "large.txt")
-    graph = {"data.path": scratch / "large.txt", "train.samples": 10**9, "train.batch": 10**6, "run.stop_at_step": 50}
+    graph = {"data.path": scratch / "large.txt", "train.samples": 10**9, "train.batch": 10**6, "run.stop_at_step": 100}
     jobs = {"LINE": ("line", graph), "Skip-gram": ("word2vec", {"data.path": corpus(arguments, scratch)})}
     yield "model", "`cluster.wire`", "millions a second, 1 rank", "2 nodes", "gain", "planned for 2 nodes", "error"
     with two_nodes():

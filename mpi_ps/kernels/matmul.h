@@ -128,6 +128,8 @@ static void multiply(Matrix out, Matrix start, Matrix a, Matrix b, ptrdiff_t m, 
             t.a = from_cell(a, row, first), t.rows = least(TILE_ROWS, m - row);
             t.out = from_cell(out, row, column).values, t.out_row = out.row;
             t.start = before.values ? from_cell(before, row, column).values : NULL, t.start_row = before.row;
+            for (ptrdiff_t i = 0; !first && i < t.rows; i++) /* Another core may have read the last result. */
+                for (ptrdiff_t j = 0; j < columns; j += 16) prefetch_to_own(t.out + i * out.row + j);
             if (columns == PANEL || columns == LANES || columns == 2 * LANES) {
                 multiply_any_tile(&t, columns);
                 continue;

@@ -58,7 +58,7 @@ class Job:
     def probe(self) -> None:
         """Measures what `forecast` would otherwise estimate. It may take as long as a step."""
 
-    def compute_seconds(self, ranks: int) -> float | None:
+    def compute_seconds(self, ranks: int, ranks_per_node: int) -> float | None:
         """Of a step on this machine's cores, where a short trial can tell."""
         return None
 

@@ -41,7 +41,7 @@ class LineTraining(EngineSettings):
     samples: Count | None = None
     """Edges to draw, as a plain count. Unset, 100 for each arc, and at least a million."""
     passes: Annotated[Count, Field(le=1 << 20)] | None = None
-    """For `blocks`: how often the blocks go round. Fewer send less, more mix better. Unset, 20 or more."""
+    """For `blocks`: how often the blocks go round. Fewer send less, more mix better. Unset, at least 10."""
 
 
 class LineConfig(EmbeddingConfig):

@@ -34,8 +34,9 @@ def plan(
     config = kind.config
     job = kind.job(Inputs(Path(config.run.dir)))
     job.probe()
-    forecast = job.forecast(ranks, config.cluster.ranks_per_node or ranks_per_node)
-    network, compute = network_seconds(forecast, ranks_per_node, gigabits, latency), job.compute_seconds(ranks)
+    shape = ranks, config.cluster.ranks_per_node or ranks_per_node
+    forecast = job.forecast(*shape)
+    network, compute = network_seconds(forecast, ranks_per_node, gigabits, latency), job.compute_seconds(*shape)
     return {
         "steps": job.total_steps,
         "ranks": [

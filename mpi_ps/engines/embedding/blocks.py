@@ -16,11 +16,13 @@ MIN_ROWS_PER_RANK = 64  # Negatives come from one block, and a smaller one is to
 SLICE = 1 << 15  # Samples trained at one rate.
 
 
-def choose_layout(task: Task, ranks: int) -> Layout:
+def choose_layout(task: Task, ranks: int, apart: bool = False) -> Layout:
     active = min(ranks, task.rows // MIN_ROWS_PER_RANK)
     if active < 2:
         return Stripes(1)
-    return Tournament(active) if task.source == task.target else Ring(active)
+    layout = Tournament(active) if task.source == task.target else Ring(active)
+    layout.apart = apart
+    return layout
 
 
 class BlockEngine(Engine):
@@ -28,7 +30,7 @@ class BlockEngine(Engine):
         self, task: Task, team: Team, nodes: Sequence[int], trainer: type[CellTrainer], halved: bool = False
     ) -> None:
         self.task, self.world, self.total_steps = task, team.world, task.total_steps
-        self.layout = choose_layout(task, self.world.size)
+        self.layout = choose_layout(task, self.world.size, len(set(nodes)) > 1)
         self.feed = task.samples.for_blocks(self.layout, self.world)
         self.rotation = Rotation(task, self.layout, team, nodes, trainer.state, halved)
         self.trainer = trainer(task, self.rotation.held, self.world)

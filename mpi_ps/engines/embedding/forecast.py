@@ -6,7 +6,7 @@ from mpi_ps.base.arrays import Array, even_part
 from mpi_ps.engines.contract import Forecast
 from mpi_ps.engines.embedding.columns import column_roles
 from mpi_ps.engines.embedding.rotation import PARTS_IN_FLIGHT, STAGING_BYTES
-from mpi_ps.engines.embedding.rounds import Layout, Ring
+from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
 from mpi_ps.engines.embedding.task import Task, padded
 
 
@@ -29,7 +29,7 @@ def _departures(layout: Layout, ranks_per_node: int) -> Array:
 
 def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: int, halved: bool) -> None:
     row_bytes, ranks = padded(task.dim) * 4, layout.ranks
-    cost, rows = task.samples.cost(ranks), -(-task.rows // layout.target_blocks)
+    cost, rows = task.samples.cost(layout), -(-task.rows // layout.target_blocks)
     block_bytes = rows * ((row_bytes >> halved) + 8)
     swaps = _departures(layout, ranks_per_node) * cost.passes / task.total_steps
     for rank in range(ranks):
@@ -56,7 +56,7 @@ def add_bags(forecast: Forecast, task: Task, ranks: int) -> None:
 
 def add_columns(forecast: Forecast, task: Task, dedicated: int, batch: int, ranks_per_node: int) -> None:
     workers, servers = column_roles(len(forecast.roles), dedicated, task.dim)
-    cost, dots = task.samples.cost(len(workers)), 4 * (task.negatives + 1)
+    cost, dots = task.samples.cost(Stripes(len(workers))), 4 * (task.negatives + 1)
     share = cost.per_step / len(workers)
     for rank in workers:
         forecast.roles[rank] = "worker"

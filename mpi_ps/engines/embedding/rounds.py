@@ -17,6 +17,7 @@ class Layout:
     rounds: int
     source_blocks: int
     target_blocks: int
+    apart = False  # Whether its ranks are on several nodes, so that passes cost time.
     rest = 1  # Rounds from one use of a block to the next.
 
     def needed(self, round_: int) -> Array:

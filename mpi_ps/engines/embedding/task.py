@@ -52,7 +52,7 @@ class Samples(Protocol):
     def require_some(self) -> None:
         """Refuses a run that has no sample."""
 
-    def cost(self, ranks: int) -> SampleCost: ...
+    def cost(self, layout: Layout) -> SampleCost: ...
 
     def share_on(self, team: Team) -> None:
         """Collective. Builds, once on a node, the tables that making samples needs."""

@@ -21,10 +21,10 @@ def _block(task: Task, number: int, blocks: int) -> Block:
     return block
 
 
-def compute_seconds(task: Task, ranks: int) -> float:
+def compute_seconds(task: Task, ranks: int, apart: bool) -> float:
     """A few ranks stand in for many, whose work for a sample is much the same."""
     few = max(min(ranks, MOST_SCANNING), task.rows * padded(task.dim) * 4 // MOST_BYTES + 1)
-    layout = choose_layout(task, few)
+    layout = choose_layout(task, few, apart)
     feed, cell = task.samples.for_trial(layout), layout.cells(0, 0)[0]
     target = _block(task, cell[1], layout.target_blocks)
     source = target if task.source == task.target and layout.ranks == 1 else _block(task, cell[0], layout.source_blocks)
@@ -44,5 +44,5 @@ def compute_seconds(task: Task, ranks: int) -> float:
         opening, training = opening + drawn - start, training + time.perf_counter() - drawn
         step, trained = step + 1, trained + len(samples)
     all_ranks = opening / opened * feed.passes / task.total_steps * layout.ranks
-    all_ranks += training / max(1, trained) * task.samples.cost(layout.ranks).per_step
+    all_ranks += training / max(1, trained) * task.samples.cost(layout).per_step
     return all_ranks / choose_layout(task, ranks).ranks

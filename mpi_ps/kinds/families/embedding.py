@@ -173,10 +173,10 @@ class EmbeddingJob(Job):
     def course(self, header: dict[str, Any]) -> Course:
         return Course(header, self.unit, self.units_per_step, {"ids": self.ids})
 
-    def compute_seconds(self, ranks: int) -> float | None:
+    def compute_seconds(self, ranks: int, ranks_per_node: int) -> float | None:
         if self.engine_for(ranks) == "columns" or self.tasks[0].samples.bags:
             return None
-        return sum(compute_seconds(task, ranks) for task in self.tasks)
+        return sum(compute_seconds(task, ranks, ranks > ranks_per_node) for task in self.tasks)
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         self._check_roles(ranks)
@@ -192,7 +192,8 @@ class EmbeddingJob(Job):
             elif task.samples.bags:
                 add_bags(forecast, task, min(ranks, ranks_per_node))
             else:
-                add_blocks(forecast, task, choose_layout(task, ranks), ranks_per_node, cluster.wire == "bfloat16")
+                layout = choose_layout(task, ranks, ranks > ranks_per_node)
+                add_blocks(forecast, task, layout, ranks_per_node, cluster.wire == "bfloat16")
         return forecast
 
 

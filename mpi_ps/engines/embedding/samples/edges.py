@@ -14,16 +14,24 @@ from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.graph.adjacency import arcs, arcs_in
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.embedding.rounds import Layout, Stripes
+from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
 from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
 from mpi_ps.engines.embedding.task import SampleCost
 from mpi_ps.kernels import native
 
 MIN_PASSES, AMPLE_PASSES = 20, 120
 SAMPLES_PER_ROW_MOVED = 16
-SAMPLES_TO_HIDE_A_ROW = 48  # Training them takes about as long as a row's journey at 1 Gbit/s.
 BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
+
+
+def pace(layout: Layout, rows: int) -> tuple[int, int]:
+    """The fewest passes, and the samples that a rank should train in one for each row of the table.
+
+    A large table that goes between nodes needs so many that training them outlasts a row's journey at 1 Gbit/s.
+    """
+    slow = layout.apart and isinstance(layout, Ring) and rows >= 1 << 14
+    return (MIN_PASSES // 2, 6 * SAMPLES_PER_ROW_MOVED) if slow else (MIN_PASSES, SAMPLES_PER_ROW_MOVED)
 
 
 Arcs = Callable[[], Iterable[tuple[Array, Array | None]]]  # Gives pairs and their weights, in parts, as often as asked.
@@ -138,17 +146,16 @@ class EdgeSamples:
     def share_on(self, team: Team) -> None:
         """Each rank has its own edges."""
 
-    def passes(self, ranks: int) -> int:
+    def passes(self, layout: Layout) -> int:
         """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
-        nodes = self.graph.facts["nodes"]
-        large = ranks > 1 and not self.one_table and 4 * nodes * self.dim > CACHED_TABLE_BYTES
-        affordable = self.length // max((SAMPLES_TO_HIDE_A_ROW if large else SAMPLES_PER_ROW_MOVED) * nodes, 1 << 15)
+        fewest, per_row = pace(layout, nodes := self.graph.facts["nodes"])
+        affordable = self.length // max(per_row * nodes, 1 << 15)
         ample = min(AMPLE_PASSES, affordable) if self.one_table else 0
-        return self.fixed_passes or max(MIN_PASSES, ample, affordable // ranks)
+        return self.fixed_passes or max(fewest, ample, affordable // layout.ranks)
 
-    def cost(self, ranks: int) -> SampleCost:
-        memory = self.graph.facts["arcs"] * (16 if "weights" in self.graph else 8) // ranks + self.batch * 8 // ranks
-        return SampleCost(self.batch, 8, self.passes(ranks), memory, memory)
+    def cost(self, layout: Layout) -> SampleCost:
+        memory = (self.graph.facts["arcs"] * (16 if "weights" in self.graph else 8) + self.batch * 8) // layout.ranks
+        return SampleCost(self.batch, 8, self.passes(layout), memory, memory)
 
     def for_blocks(self, layout: Layout, world: World) -> EdgeFeed:
         return self._feed(*own_arcs(self.graph, layout, world), layout, world.rank)
@@ -162,7 +169,7 @@ class EdgeSamples:
         # An odd number, because rows a power of two apart share cache sets.
         buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
         cells = EdgeCells(own, total, layout, rank, buckets, self.seed)
-        return EdgeFeed(cells, self.length, self.passes(layout.ranks))
+        return EdgeFeed(cells, self.length, self.passes(layout))
 
     def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
         layout, worker = Stripes(workers), world.rank

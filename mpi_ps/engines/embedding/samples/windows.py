@@ -13,7 +13,7 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import shuffled
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout
-from mpi_ps.engines.embedding.samples.edges import MIN_PASSES, SAMPLES_TO_HIDE_A_ROW
+from mpi_ps.engines.embedding.samples.edges import pace
 from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
 from mpi_ps.engines.embedding.task import SampleCost, groups_of
 from mpi_ps.errors import ConfigError
@@ -147,14 +147,13 @@ class WindowSamples:
 
         return draw
 
-    def passes(self, ranks: int) -> int:
-        pairs = (
-            min(PASS_PAIRS[1], max(PASS_PAIRS[0], SAMPLES_TO_HIDE_A_ROW * self.rows)) if ranks > 1 else LONE_PASS_PAIRS
-        )
-        return max(MIN_PASSES, math.ceil(self.length * max(1, self.per_token) / (pairs * ranks)))
+    def passes(self, layout: Layout) -> int:
+        fewest, per_row = pace(layout, self.rows)
+        pairs = min(PASS_PAIRS[1], max(PASS_PAIRS[0], per_row * self.rows)) if layout.ranks > 1 else LONE_PASS_PAIRS
+        return max(fewest, math.ceil(self.length * max(1, self.per_token) / (pairs * layout.ranks)))
 
-    def cost(self, ranks: int) -> SampleCost:
-        size, passes = 4 * (2 * self.window + 1 if self.bags else 2), self.passes(ranks)
+    def cost(self, layout: Layout) -> SampleCost:
+        size, passes, ranks = 4 * (2 * self.window + 1 if self.bags else 2), self.passes(layout), layout.ranks
         routed, tokens, per_step = ranks > MOST_SCANNING, self.length / passes, self.batch * self.per_token
         held = tokens * self.per_token / ranks * size * (4 if routed else 1) + tokens * 24 / (ranks if routed else 1)
         return SampleCost(per_step, size, passes, int(held), int(per_step * size / ranks), routed * (1 - 1 / ranks))
@@ -171,7 +170,7 @@ class PairFeed:
 
     def __init__(self, samples: WindowSamples, layout: Layout, rank: int) -> None:
         self.samples, self.layout, self.rank = samples, layout, rank
-        self.passes, self.blocks = samples.passes(layout.ranks), (layout.source_blocks, layout.target_blocks)
+        self.passes, self.blocks = samples.passes(layout), (layout.source_blocks, layout.target_blocks)
         self.cells: list[Array] = []
 
     def collect(self, tokens: range) -> tuple[list[Array], int]:
