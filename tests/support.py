@@ -2,22 +2,30 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 import psutil
+import pytest
 
 from mpi_ps.checkpoint.reader import checkpoint_folders
 from mpi_ps.cluster.mpi import launcher
-from mpi_ps.data.corpus.tokens import prepare_corpus, text_files
-from mpi_ps.data.prepared import write_prepared
+from mpi_ps.data.corpus.tokens import prepare_corpus
+from mpi_ps.data.files.paths import files_of
+from mpi_ps.data.graph.adjacency import arcs
+from mpi_ps.data.graph.build import prepare_graph
+from mpi_ps.data.graph.settings import GraphSettings
+from mpi_ps.data.prepared import split_names, write_prepared
 
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 120
@@ -140,6 +148,50 @@ def errors(process):
     return [line for line in process.err.splitlines() if line.startswith("mpi-ps: error")]
 
 
-def prepared_corpus(folder, pattern):
-    paths = text_files(str(folder / pattern))
-    return write_prepared(folder / ".prepared", "corpus", lambda out: prepare_corpus(paths, "utf-8", out))
+class Threads:
+    """One of some threads that stand in for ranks."""
+
+    def __init__(self, rank, board, barrier):
+        self.rank, self.size, self.board, self.barrier = rank, len(board), board, barrier
+
+    def on_all(self, work):
+        try:
+            self.board[self.rank] = pickle.dumps(work())
+        except Exception as error:
+            self.board[self.rank] = error
+        self.barrier.wait()
+        found = list(self.board)
+        self.barrier.wait()
+        if errors := [own for own in found if isinstance(own, Exception)]:
+            raise errors[0]
+        return list(map(pickle.loads, found))
+
+    def on_root(self, work):
+        return self.on_all(work if self.rank == 0 else lambda: None)[0]
+
+
+def on_threads(ranks, work):
+    """Rank 0's result of `work(crew)`."""
+    board, barrier = [None] * ranks, threading.Barrier(ranks, timeout=TIMEOUT)
+    with ThreadPoolExecutor(ranks) as pool:
+        return next(pool.map(work, [Threads(i, board, barrier) if ranks > 1 else None for i in range(ranks)]))
+
+
+def prepared_corpus(folder, pattern, ranks=1, memory=10**9):
+    build = partial(prepare_corpus, files_of(str(folder / pattern)), "utf-8")
+    return on_threads(ranks, lambda crew: write_prepared(folder / ".prepared", "corpus", build, crew, memory))
+
+
+def prepared_graph(patterns, folder, ranks=1, memory=10**9, **settings):
+    options = GraphSettings(path=list(map(str, patterns)) if isinstance(patterns, list) else str(patterns), **settings)
+    build = partial(prepare_graph, files_of(options.path), options)
+    return on_threads(ranks, lambda crew: write_prepared(folder, "graph", build, crew, memory))
+
+
+def edges_of(graph):
+    """The ids, and {(source, target): weight}."""
+    ids, found = split_names(graph["ids"]), {}
+    for pairs, weights in arcs(graph):
+        for i, (source, target) in enumerate(pairs):
+            found[ids[source], ids[target]] = 1 if weights is None else pytest.approx(weights[i])
+    return set(ids), found

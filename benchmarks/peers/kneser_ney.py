@@ -5,7 +5,7 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from mpi_ps.data.text import read_lines
+from mpi_ps.data.files.text import read_lines
 
 order = int(sys.argv[2])
 counts: list[Counter] = [Counter() for _ in range(order + 1)]

@@ -3,6 +3,7 @@
 import errno
 import glob
 import hashlib
+import io
 import json
 import os
 import re
@@ -10,13 +11,14 @@ import shutil
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import IO, Any, TextIO, cast
 
 import psutil
 import xxhash
 
+from mpi_ps.base.compression import is_compressed, through
 from mpi_ps.errors import ConfigError
 
 _in_use: set[Path] = set()
@@ -46,8 +48,12 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def _remove(path: Path) -> None:
-    with suppress(OSError):  # What is left is cleared by the next write to the same place.
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for _ in range(
+        2
+    ):  # Another rank may add one last file. What is left is cleared by the next write to the same place.
+        with suppress(OSError):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            return
 
 
 def _prefix(path: Path) -> str:
@@ -67,12 +73,15 @@ def clear_leftovers(path: Path) -> None:
 
 
 @contextmanager
-def temporary_for(path: Path) -> Iterator[Path]:
-    """A hidden name beside `path`. Whatever has that name when the block ends is removed."""
+def temporary_for(path: Path, named: bool = True) -> Iterator[Path]:
+    """A hidden name beside `path`. Whatever has that name when the block ends is removed.
+
+    With `named`, a file operation that fails in the block is blamed on `path`.
+    """
     temporary = path.with_name(f"{_prefix(path)}{os.getpid()}.tmp")
     _in_use.add(temporary)
     try:
-        with naming(path):
+        with naming(path) if named else nullcontext():
             yield temporary
     finally:
         _remove(temporary)
@@ -129,10 +138,23 @@ def write_json(path: Path, value: Any) -> None:
 
 
 @contextmanager
+def binary_output(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears only when it is whole, and is compressed if its name says so."""
+    with user_file(path) as temporary, temporary.open("wb") as stream, through(stream, path, "w") as inner:
+        yield inner
+
+
+def require_uncompressed(path: Path, form: str) -> None:
+    if is_compressed(path):
+        raise ConfigError(f"{path}: a {form} file cannot be compressed as a whole; leave {path.suffix} off the name")
+
+
+@contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
-    """A file that appears only when it is whole, or standard output."""
+    """Like `binary_output`, or standard output."""
     if path is None:
         yield sys.stdout
         return
-    with user_file(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as stream:
-        yield stream
+    with binary_output(path) as stream:
+        yield (text := io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline=""))
+        text.detach()

@@ -23,7 +23,7 @@ COMMANDS = {
     "plan": "predict a job's roles, memory, traffic and checkpoint size",
     "doctor": "check MPI, the launcher, the CPU and the file system",
     "status": "show how a run is doing",
-    "inspect": "list and verify a run's checkpoints",
+    "inspect": "show how data will be read, or list and verify a run's checkpoints",
     "report": "write one HTML page about a run",
     "prepare": "parse data once into a memory-mapped form",
     "eval": "score a run",

@@ -1,16 +1,51 @@
 import argparse
 import json
+from dataclasses import asdict
+from pathlib import Path
 
-from mpi_ps.cli.options import add_json, add_run, print_table, size
+from mpi_ps.cli.options import add_json, add_overrides, print_table, size
 from mpi_ps.errors import StorageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
+    parser.add_argument("run", type=Path, metavar="PATH", help="data, a .toml config, a run folder or one checkpoint's")
+    parser.add_argument(
+        "--as", dest="kind", choices=["graph", "table", "text", "labels"], help="(default: what the data looks like)"
+    )
+    add_overrides(parser, "data.separator=tab")
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    path = arguments.run
+    is_run = any((path / name).exists() for name in ("checkpoints", "index.h5", "status.json", "ranks", "prepared"))
+    absent = not path.exists() and not path.suffix and not set("*?[") & set(str(path))
+    return _show_run(arguments) if is_run or absent or path.name.startswith("step-") else _show_data(arguments)
+
+
+def _show_data(arguments: argparse.Namespace) -> int:
+    from mpi_ps.data.files.paths import named
+    from mpi_ps.data.files.rows import shown
+    from mpi_ps.data.preview import preview, preview_of
+
+    if arguments.run.suffix.lower() == ".toml":
+        from mpi_ps.base.draft import Draft
+        from mpi_ps.kinds import kind_for
+
+        found = preview_of(kind_for(Draft(arguments.run, arguments.set)).config.data)
+    else:
+        found = preview(str(arguments.run), arguments.kind, arguments.set)
+    if arguments.json:
+        print(json.dumps(asdict(found), default=str))
+        return 0
+    notes = [["files", named(found.files), "data.path"], ["kind", found.kind, "--as"]]
+    print_table(["", "", "changed by"], notes + [[note.what, note.value, note.key] for note in found.notes])
+    print()
+    print_table(found.rows[0], [[shown(cell, 100)[1:-1] for cell in row] for row in found.rows[1:]])
+    return 0
+
+
+def _show_run(arguments: argparse.Namespace) -> int:
     from mpi_ps.training.report.status import verify_checkpoints
 
     found = verify_checkpoints(arguments.run)

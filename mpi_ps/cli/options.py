@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mpi_ps.errors import ConfigError
+
 
 def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
@@ -17,6 +19,21 @@ def add_overrides(parser: argparse.ArgumentParser, example: str = "model.dim=64"
     parser.add_argument(
         "--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help=f"such as {example}; may be repeated"
     )
+
+
+def add_ranks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", "--ranks", type=positive, help="start this many ranks on this machine, without mpirun")
+
+
+def on_own_ranks(ranks: int, command: str, overrides: list[str], *paths: Path | None) -> int:
+    from mpi_ps.cluster.mpi import launcher
+    from mpi_ps.cluster.supervision.local_ranks import run_ranks
+
+    if launcher.announced()[1] > 1:
+        raise ConfigError("-n starts the ranks itself; use either it or mpirun or srun")
+    return run_ranks(
+        ranks, [command, *(f"--set={value}" for value in overrides), "--", *map(str, filter(None, paths))]
+    )[0]
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

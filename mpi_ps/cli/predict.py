@@ -7,7 +7,7 @@ from mpi_ps.cli.options import add_overrides, add_run
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--data", type=Path, help="examples, with or without labels (default: the run's test data)")
-    parser.add_argument("-o", "--output", type=Path, help="a CSV file (default: standard output)")
+    parser.add_argument("-o", "--output", type=Path, help="a CSV or .parquet file (default: standard output)")
     add_overrides(parser, "data.separator=tab, for reading the data")
 
 

@@ -25,7 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
         "model.mode": mode,
         "model.window": arguments.window,
         "model.sample": arguments.sample,
-        "data.min_count": arguments.min_count,
+        "data.min_count": 1 if arguments.min_count == "0" else arguments.min_count,
+        "data.encoding": "bytes",
         "train.epochs": arguments.iter,
         "optimizer.lr": arguments.alpha or ORIGINAL_RATES[mode],
     }

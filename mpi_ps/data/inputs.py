@@ -14,8 +14,9 @@ from typing import Any
 import xxhash
 
 from mpi_ps.base.files import write_json
-from mpi_ps.data.prepared import Builder, Prepared, is_prepared, open_prepared, write_prepared
-from mpi_ps.data.text import MissingFile, require_file
+from mpi_ps.data.files.paths import MissingFile, is_prepared, require_file
+from mpi_ps.data.prepared import DEFAULT_MEMORY, Builder, Prepared, open_prepared, write_prepared
+from mpi_ps.data.spill.workshop import Alone, Crew
 from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -28,14 +29,23 @@ class Recipe:
     paths: list[Path]
     options: Any  # All that decides the result, besides the files.
     build: Builder
+    memory: int = DEFAULT_MEMORY
 
 
 def _digest(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value).encode())
 
 
-def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
-    """Prepares the files unless `cache` already holds them, as they are now and read with these options."""
+@dataclass
+class _Order:
+    """Data that is still to be prepared."""
+
+    folder: Path
+    recipe: Recipe
+
+
+def _in_cache(cache: Path, kind: str, recipe: Recipe) -> Prepared | _Order:
+    """What `cache` holds of the files, as they are now and read with these options."""
     for path in recipe.paths:
         require_file(path)
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in recipe.paths]
@@ -44,19 +54,26 @@ def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
         return open_prepared(folder, kind)
     except DataError:
         shutil.rmtree(folder, ignore_errors=True)
-    return write_prepared(folder, kind, recipe.build)
+    return _Order(folder, recipe)
+
+
+def _fulfilled(found: Prepared | _Order, kind: str, crew: Crew | None = None) -> Prepared:
+    if isinstance(found, Prepared):
+        return found
+    return write_prepared(found.folder, kind, found.recipe.build, crew, found.recipe.memory)
+
+
+def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
+    """On this rank alone."""
+    return _fulfilled(_in_cache(cache, kind, recipe), kind)
 
 
 class Inputs:
-    """Prepares data on one rank, in the run folder, unless it is prepared already."""
+    """Prepares data on all ranks, in the run folder, unless it is prepared already."""
 
-    def __init__(
-        self,
-        run_dir: Path,
-        on_root: Callable[[Callable[[], Any]], Any] = lambda work: work(),
-        output: Path | None = None,
-    ) -> None:
-        self.cache, self.on_root = run_dir / "prepared", on_root
+    def __init__(self, run_dir: Path, crew: Crew | None = None, output: Path | None = None) -> None:
+        self.cache, self.crew = run_dir / "prepared", crew or Alone()
+        self.on_root = self.crew.on_root
         self.output = output  # A folder for the first data set, which is the one to train on.
         self.used: set[Path] = set()
         self.origins: dict[str, str | None] | None = None
@@ -73,25 +90,33 @@ class Inputs:
     def optional(
         self, kind: str, request: Any, locate: Callable[[], Recipe | None], required: bool = False
     ) -> Prepared | None:
-        data: Prepared | None = self.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
+        found = self.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
+        data = _fulfilled(found, kind, self.crew) if found else None
+        self.on_root(self._note_origins)
         if data:
             self.used.add(data.folder.resolve())
         return data
 
-    def _find(self, kind: str, request: str, locate: Callable[[], Recipe | None], required: bool) -> Prepared | None:
+    def _find(
+        self, kind: str, request: str, locate: Callable[[], Recipe | None], required: bool
+    ) -> Prepared | _Order | None:
         try:
             recipe = locate()
             if recipe and len(recipe.paths) == 1 and is_prepared(recipe.paths[0]):
                 return open_prepared(recipe.paths[0], kind)
             if recipe and self.output and not self.used:
-                return write_prepared(self.output, kind, recipe.build)
-            data = cached(self.cache, kind, recipe) if recipe else None
+                for path in recipe.paths:
+                    require_file(path)
+                return _Order(self.output, recipe)
+            found = _in_cache(self.cache, kind, recipe) if recipe else None
         except MissingFile as missing:
             return self._kept(kind, request, missing, required)
-        self.found[request] = data.folder.name if data else None
-        if self.cache.exists() and (origins := (self.origins or {}) | self.found) != self.origins:
+        self.found[request] = found.folder.name if found else None
+        return found
+
+    def _note_origins(self) -> None:
+        if self.found and self.cache.exists() and (origins := (self.origins or {}) | self.found) != self.origins:
             write_json(self.cache / ORIGINS, origins)
-        return data
 
     def _kept(self, kind: str, request: str, missing: MissingFile, required: bool) -> Prepared | None:
         names = [folder.name for folder in self.cache.glob(f"{kind}-*")]

@@ -1,27 +1,30 @@
-"""Prepared data: a folder of `.npy` arrays that one rank writes once and every rank maps."""
+"""Prepared data: a folder of `.npy` arrays that is written once, and that every rank maps."""
 
 import json
 import mmap
 import os
+import shutil
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.typing import DTypeLike
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import clear_leftovers, file_checksum, is_temporary, naming, sync, temporary_for
+from mpi_ps.data.files.paths import INCOMING, MANIFEST, is_prepared
+from mpi_ps.data.files.text import decoded
+from mpi_ps.data.spill.workshop import Alone, Crew, Workshop
 from mpi_ps.errors import DataError
 
 FORMAT_VERSION = 1
-MANIFEST = "prepared.json"
-INCOMING = ".incoming"
+DEFAULT_MEMORY = 10**9
 
-Builder = Callable[[Path], dict[str, Any]]  # Writes arrays into a folder and returns facts about them.
+Builder = Callable[[Workshop], dict[str, Any]]  # Collective. Writes arrays into a folder and returns facts about them.
 
 
 def _current(folder: Path, name: str) -> Path:
@@ -70,10 +73,6 @@ class Prepared:
         )
 
 
-def is_prepared(path: Path) -> bool:
-    return _current(path, MANIFEST).is_file()
-
-
 def open_prepared(folder: Path, kind: str) -> Prepared:
     """Opens a folder after checking every array: the kernels trust the indices in them."""
     try:
@@ -97,23 +96,6 @@ def save_arrays(folder: Path, **arrays: Array | None) -> None:
             np.save(folder / f"{name}.npy", array, allow_pickle=False)
 
 
-class ArrayWriter:
-    """Writes a `.npy` file a few rows at a time. NumPy pads the header so that the row count can grow in place."""
-
-    def __init__(self, folder: Path, name: str, dtype: DTypeLike) -> None:
-        self.path, self.dtype = folder / f"{name}.npy", np.dtype(dtype)
-        self.path.touch()
-        self.rows = 0
-
-    def append(self, rows: Array) -> None:
-        self.rows += len(rows)
-        header = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.rows, *rows.shape[1:])}
-        with self.path.open("r+b") as stream:
-            np.lib.format.write_array_header_1_0(stream, header)
-            stream.seek(0, os.SEEK_END)
-            stream.write(np.ascontiguousarray(rows, self.dtype).data)
-
-
 def _array_files(manifest: Path) -> set[str]:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         return {f"{Path(name).name}.npy" for name in json.loads(manifest.read_bytes())["checksums"]}
@@ -132,34 +114,62 @@ def _move_in(folder: Path) -> None:
         incoming.rmdir()
 
 
-def write_prepared(folder: Path, kind: str, build: Builder) -> Prepared:
+def _target_for(folder: Path) -> Path:
     there = folder.exists()
     if there and not is_prepared(folder) and not (folder.is_dir() and all(map(is_temporary, folder.iterdir()))):
         raise DataError(f"{folder}: exists and is not prepared data; choose a new or empty folder")
-    target = folder / INCOMING if there else folder
-    clear_leftovers(target)
-    with naming(folder), temporary_for(target) as temporary:
+    clear_leftovers(target := folder / INCOMING if there else folder)
+    with naming(folder):
         _move_in(folder)
-        temporary.mkdir(parents=True)
-        facts = build(temporary)
-        checksums = {path.stem: file_checksum(path) for path in sorted(temporary.glob("*.npy"))}
+    return target
+
+
+def _seal(shop: Workshop) -> dict[str, str]:
+    """This rank's share of the arrays, largest first, by name and checksum."""
+    own = sorted(shop.folder.glob("*.npy"), key=lambda path: (-path.stat().st_size, path))[shop.rank :: shop.size]
+    with ThreadPoolExecutor(1) as background:
+        synced = background.map(sync, own)
+        checksums = {path.stem: file_checksum(path) for path in own}
+        for path in shop.spill.glob(f"*-{shop.rank}"):
+            path.unlink()
+        list(synced)
+    return checksums
+
+
+def _commit(shop: Workshop, manifest: dict[str, Any], target: Path, folder: Path) -> Prepared:
+    shutil.rmtree(shop.spill)
+    (shop.folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    for name in _array_files(shop.folder / MANIFEST) - _array_files(folder / MANIFEST):
+        if (folder / name).exists():
+            raise DataError(f"{folder / name} is not part of the data there, and would be overwritten; move it")
+    sync(shop.folder / MANIFEST)
+    sync(shop.folder)
+    shop.folder.replace(target)
+    sync(target.parent)
+    _move_in(folder)
+    return Prepared(folder, manifest["facts"], manifest["checksums"])
+
+
+def write_prepared(
+    folder: Path, kind: str, build: Builder, crew: Crew | None = None, memory: int = DEFAULT_MEMORY
+) -> Prepared:
+    """Collective. The folder appears, or changes, only once all is written."""
+    crew = crew or Alone()
+    target = crew.on_root(lambda: _target_for(folder))
+    with ExitStack() as stack:
+        own = stack.enter_context(temporary_for(target, named=False)) if crew.rank == 0 else target
+        shop = Workshop(crew.on_root(lambda: own), crew, memory, folder)
+        shop.on_root(lambda: shop.spill.mkdir(parents=True))
+        facts = build(shop)
+        checksums = dict(sorted(pair for share in shop.each(lambda: _seal(shop)) for pair in share.items()))
         manifest = {"format_version": FORMAT_VERSION, "kind": kind, "facts": facts, "checksums": checksums}
-        (temporary / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-        for name in _array_files(temporary / MANIFEST) - _array_files(folder / MANIFEST):
-            if (folder / name).exists():
-                raise DataError(f"{folder / name} is not part of the data there, and would be overwritten; move it")
-        for path in [*temporary.iterdir(), temporary]:
-            sync(path)
-        temporary.replace(target)
-        sync(target.parent)
-        _move_in(folder)
-    return Prepared(folder, facts, checksums)
+        return shop.on_root(lambda: _commit(shop, manifest, target, folder))
 
 
 def split_names(joined: Array) -> list[str]:
     """Names are stored as one UTF-8 string with a newline after each."""
-    return joined.tobytes().decode().split("\n")[:-1]
+    return decoded(joined.tobytes()).split("\n")[:-1]
 
 
 def join_names(names: Iterable[str]) -> Array:
-    return np.frombuffer("".join(f"{name}\n" for name in names).encode(), np.uint8)
+    return np.frombuffer("".join(f"{name}\n" for name in names).encode(errors="surrogateescape"), np.uint8)

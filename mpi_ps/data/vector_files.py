@@ -1,4 +1,4 @@
-"""Reads word2vec's text and binary formats into prepared form."""
+"""Reads word2vec's text and binary formats, and Parquet, into prepared form."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.data.prepared import ArrayWriter, join_names, save_arrays
-from mpi_ps.data.text import first_true, open_bytes, plain_suffix, read_chunks, split_rows
+from mpi_ps.data.files.parquet import column_names, is_parquet, parquet_rows
+from mpi_ps.data.files.paths import Piece, open_bytes, plain_suffix
+from mpi_ps.data.files.rows import finite_numbers, first_true, split_rows
+from mpi_ps.data.files.text import RAW, decoded, read_chunks
+from mpi_ps.data.prepared import join_names, save_arrays
+from mpi_ps.data.spill.workshop import ArrayWriter, Workshop
 from mpi_ps.errors import DataError
 
 MAX_DIM = 1 << 15
+CUT_BYTES = 48  # The C word2vec cuts longer words, even inside a character.
 
 
 def _sizes(fields: list[str]) -> tuple[int, int] | None:
@@ -22,7 +27,7 @@ def _sizes(fields: list[str]) -> tuple[int, int] | None:
 
 
 def _text_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
-    parts = filter(len, (split_rows(path, line, chunk) for line, chunk in read_chunks(path)))
+    parts = filter(len, (split_rows(path, line, chunk) for line, chunk in read_chunks(path, RAW)))
     head = next(parts, None)
     if head is None:
         return
@@ -54,24 +59,52 @@ def _binary_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
                     buffer, at = buffer[at:] + stream.read(1 << 20), 0
                 try:
                     space = buffer.index(b" ", at)
-                    name, row[:] = buffer[at:space].lstrip(b"\n").decode(), np.frombuffer(buffer, "<f4", dim, space + 1)
-                    if "\n" in name or not np.isfinite(row).all():
+                    name, row[:] = buffer[at:space].lstrip(b"\n"), np.frombuffer(buffer, "<f4", dim, space + 1)
+                    if b"\n" in name or not np.isfinite(row).all():
                         raise ValueError
                 except ValueError:
                     number = part.start + len(names) + 1
                     raise DataError(f"{path}: vector {number} is cut off or damaged; copy the file again") from None
-                names.append(name)
+                names.append(decoded(name))
                 at = space + 1 + 4 * dim
             yield names, vectors
 
 
-def prepare_vectors(path: Path, folder: Path) -> dict[str, Any]:
-    names, dim, vectors = [], 0, ArrayWriter(folder, "vectors", np.float32)
-    for some, values in (_binary_parts if plain_suffix(path) == ".bin" else _text_parts)(path):
-        names += some
+def _parquet_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
+    """An id, and a list or a column for each number."""
+    names = (column_names(path) or [[]])[0]
+    key = next((i for i, name in enumerate(names) if name.lower() in ("id", "word", "node", "__index_level_0__")), 0)
+    numbers = [i for i in range(len(names)) if i != key]
+    for rows in parquet_rows(Piece(path), names, range(len(names))) if numbers else ():
+        spans = rows.columns(numbers)
+        values = finite_numbers(rows, spans, np.arange(len(spans)) // len(numbers), ".", [names[i] for i in numbers])
+        yield list(map(rows.string, rows.column(key))), values.reshape(len(rows), -1)
+
+
+def _as_written(name: str, encoding: str, path: Path, number: int) -> str:
+    """Our own exports are UTF-8 whatever the data's encoding, so that comes first."""
+    raw = name.encode(errors="surrogateescape")
+    try:
+        return name if encoding == RAW else raw.decode()
+    except UnicodeDecodeError as error:
+        if error.end == len(raw) >= CUT_BYTES:
+            return raw.decode(errors="replace")
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError:
+        raise DataError(f"{path}: the id of vector {number} is not valid {encoding}; set data.encoding") from None
+
+
+def prepare_vectors(path: Path, encoding: str, shop: Workshop) -> dict[str, Any]:
+    """On one rank."""
+    names, dim, vectors = list[str](), 0, ArrayWriter(shop.folder, "vectors", np.float32)
+    for some, values in (
+        _parquet_parts if is_parquet(path) else _binary_parts if plain_suffix(path) == ".bin" else _text_parts
+    )(path):
+        names += [_as_written(name, encoding, path, number) for number, name in enumerate(some, len(names) + 1)]
         dim = values.shape[1]
         vectors.append(values)
     if not names or not dim:
         raise DataError(f"{path}: no vectors found; give a word2vec file or a run folder")
-    save_arrays(folder, ids=join_names(names))
+    save_arrays(shop.folder, ids=join_names(names))
     return {"dim": dim}

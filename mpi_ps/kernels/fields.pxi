@@ -88,30 +88,41 @@ def split_fields(uint8_t[::1] text, uint8_t separator, bytes comments, bint quot
     return fields, count, skipped, broken
 
 
+cdef double any_number(const uint8_t *text, Py_ssize_t size) noexcept with gil:
+    cdef char buffer[128]
+    if not 0 < size < 128:
+        return NAN
+    memcpy(buffer, text, size)
+    buffer[size] = 0
+    try:
+        return PyOS_string_to_double(buffer, NULL, NULL)
+    except ValueError:
+        return NAN
+
+
+cdef inline double number_in(const uint8_t *text, Py_ssize_t size, bint single) noexcept nogil:
+    """NaN if it is not a number. With `single`, it need only be right once it is rounded to 32 bits."""
+    cdef Py_ssize_t at = size > 0 and text[0] == 45, point = -1
+    cdef uint64_t digits = 0
+    cdef double scale = 1, value
+    if 0 < size - at <= 22 and text[size - 1] != 46:
+        while at < size and digits < 100000000000000000ULL and (48 <= text[at] <= 57 or (text[at] == 46 and point < 0)):
+            if text[at] == 46:
+                point = at
+            else:
+                digits, scale = digits * 10 + text[at] - 48, scale * (10 if point >= 0 else 1)
+            at += 1
+        if at == size:
+            value = <int64_t>digits if point < 0 else <int64_t>digits / scale
+            # Below 2^53 both are exact in a double, so one division rounds correctly.
+            if digits < 1ULL << 53 or (single and <float>(value * (1 - 1e-15)) == <float>(value * (1 + 1e-15))):
+                return 0 - value if text[0] == 45 else value
+    return any_number(text, size)
+
+
 def parse_numbers(const uint8_t[::1] text, const int64_t[:, ::1] spans, double[::1] out):
     """Writes each field's value, or NaN where it is not a number."""
     require(out.shape[0] == spans.shape[0], "one value is needed for each field")
-    cdef Py_ssize_t i, at, start, end, point
-    cdef int64_t digits, scale
-    cdef char buffer[128]
+    cdef Py_ssize_t i
     for i in range(spans.shape[0]):
-        start, end = spans[i, 0], spans[i, 1]
-        at, digits, scale, point = start + (end > start and text[start] == 45), 0, 1, 0
-        if 0 < end - at <= 15 and text[end - 1] != 46:  # Exact in a double, so one division rounds correctly.
-            while at < end and (48 <= text[at] <= 57 or (text[at] == 46 and not point)):
-                if text[at] == 46:
-                    point = 1
-                else:
-                    digits, scale = digits * 10 + text[at] - 48, scale * (10 if point else 1)
-                at += 1
-            if at == end:
-                out[i] = (-digits if text[start] == 45 else digits) / <double>scale
-                continue
-        out[i] = NAN
-        if 0 < end - start < 128:
-            memcpy(buffer, &text[start], end - start)
-            buffer[end - start] = 0
-            try:
-                out[i] = PyOS_string_to_double(buffer, NULL, NULL)
-            except ValueError:
-                pass
+        out[i] = number_in(&text[0] + spans[i, 0], spans[i, 1] - spans[i, 0], False)

@@ -28,6 +28,32 @@ def hash_names(const uint8_t[::1] text, const int64_t[:, ::1] spans, int64_t buc
     return result
 
 
+def join_spans(const uint8_t[::1] text, const int64_t[:, ::1] spans, list prefixes=None, const uint8_t[::1] which=None):
+    """The fields, each after prefixes[which[i]] and followed by a newline; and where each starts, with the end last."""
+    cdef Py_ssize_t count = spans.shape[0], i, size, own = 0
+    cdef bint tagged = which is not None
+    cdef const char *tags[2]
+    cdef Py_ssize_t sizes[2]
+    require(not tagged or (which.shape[0] == count and np.max(which, initial=0) < 2), "each field needs one of two prefixes")
+    for i in range(2):
+        tags[i], sizes[i] = (<bytes>prefixes[i], len(prefixes[i])) if tagged else (b"", 0)
+    places = np.zeros(count + 1, np.int64)
+    cdef int64_t[::1] starts = places
+    for i in range(count):
+        starts[i + 1] = starts[i] + sizes[which[i] if tagged else 0] + spans[i, 1] - spans[i, 0] + 1
+    result = np.empty(starts[count], np.uint8)
+    cdef uint8_t[::1] out = result
+    with nogil:
+        for i in range(count):
+            prefetch_to_read(&text[0] + spans[min(i + LOOKAHEAD, count - 1), 0])
+            if tagged:
+                own = sizes[which[i]]
+                memcpy(&out[starts[i]], tags[which[i]], own)
+            memcpy(&out[starts[i] + own], &text[0] + spans[i, 0], spans[i, 1] - spans[i, 0])
+            out[starts[i + 1] - 1] = 10
+    return result, places
+
+
 cdef class NameTable:
     """Numbers names in order of first appearance, and keeps them as one newline-ended string."""
 
@@ -44,8 +70,19 @@ cdef class NameTable:
     def __len__(self):
         return self.count
 
+    @property
+    def text_bytes(self):
+        return self.starts[self.count]
+
     cdef inline Py_ssize_t home(self, uint64_t code) noexcept nogil:
         return random_bits(code, 0) & (self.slots.shape[0] - 1)
+
+    cdef inline void prefetch_name(self, uint64_t far, uint64_t near) noexcept nogil:
+        """A long name is compared with its text, which takes two more cache misses."""
+        if far >> 63:
+            prefetch_to_read(&self.starts[self.slots[self.home(far), 1]])
+        if near >> 63:
+            prefetch_to_read(&self.text[0] + self.starts[self.slots[self.home(near), 1]])
 
     cdef reserve(self, Py_ssize_t names, Py_ssize_t size):
         cdef uint64_t[:, ::1] old = self.slots
@@ -70,7 +107,10 @@ cdef class NameTable:
         cdef Py_ssize_t total = spans.shape[0], i, slot, size, found
         if add:
             require(self.count + total < 2**31, "too many names")
-            self.reserve(total, text.shape[0] + total)
+            size = total
+            for i in range(total):
+                size += spans[i, 1] - spans[i, 0]
+            self.reserve(total, size)
         result = np.empty(total, np.int32)
         cdef int32_t[::1] out = result
         cdef uint64_t[::1] codes = np.zeros(total + LOOKAHEAD, np.uint64)
@@ -80,6 +120,7 @@ cdef class NameTable:
                 codes[i] = name_code(&text[spans[i, 0]], spans[i, 1] - spans[i, 0])
             for i in range(total):
                 prefetch(&self.slots[self.home(codes[i + LOOKAHEAD]), 0])
+                self.prefetch_name(codes[i + LOOKAHEAD // 2], codes[i + LOOKAHEAD // 4])
                 name, size, slot = &text[spans[i, 0]], spans[i, 1] - spans[i, 0], self.home(codes[i])
                 while self.slots[slot, 0]:
                     found = self.slots[slot, 1]
@@ -101,12 +142,5 @@ cdef class NameTable:
 
     def joined(self, const int64_t[::1] order):
         """The names with these numbers, each followed by a newline, as an array of bytes."""
-        result = np.empty(np.diff(self.starts[:self.count + 1])[order].sum(), np.uint8)
-        cdef uint8_t[::1] out = result
-        cdef Py_ssize_t i, size, at = 0
-        with nogil:
-            for i in range(order.shape[0]):
-                size = self.starts[order[i] + 1] - self.starts[order[i]]
-                memcpy(&out[at], &self.text[self.starts[order[i]]], size)
-                at += size
-        return result
+        starts, numbers = np.asarray(self.starts), np.asarray(order)
+        return join_spans(self.text, np.column_stack([starts[numbers], starts[numbers + 1] - 1]))[0]

@@ -9,9 +9,8 @@ from mpi_ps.base.draft import Draft, Overrides
 from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.files.paths import MANIFEST, require_file
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.data.prepared import MANIFEST
-from mpi_ps.data.text import require_file
 from mpi_ps.engines.contract import Engine, Forecast
 from mpi_ps.training.config import Config
 from mpi_ps.training.trainer import Course

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from mpi_ps.base.settings import Count, whole_number
+from mpi_ps.data.files.paths import matches
 from mpi_ps.data.graph.adjacency import load_graph
-from mpi_ps.data.graph.readers import GraphSettings
+from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.edges import EdgeSamples
 from mpi_ps.kinds.families.embedding import (
@@ -68,7 +69,7 @@ class Line(EmbeddingKind[LineConfig]):
         )
 
     def data_paths(self) -> list[Path]:
-        return [Path(self.config.data.path)]
+        return matches(self.config.data.path)
 
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.graph.from_objects import store_graph

@@ -8,7 +8,8 @@ from pydantic import model_validator
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count, Positive, Settings
-from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences, text_files
+from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences
+from mpi_ps.data.files.paths import matches
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import Epochs
 from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
@@ -77,7 +78,7 @@ class Word2vec(EmbeddingKind[WordConfig]):
 
     def job(self, inputs: Inputs) -> WordJob:
         config, model = self.config, self.config.model
-        corpus = load_corpus(config.data.path, config.data.encoding, inputs)
+        corpus = load_corpus(config.data.path, config.data, inputs)
         words, stream = config.data.vocabulary_size(corpus["counts"]), Epochs(corpus, config.train.epochs)
         task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
         job = WordJob(config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode})
@@ -85,7 +86,7 @@ class Word2vec(EmbeddingKind[WordConfig]):
         return job
 
     def data_paths(self) -> list[Path]:
-        return text_files(self.config.data.path)
+        return matches(self.config.data.path)
 
     def store(self, data: Any, folder: Path) -> None:
         store_sentences(data, folder)

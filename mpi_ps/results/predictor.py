@@ -11,15 +11,11 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import text_output
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Batch, Dataset
-from mpi_ps.data.text import is_number
+from mpi_ps.data.files.parquet import write_parquet
 from mpi_ps.models.contract import Model, Weights
 from mpi_ps.models.params import ParamSettings, means
+from mpi_ps.results.formats import as_cell, format_of
 from mpi_ps.results.weights import Trained
-
-
-def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running a label as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t")) and not is_number(cell) else cell
 
 
 class Predictor(Trained):
@@ -59,20 +55,26 @@ def mean_scores(model: Trained, data: Dataset) -> dict[str, float]:
     )
 
 
+def _predictions(model: Predictor, data: Dataset) -> Iterator[dict[str, Any]]:
+    """Columns, for some examples at a time."""
+    names = model.classes or []
+    for weights, batch in _batches(model, data):
+        values = model.model.predict(weights, batch).reshape(batch.size, -1)
+        if values.shape[1] == len(names):
+            best = [names[i] for i in values.argmax(axis=1).tolist()]
+            yield {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
+        else:
+            yield {f"output_{i}": column for i, column in enumerate(values.T)}
+
+
 def write_predictions(model: Predictor, data: Dataset, path: Path | None) -> None:
-    """CSV with a row for each example, to a file or to standard output."""
+    """A row for each example: Parquet, or CSV to a file or to standard output."""
+    if path and format_of(path) == "parquet":
+        write_parquet(path, _predictions(model, data))
+        return
     with text_output(path) as stream:
-        out, names = csv.writer(stream, lineterminator="\n"), [_as_text(name) for name in model.classes or ()]
-        for number, (weights, batch) in enumerate(_batches(model, data)):
-            values = model.model.predict(weights, batch).reshape(batch.size, -1)
-            classified = values.shape[1] == len(names)
-            if number == 0:
-                columns = (
-                    [f"p_{name}" for name in model.classes or ()]
-                    if classified
-                    else [f"output_{i}" for i in range(values.shape[1])]
-                )
-                out.writerow(["prediction"] * classified + columns)
-            out.writerows(
-                ([names[row.argmax()]] if classified else []) + [f"{value:.7g}" for value in row] for row in values
-            )
+        out = csv.writer(stream, lineterminator="\n")
+        for number, columns in enumerate(_predictions(model, data)):
+            out.writerows([columns] * (number == 0))
+            cells = (map(as_cell if name == "prediction" else "{:.7g}".format, own) for name, own in columns.items())
+            out.writerows(zip(*cells, strict=True))

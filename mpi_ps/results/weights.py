@@ -7,13 +7,13 @@ import numpy as np
 import safetensors.numpy
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.files import user_file
+from mpi_ps.base.files import binary_output, require_uncompressed
 from mpi_ps.checkpoint.hdf5 import write_hdf5
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.errors import ConfigError
 from mpi_ps.models.contract import Model, Supplement
 from mpi_ps.models.params import ParamSettings, settle_params, tied_views
-from mpi_ps.results.formats import SUFFIXES
+from mpi_ps.results.formats import format_of
 
 WEIGHT_FORMATS = ("npz", "hdf5", "safetensors")
 
@@ -33,10 +33,12 @@ class Trained:
 
 
 def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -> list[Path]:
-    form = form or SUFFIXES.get(path.suffix.lower())
+    form = form or format_of(path)
     if form not in WEIGHT_FORMATS:
         raise ConfigError(f"{path}: weights go to .npz, .h5 or .safetensors; name the file so, or give --format")
-    with user_file(path) as temporary, temporary.open("wb") as out:
+    if form != "safetensors":
+        require_uncompressed(path, form)
+    with binary_output(path) as out:
         if form == "npz":
             np.savez(out, allow_pickle=False, **weights)
         elif form == "hdf5":

@@ -3,9 +3,6 @@
 import json
 import logging
 import os
-import secrets
-import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -27,7 +24,7 @@ from mpi_ps.cluster.mpi.world import Pause, World
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import STOP, Stops
-from mpi_ps.cluster.supervision.watch import beat_path, occupying, watching
+from mpi_ps.cluster.supervision.watch import occupying, watching_without_folder
 from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.tables.client import Client, Connection
 from mpi_ps.engines.ps.tables.server import Function, TableServer
@@ -98,14 +95,8 @@ def _supervised(world: World, run_dir: Path | None, settings: ClusterSettings) -
         with signals.noted(), occupying(run_dir, settings, world):
             yield
         return
-    # With no folder that the nodes share, a rank sees only the heartbeats on its own.
-    folder = Path(tempfile.gettempdir(), f"mpi-ps-{world.broadcast(secrets.token_hex(8))}")
-    beat_path(folder, 0).parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with watching(folder, settings, world):
-            yield
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with watching_without_folder(settings, world):
+        yield
 
 
 def _keep_in_touch(server: TableServer) -> None:

@@ -64,7 +64,7 @@ def run_job(
         try:
             with world.alike():
                 world.on_root(kind.require_outputs)
-                job = kind.job(Inputs(run_dir, stops.on_root))
+                job = kind.job(Inputs(run_dir, stops))
             finished, step, updates = *_train(job, stops, callbacks), list(job.updates)
         except Stopped as reason:
             log.info(f"stopped by {reason} while {world.activity}; run the same command to go on")

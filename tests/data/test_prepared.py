@@ -9,7 +9,7 @@ from mpi_ps.data.prepared import open_prepared, save_arrays, write_prepared
 
 
 def write(folder, **arrays):
-    return write_prepared(folder, "test", lambda out: save_arrays(out, **arrays) or {})
+    return write_prepared(folder, "test", lambda shop: save_arrays(shop.folder, **arrays) or {})
 
 
 def test_preparing_again_replaces_the_arrays_and_keeps_the_users_files(tmp_path):

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 STOP = "stop"  # Creating this file in the run folder works like a signal.
 STOP_FILE_VARIABLE = "MPI_PS_STOP_FILE"  # Names a file in which the process that started the ranks gives a reason.
-DONE = "done"
+WORKING, FAILED = "working", "failed"
 GRACE_SECONDS = 0.4  # Work that ends within this is not thrown away for a stop.
 
 
@@ -39,7 +39,8 @@ class Stops:
         self.world, self.file, self.deadline, self.margin = world, run_dir / STOP, deadline, margin
         self.asked: str | None = None
         self.wall_time: float | None = None
-        self.limit = 0.0
+        self.limit = self.worked = 0.0
+        self.rank, self.size = world.rank, world.size
 
     def requested(self) -> str | None:
         """What this rank knows of; rank 0 also looks for the files."""
@@ -67,18 +68,30 @@ class Stops:
 
     def on_root(self, work: Callable[[], T]) -> T:
         """Like `World.on_root`, but a stop on any rank ends the work."""
-        world, began = self.world, time.monotonic()
-        helper = world.helper = Helper(work) if world.is_root else None
+        return self.world.broadcast(self._stoppable(work if self.world.is_root else None))  # type: ignore[return-value]
+
+    def on_all(self, work: Callable[[], T]) -> list[T]:
+        """The same for work on every rank. Of several errors, the lowest rank's is raised."""
+        return self.world.allgather(cast(T, self._stoppable(work)))
+
+    def _stoppable(self, work: Callable[[], T] | None) -> T | None:
+        world, began, result = self.world, time.monotonic(), None
+        helper = world.helper = Helper(work) if work else None
         try:
             while True:
-                done = helper is not None and helper.done_within(0.05)
-                reason = self.requested() if time.monotonic() - began > GRACE_SECONDS else None
-                news = world.first_given(DONE if done else reason)
-                if news == DONE:
-                    return world.on_root(lambda: cast(Helper, helper).outcome.result())
-                if news:
-                    raise Stopped(news)
+                done = helper is None or helper.done_within(0.05)
+                world.helper = None if done else helper
+                failed = bool(helper and done and helper.outcome.exception())
+                # The lowest rank that has not ended well decides, so that an error does not wait for later ranks.
+                state = world.first_given(FAILED if failed else None if done else WORKING)
+                if state != WORKING:
+                    with world.together():
+                        result = helper.outcome.result() if helper and done else None
+                    return result
+                late = self.worked + time.monotonic() - began > GRACE_SECONDS
+                if reason := world.first_given(self.requested() if late else None):
+                    raise Stopped(reason)
         finally:
-            world.helper = None
+            world.helper, self.worked = None, self.worked + time.monotonic() - began
             if helper:
                 helper.cancel()

@@ -2,8 +2,11 @@
 
 import json
 import os
+import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -170,3 +173,15 @@ def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterato
     finally:
         if world.is_root:
             claim.release()
+
+
+@contextmanager
+def watching_without_folder(settings: ClusterSettings, world: World) -> Iterator[None]:
+    # With no folder that the nodes share, a rank sees only the heartbeats on its own.
+    folder = Path(tempfile.gettempdir(), f"mpi-ps-{world.broadcast(secrets.token_hex(8))}")
+    beat_path(folder, 0).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with watching(folder, settings, world):
+            yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

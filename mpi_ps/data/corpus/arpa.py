@@ -10,8 +10,9 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.corpus.tokens import END, START, UNKNOWN
+from mpi_ps.data.files.rows import Rows, first_true, split_rows
+from mpi_ps.data.files.text import read_chunks
 from mpi_ps.data.prepared import split_names
-from mpi_ps.data.text import Rows, first_true, read_chunks, split_rows
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 

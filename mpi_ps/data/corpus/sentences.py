@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array, runs_from, starts_of
+from mpi_ps.base.compression import plain_name
 from mpi_ps.data.batches import Batch, Dataset, shuffled
 from mpi_ps.data.corpus.tokens import END, LINE_END, UNKNOWN
-from mpi_ps.data.prepared import ArrayWriter
-from mpi_ps.data.text import DelimitedSettings, finite_numbers, first_true, read_rows
+from mpi_ps.data.files.dialect import DelimitedSettings, Dialect
+from mpi_ps.data.files.paths import Piece
+from mpi_ps.data.files.rows import finite_numbers, first_true
+from mpi_ps.data.files.text import opening
+from mpi_ps.data.spill.workshop import ArrayWriter, Workshop
 from mpi_ps.errors import DataError
 
 MAX_STRETCH = 256  # Tokens in one example of a recurrent model; a longer line becomes several.
@@ -123,13 +127,13 @@ def _stretches(text: Text) -> Array:
 
 
 def features_path(text: Path, suffix: str) -> Path:
-    return text.with_name(text.name.removesuffix(".gz") + suffix)
+    return text.with_name(plain_name(text).name + suffix)
 
 
 def read_features(path: Path, width: int | None = None) -> Array:
     """Rows of numbers, one for each sentence."""
     parts = []
-    for rows in read_rows(path, DelimitedSettings()):
+    for rows in filter(len, Dialect.of(opening(path, "utf-8"), DelimitedSettings()).rows(Piece(path))):
         width = width or int(rows.counts[0])
         if (bad := first_true(rows.counts != width)) is not None:
             raise rows.error(bad, f"{rows.counts[bad]} features where {width} are expected; correct the row")
@@ -139,9 +143,12 @@ def read_features(path: Path, width: int | None = None) -> Array:
     return np.concatenate(parts)
 
 
-def prepare_features(paths: list[Path], folder: Path) -> dict[str, Any]:
-    writer, width = ArrayWriter(folder, "features", np.float32), None
-    for path in paths:
-        writer.append(rows := read_features(path, width))
-        width = rows.shape[1]
-    return {"lines": writer.rows}
+def prepare_features(paths: list[Path], shop: Workshop) -> dict[str, Any]:
+    def write() -> int:
+        writer, width = ArrayWriter(shop.folder, "features", np.float32), None
+        for path in paths:
+            writer.append(rows := read_features(path, width))
+            width = rows.shape[1]
+        return writer.rows
+
+    return {"lines": shop.on_root(write)}

@@ -3,32 +3,35 @@
 Every word is kept, so a vocabulary is just the first so many, and changing its size needs no new preparation.
 """
 
-import glob
 import logging
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count
+from mpi_ps.data.files.parquet import is_frame, is_parquet
+from mpi_ps.data.files.paths import Patterns, files_of, named, share_of_files
+from mpi_ps.data.files.rows import split_rows
+from mpi_ps.data.files.text import TextSettings, next_break, read_chunks
 from mpi_ps.data.inputs import Inputs, Recipe
-from mpi_ps.data.prepared import ArrayWriter, Prepared, is_prepared, join_names, save_arrays, write_prepared
-from mpi_ps.data.text import TextSettings, name_spans, read_chunks, split_rows
+from mpi_ps.data.prepared import Prepared, join_names, write_prepared
+from mpi_ps.data.spill.names import Measure, Segment, Segments, order_names
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
-from mpi_ps.kernels import native
 
 log = logging.getLogger(__name__)
 
 LINE_END = -1
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
-MAX_WORDS = 2**31 - 2**27
 
 
 class CorpusSettings(TextSettings):
     path: str | list[str]
-    """A sentence or paragraph on each line: files or globs, plain or `.gz`; or a folder from `mpi-ps prepare`."""
+    """A sentence or paragraph on each line: files, globs or folders of parts; or a folder from `mpi-ps prepare`."""
     min_count: Count = 5
     """Rarer words are left out of the vocabulary."""
     max_vocabulary: Count | None = None
@@ -44,69 +47,106 @@ class CorpusSettings(TextSettings):
         return min(size, self.max_vocabulary or size)
 
 
-def text_files(patterns: str | list[str]) -> list[Path]:
-    paths = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        found = [] if Path(pattern).exists() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-        paths += [Path(name) for name in found if Path(name).is_file() or is_prepared(Path(name))] or [Path(pattern)]
-    return paths
+class _Tokens:
+    """One rank's share. It may start and end inside a line, so a line end at its start is noted apart."""
+
+    def __init__(self, shop: Workshop) -> None:
+        self.segments = Segments(
+            shop, join_names([START, END])
+        )  # Text that has them means the same as text that has not.
+        self.count = self.lines = 0
+        self.ends_a_line = self.in_a_line = False
+
+    def add(self, ids: Array) -> None:
+        ids = ids[(ids > 1) | (ids == LINE_END)]
+        if len(ids):
+            self.ends_a_line |= not self.count and ids[0] == LINE_END
+            words = np.concatenate([[self.in_a_line], ids != LINE_END])
+            self.segments.add(ids := ids[words[1:] | words[:-1]])  # No empty lines.
+            self.count, self.in_a_line = self.count + len(ids), bool(words[-1])
+            self.lines += len(ids) - int(np.count_nonzero(words[1:]))
 
 
-def prepare_corpus(paths: list[Path], encoding: str, folder: Path) -> dict[str, Any]:
-    names, counts = native.NameTable(), np.zeros(1024, np.int64)
-    marks = join_names([START, END])  # Text that already has them means the same as text that has not.
-    names.number(marks, name_spans(marks), True)
-    tokens, ends = ArrayWriter(folder, "tokens", np.int32), ArrayWriter(folder, "line_ends", np.int64)
-    last = LINE_END
-    for path in paths:
-        for line, chunk in read_chunks(path, encoding, whole_lines=False):
-            if len(names) > MAX_WORDS:
-                raise DataError(f"{path}:{line}: over {MAX_WORDS:,} distinct words, which is the limit")
-            rows = split_rows(path, line, chunk)
-            ids = names.number(rows.text, rows.spans, True)
-            ids = np.insert(
-                ids, np.searchsorted(rows.spans[:, 0], np.flatnonzero(rows.text[: len(chunk)] == 10)), LINE_END
+def _read_tokens(
+    paths: list[Path], encoding: str, shop: Workshop, tokens: _Tokens
+) -> tuple[list[int], int, int, bool, bool]:
+    for piece in share_of_files(paths, shop.rank, shop.size, partial(next_break, encoding=encoding, whole_lines=False)):
+        if is_parquet(piece.path):
+            raise DataError(
+                f"{piece.path}: this is a Parquet file; save its text as lines, or give the column to mpi_ps.fit"
             )
-            ids = np.concatenate([[last], ids[(ids > 1) | (ids == LINE_END)]])
-            ids, last = ids[1:][(ids[1:] != LINE_END) | (ids[:-1] != LINE_END)], ids[-1]  # No empty lines.
-            if len(names) > len(counts):
-                counts = np.pad(counts, (0, len(names)))
-            np.add.at(counts, ids[ids != LINE_END], 1)
-            ends.append(tokens.rows + np.flatnonzero(ids == LINE_END))
-            tokens.append(ids)
-        if last != LINE_END:
-            ends.append(np.array([tokens.rows]))
-            tokens.append(np.array([last := LINE_END]))
-    if len(names) == 2:
-        raise DataError(f"{', '.join(map(str, paths[:3]))}: no words found; give text with spaces between its words")
-    order = np.argsort(-counts[: len(names)], kind="stable")[:-2]
-    renumbered = np.full(len(names) + 1, LINE_END, np.int32)
-    renumbered[order] = np.arange(len(order))
-    for part in chunks(tokens.rows, 4):
-        mapped = np.load(tokens.path, "r+")
-        mapped[part] = renumbered[mapped[part]]
-    save_arrays(folder, ids=names.joined(order), counts=counts[order])
-    log.info(
-        f"{paths[0]}{' and others' * (len(paths) > 1)}: {tokens.rows - ends.rows:,} words, {len(order):,} distinct"
-    )
-    return {"tokens": tokens.rows, "lines": ends.rows}
+        for line, chunk in read_chunks(piece, encoding, whole_lines=False):
+            rows = split_rows(piece, line, chunk)
+            ends = np.searchsorted(rows.spans[:, 0], np.flatnonzero(rows.text[: len(chunk)] == 10))
+            tokens.add(np.insert(tokens.segments.number(rows.text, rows.spans), ends, LINE_END))
+        tokens.add(np.full(int(piece.stop is None), LINE_END, np.int32))
+    return tokens.segments.finish(), tokens.count, tokens.lines, tokens.ends_a_line, tokens.in_a_line
 
 
-def _write_sentences(data: Any, folder: Path) -> dict[str, Any]:
-    with (path := folder / "sentences").open("w", encoding="utf-8") as out:
-        out.writelines((line if isinstance(line, str) else " ".join(line)) + "\n" for line in data)
-    facts = prepare_corpus([path], "utf-8", folder)
-    path.unlink()
-    return facts
+def _counts(segment: Segment) -> Array:
+    counts = np.zeros(segment.count + 1, np.int64)
+    for ids, _ in segment.read():
+        counts += np.bincount(ids + 1, minlength=len(counts))
+    return counts[1:, None]
+
+
+def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop) -> dict[str, Any]:
+    shop.fit_to(paths)
+    tokens, closing, is_open = _Tokens(shop), [], False
+    shares = shop.each(lambda: _read_tokens(paths, encoding, shop, tokens))
+    for _, count, _, ends_a_line, in_a_line in shares:
+        closing.append(int(is_open and ends_a_line))  # The line that earlier ranks left open.
+        is_open = in_a_line if count or ends_a_line else is_open
+    counts, lines = (np.array([share[1:3] for share in shares]).T + closing).tolist()
+    if not sum(counts):
+        raise DataError(f"{named(paths)}: no words found; give text with spaces between its words")
+    places = tokens.segments.line_up([share[0] for share in shares])
+    words = order_names(shop, places, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False))
+
+    def write() -> None:
+        ends, at = shop.writer("line_ends", np.int64), sum(counts[: shop.rank])
+
+        def renumbered() -> Iterator[Array]:
+            yield np.full(closing[shop.rank], LINE_END)
+            for segment in places.own:
+                rows = np.append(words.rows_of(segment), np.int32(LINE_END))
+                yield from (rows.take(ids) for ids, _ in segment.read())
+
+        def noting_ends(ids: Array) -> Array:
+            nonlocal at
+            ends.append(at + np.flatnonzero(ids == LINE_END))
+            at += len(ids)
+            return ids
+
+        shop.place("tokens", np.int32, counts, map(noting_ends, renumbered()))
+        shop.place("line_ends", np.int64, lines, ends.stored.parts())
+        shop.place("counts", np.int64, [len(part) for part in words.values], words.values[shop.rank].parts())
+        shop.join("ids", words.names)
+
+    shop.each(write)
+    log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {sum(map(len, words.values)):,} distinct")
+    return {"tokens": sum(counts), "lines": sum(lines)}
+
+
+def _write_sentences(data: Any, shop: Workshop) -> dict[str, Any]:
+    if is_frame(data) and len(data.columns) != 1:
+        raise DataError(f"the table has {len(data.columns)} columns; give the one that holds the sentences")
+    data = (data.iloc[:, 0] if hasattr(data, "iloc") else data[0]) if is_frame(data) else data
+    with (path := shop.spill / "sentences").open("w", encoding="utf-8") as out:
+        for number, line in enumerate(data.to_pylist() if hasattr(data, "to_pylist") else data, 1):
+            if not isinstance(line, Iterable):
+                raise DataError(f"sentence {number} is {line!r}; give a string or a list of words")
+            out.write((line if isinstance(line, str) else " ".join(line)) + "\n")
+    return prepare_corpus([path], "utf-8", shop)
 
 
 def store_sentences(data: Any, folder: Path) -> None:
     write_prepared(folder, "corpus", partial(_write_sentences, data))
 
 
-def load_corpus(patterns: str | list[str], encoding: str, inputs: Inputs) -> Prepared:
+def load_corpus(patterns: Patterns, settings: TextSettings, inputs: Inputs) -> Prepared:
     def locate() -> Recipe:
-        paths = text_files(patterns)
-        return Recipe(paths, encoding, partial(prepare_corpus, paths, encoding))
+        paths = files_of(patterns)
+        return Recipe(paths, settings.encoding, partial(prepare_corpus, paths, settings.encoding), settings.memory)
 
-    return inputs.prepared("corpus", [patterns, encoding], locate)
+    return inputs.prepared("corpus", [patterns, settings.encoding], locate)

@@ -1,4 +1,4 @@
-"""A NetworkX graph, a SciPy matrix or rows of edges as a prepared graph."""
+"""A NetworkX graph, a SciPy matrix, a pandas or Arrow table, or rows of edges as a prepared graph."""
 
 from functools import partial
 from pathlib import Path
@@ -8,18 +8,31 @@ import numpy as np
 from scipy import sparse
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.data.graph.adjacency import build_graph
-from mpi_ps.data.graph.readers import MAX_WEIGHT, Edges, GraphSettings
+from mpi_ps.data.files.parquet import is_frame, saved_frame
+from mpi_ps.data.files.rows import name_spans
+from mpi_ps.data.graph.build import Edges, build_graph, prepare_graph
+from mpi_ps.data.graph.readers import MAX_WEIGHT, EdgePart
+from mpi_ps.data.graph.settings import SIDES, GraphSettings
 from mpi_ps.data.prepared import join_names, write_prepared
-from mpi_ps.data.text import name_spans
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 
 
-def _edges_of(data: Any) -> tuple[list[Any], Array, Array, bool]:
+def _whole(node: Any) -> Any:
+    return int(node) if isinstance(node, float) and node.is_integer() else node
+
+
+def _edges_of(data: Any, bipartite: bool | None) -> tuple[list[Any], Array, Array, bool]:
     """The nodes, the pairs of their numbers, the weights, and whether the object itself says that it is directed."""
     if sparse.issparse(data):
+        if bipartite or (data.shape[0] != data.shape[1] and bipartite is None):
+            entries, nodes = (
+                sparse.coo_array(data),
+                [f"{side}{i}" for side, size in zip(SIDES, data.shape, strict=True) for i in range(size)],
+            )
+            return nodes, np.column_stack([entries.row, entries.col + data.shape[0]]), entries.data, False
         if data.shape[0] != data.shape[1]:
-            raise DataError(f"a graph's matrix is square, not {data.shape}; give an adjacency matrix")
+            raise DataError(f"a matrix of shape {data.shape} has two sides; unset data.bipartite")
         directed = (data != data.T).nnz > 0
         entries = sparse.coo_array(data if directed else sparse.triu(data))
         return list(range(data.shape[0])), np.column_stack([entries.row, entries.col]), entries.data, directed
@@ -29,27 +42,32 @@ def _edges_of(data: Any) -> tuple[list[Any], Array, Array, bool]:
         raise DataError(
             "give a NetworkX graph with edges, a SciPy sparse matrix, or rows of (source, target[, weight])"
         )
+    if bipartite and not graph and not {row[0] for row in rows}.isdisjoint(row[1] for row in rows):
+        rows = [(*(f"{side}{_whole(node)}" for side, node in zip(SIDES, row, strict=False)), *row[2:]) for row in rows]
     number = {
         node: i for i, node in enumerate(data.nodes if graph else dict.fromkeys(n for row in rows for n in row[:2]))
     }
     pairs = np.array([(number[row[0]], number[row[1]]) for row in rows])
-    nodes = list(number) if graph else [int(n) if isinstance(n, float) and n.is_integer() else n for n in number]
+    nodes = list(number) if graph else list(map(_whole, number))
     return nodes, pairs, np.array([(*row, 1)[2] for row in rows]), graph and data.is_directed()
 
 
-def _write_graph(data: Any, settings: GraphSettings, folder: Path) -> dict[str, Any]:
-    nodes, pairs, weights, directed = _edges_of(data)
-    edges, names = Edges(), join_names(map(str, nodes))
-    if len(edges.names.number(names, name_spans(names), True)) != len(nodes) or len(edges.names) != len(nodes):
+def _write_graph(data: Any, settings: GraphSettings, shop: Workshop) -> dict[str, Any]:
+    if is_frame(data):
+        with saved_frame(data, shop.spill) as path:
+            return prepare_graph([path], settings, shop)
+    nodes, pairs, weights, directed = _edges_of(data, settings.bipartite)
+    spans = name_spans(names := join_names(map(str, nodes)))
+    if not len(spans) == len(set(map(str, nodes))) == len(nodes):
         raise DataError("two nodes read the same as text, or one has a line break; rename them")
     if weights.dtype.kind not in "biuf" or not ((weights >= 0) & (weights <= MAX_WEIGHT)).all():
         raise DataError("a weight is negative or not a finite number; correct or remove that edge")
-    source, target = pairs.astype(np.int32).T
-    edges.parts = [(source, target, None if settings.weighted is False else weights.astype(np.float32))]
-    if settings.directed and not directed and not isinstance(data, list | tuple | np.ndarray):
-        edges.symmetric = True
-    return build_graph(edges, settings.model_copy(update={"directed": settings.directed or directed}), folder)
+    part = EdgePart(names, spans, pairs, None if settings.weighted is False else weights.astype(np.float32))
+    one_way = directed or (settings.directed and isinstance(data, list | tuple | np.ndarray))
+    facts = build_graph(shop, Edges(lambda: [part], "the graph", not one_way), settings.holdout)
+    tagged = str(nodes[0]).startswith(SIDES[0]) and not hasattr(data, "is_directed")
+    return facts | ({"bipartite": True, "tagged": tagged} if tagged or settings.bipartite else {})
 
 
 def store_graph(data: Any, settings: GraphSettings, folder: Path) -> None:
-    write_prepared(folder, "graph", partial(_write_graph, data, settings))
+    write_prepared(folder, "graph", partial(_write_graph, data, settings), memory=settings.memory)

@@ -1,67 +1,53 @@
-"""Reads edge lists, adjacency lists and Matrix Market files into numbered edges."""
+"""Reads edge lists, adjacency lists and Matrix Market files, a part at a time."""
 
-import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.base.settings import Count, Share
-from mpi_ps.data.graph.header import EdgeColumns, find_columns
-from mpi_ps.data.text import (
-    DelimitedSettings,
-    Rows,
-    first_true,
-    plain_suffix,
-    read_chunks,
-    read_rows,
-    shown,
-    split_rows,
-)
+from mpi_ps.data.files.head import Head, Note
+from mpi_ps.data.files.header import Form
+from mpi_ps.data.files.parquet import is_parquet
+from mpi_ps.data.files.paths import Piece, named, plain_suffix
+from mpi_ps.data.files.rows import Rows, comma_advice, first_true, is_number, name_spans, shown
+from mpi_ps.data.files.text import opening
+from mpi_ps.data.graph.columns import EDGES, EdgeColumns, edge_columns
+from mpi_ps.data.graph.lookalikes import refuse_foreign, refuse_lookalikes, warn_of_first_row
+from mpi_ps.data.graph.settings import SIDES, GraphSettings
+from mpi_ps.data.spill.names import MAX_NAMES
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
-log = logging.getLogger(__name__)
-
-MAX_NODES = 2**31 - 2**27
 MAX_WEIGHT = 1e30
 _NO_WEIGHTS = "set data.weighted = false"
 
 
-class GraphSettings(DelimitedSettings):
-    path: str
-    """An edge list, adjacency list or Matrix Market file, plain or `.gz`; or a folder from `mpi-ps prepare`."""
-    format: Literal["auto", "edges", "adjacency", "matrix-market"] = "auto"
-    """`auto` takes `.adjlist` and `.adj` as adjacency lists, and knows Matrix Market by its first line."""
-    directed: bool = False
-    """Whether an edge runs from source to target only."""
-    weighted: bool | None = None
-    """Unset, weights are used where the file has them."""
-    columns: Annotated[list[Count | str], Field(max_length=3)] = []
-    """The source, target and (optionally) weight columns, by name or counted from 1."""
-    holdout: Share = 0.0
-    """The share of edges kept out of training, for `mpi-ps eval` to score link prediction on."""
-
-
 @dataclass
-class Edges:
-    """Edges as read, in parts. A part's weights are None where all are 1."""
+class EdgePart:
+    text: Array
+    spans: Array  # Of ids, in the order in which they are numbered.
+    pairs: Array | None = None  # Each edge's two places among them. None: every two are an edge.
+    weights: Array | None = None  # None where all are 1.
+    ends: Array | None = None  # For each id, whether it is a target. None: every second is.
 
-    names: "native.NameTable" = field(default_factory=native.NameTable)
-    parts: list[tuple[Array, Array, Array | None]] = field(default_factory=list)
-    symmetric: bool = False
+    def tagged(self, users: int) -> "EdgePart":
+        """With each id marked as a user's or an item's."""
+        ends = np.arange(len(self.spans)) % 2 if self.ends is None else self.ends
+        text, _ = native.join_spans(
+            self.text, self.spans, [side.encode() for side in SIDES], (ends != users).view(np.uint8)
+        )
+        return replace(self, text=text, spans=name_spans(text))
 
-    def number(self, rows: Rows, spans: Array, owner: Array | None = None) -> Array:
-        if (bad := first_true(spans[:, 0] == spans[:, 1])) is not None:
-            raise rows.error(bad if owner is None else owner[bad], "an id is empty; fill it in or remove the row")
-        if len(self.names) > MAX_NODES:
-            raise rows.error(0, f"more than {MAX_NODES:,} nodes, which is the limit")
-        return self.names.number(rows.text, spans, True)
+    def edges(self, numbers: Array) -> Array:
+        return numbers.reshape(-1, 2) if self.pairs is None else numbers[self.pairs]
+
+
+def _ids(rows: Rows, spans: Array, owner: Array | None = None) -> Array:
+    if (bad := first_true(spans[:, 0] == spans[:, 1])) is not None:
+        raise rows.error(bad // 2 if owner is None else owner[bad], "an id is empty; fill it in or remove the row")
+    return spans
 
 
 def _weights(rows: Rows, column: int, decimal: str, optional: bool) -> Array | None:
@@ -76,10 +62,8 @@ def _weights(rows: Rows, column: int, decimal: str, optional: bool) -> Array | N
     if (bad := first_true(~((values >= 0) & (values <= MAX_WEIGHT)))) is not None:
         text, value = rows.string(spans[bad]), values[bad]
         cause = "is negative" if value < 0 else f"is above {MAX_WEIGHT:g}" if value > 0 else "is not a finite number"
-        fix = (
-            'set data.decimal = "," if that is a decimal comma' if "," in text and decimal == "." else "remove the row"
-        )
-        raise rows.error(bad, f"weight {shown(text)} {cause}; {fix} or {_NO_WEIGHTS}")
+        cause, fix = cause if text else "is missing", comma_advice(text, decimal) or "remove the row"
+        raise rows.error(bad, f"weight {shown(text)} {cause}; {fix}, or {_NO_WEIGHTS}")
     weights = np.ones(len(present), np.float32)
     weights[present] = values
     return weights
@@ -92,110 +76,158 @@ def _check_widths(rows: Rows, columns: EdgeColumns) -> None:
             f"{shown(' '.join(rows.strings(bad)))} has too few fields for an edge; "
             "complete or remove the row, or set data.separator or data.format",
         )
-    if (bad := first_true(rows.counts > (columns.width if columns.named else max(columns.width, 3)))) is not None:
+    if (bad := first_true(rows.counts > columns.widest)) is not None:
         raise rows.error(
             bad,
-            f"{rows.counts[bad]} fields where the first row has {columns.width}; quote ids that hold the separator, "
+            f"{rows.counts[bad]} fields where an edge has at most {columns.widest}; quote ids that hold the separator, "
             'or set data.format = "adjacency" if each row lists neighbours',
         )
 
 
-def _read_edge_list(head: Rows, rest: Iterator[Rows], settings: GraphSettings, edges: Edges) -> None:
-    if len(settings.columns) == 1:
-        raise head.error(0, "data.columns names one column; give the source and the target")
-    columns = find_columns(head, settings.header, settings.weighted, settings.columns)
-    for rows in chain([head[columns.skipped_rows :]], rest):
-        _check_widths(rows, columns)
-        optional = not columns.named and not settings.weighted
-        weights = None if columns.weight is None else _weights(rows, columns.weight, settings.decimal, optional)
-        # Numbered row by row, so that the result does not depend on where chunks end.
-        spans = rows.columns([columns.source, columns.target])
-        ids = edges.number(rows, spans, np.arange(len(spans)) >> 1)
-        edges.parts.append((ids[0::2], ids[1::2], weights))
+class EdgeList:
+    name, symmetric = "edge list", False
+
+    def __init__(self, head: Head, settings: GraphSettings) -> None:
+        if not settings.columns:
+            refuse_lookalikes(head)
+        self.head, self.columns = head, edge_columns(head, settings)
+        self.users = self.columns.users
+        self.overlap = not set(head.values(self.columns.source)).isdisjoint(head.values(self.columns.target))
+        warn_of_first_row(head)
+
+    def notes(self) -> list[Note]:
+        sides = Note("sides", "one" if self.users is None else "two", "data.bipartite")
+        return [Note("read as", self.name, "data.format"), *self.head.notes(), sides]
+
+    def parts(self, piece: Piece) -> Iterator[EdgePart]:
+        columns = self.columns
+        for rows in self.head.rows(piece):
+            _check_widths(rows, columns)
+            weights = (
+                None
+                if columns.weight is None
+                else _weights(rows, columns.weight, self.head.decimal, columns.optional_weight)
+            )
+            yield EdgePart(rows.text, _ids(rows, rows.columns([columns.source, columns.target])), None, weights)
+
+    def check_count(self, edges: int) -> None:
+        """Given those of all pieces."""
 
 
-def _read_adjacency(head: Rows, rest: Iterator[Rows], settings: GraphSettings, edges: Edges) -> None:
-    header = settings.header
-    if header is None:
-        skipped = find_columns(head[head.counts > 0], None, False, []).skipped_rows if _all_numbers(head[5:]) else 0
+class AdjacencyList(EdgeList):
+    name = "adjacency list"
+
+    def __init__(self, head: Head, settings: GraphSettings) -> None:
+        self.head, self.users, self.overlap = head, 0 if settings.bipartite else None, False
+
+    def parts(self, piece: Piece) -> Iterator[EdgePart]:
+        for rows in self.head.rows(piece):
+            ends = rows.spans[rows.first, 1]
+            rows.spans[rows.first, 1] -= rows.text[ends - 1] == ord(":")  # "node: neighbour neighbour"
+            spans, owner = rows.fields_from(0)
+            leading = np.diff(owner, prepend=-1) > 0
+            pairs = np.column_stack([np.flatnonzero(leading)[owner[~leading]], np.flatnonzero(~leading)])
+            yield EdgePart(rows.text, _ids(rows, spans, owner), pairs, None, ~leading)
+
+
+def _as_ids(numbers: Array) -> tuple[Array, Array]:
+    text = numbers.astype(np.int64).ravel().astype("S11")
+    starts = np.arange(len(text)) * text.itemsize
+    return text.view(np.uint8), np.column_stack([starts, starts + np.strings.str_len(text)])
+
+
+class MatrixMarket(EdgeList):
+    name = "Matrix Market"
+
+    def __init__(self, head: Head, settings: GraphSettings) -> None:
+        banner = head.sample.text[0].lower().lstrip("%").split()
+        if (
+            banner[:3] != ["matrixmarket", "matrix", "coordinate"]
+            or banner[3:4] not in (["real"], ["double"], ["integer"], ["unsigned-integer"], ["pattern"])
+            or banner[4:5] not in (["general"], ["symmetric"])
+            or len(head.paths) > 1
+        ):
+            raise DataError(
+                f"{head.sample.path}:1: the first line should be %%MatrixMarket matrix coordinate, then real, "
+                "integer or "
+                "pattern, then general or symmetric; save the matrix in that sparse form, as one file"
+            )
+        sizes, head.names = head.titles[0], []
+        self.place = head.sample.place(0)
+        if len(sizes) != 3 or not all(size.isascii() and size.isdigit() and len(size) < 20 for size in sizes):
+            raise DataError(f"{self.place}: this line should give the numbers of rows, columns and entries; add it")
+        *self.shape, self.entries = map(int, sizes)
+        square, self.head, self.symmetric = self.shape[0] == self.shape[1], head, banner[4] == "symmetric"
+        if not square and settings.bipartite is False:
+            raise DataError(f"{self.place}: a matrix of {sizes[0]} by {sizes[1]} has two sides; unset data.bipartite")
+        self.users, self.overlap = 0 if settings.bipartite or not square else None, True
+        if self.symmetric and self.users is not None:
+            raise DataError(
+                f"{self.place}: a symmetric matrix has one side; unset data.bipartite, or save it as general"
+            )
+        if max(self.shape) > (
+            limit := min(MAX_NAMES, 10**7 + 100 * min(self.entries, 10 * head.sample.path.stat().st_size))
+        ):
+            raise DataError(
+                f"{self.place}: {max(self.shape):,} nodes is over the limit of {limit:,} for so few entries; "
+                "use an edge list"
+            )
+        self.weighted = banner[3] != "pattern" and settings.weighted is not False
+
+    def notes(self) -> list[Note]:
+        return [note for note in super().notes() if note.what in ("read as", "sides")]
+
+    def parts(self, piece: Piece) -> Iterator[EdgePart]:
+        for end, nodes in enumerate(self.shape[: 1 + (self.users is not None)] if not piece.start else ()):
+            for part in chunks(nodes, 256):  # Every node is there, and in order, whatever the entries.
+                numbers = np.arange(part.start, part.stop) + 1
+                yield EdgePart(*_as_ids(numbers), np.empty((0, 2), np.int64), None, np.full(len(numbers), end))
+        for rows in self.head.rows(piece):
+            _check_widths(rows, EdgeColumns(0, 1, 2, 3))
+            ends = rows.numbers(rows.columns([0, 1])).reshape(-1, 2)
+            if (
+                bad := first_true(~((ends >= 1) & (ends <= self.shape) & (ends == np.floor(ends))).all(axis=1))
+            ) is not None:
+                raise rows.error(
+                    bad, f"an index is not a whole number from 1 to {max(self.shape)}; correct it or the size line"
+                )
+            yield EdgePart(*_as_ids(ends), None, _weights(rows, 2, self.head.decimal, False) if self.weighted else None)
+
+    def check_count(self, edges: int) -> None:
+        if edges != self.entries:
+            raise DataError(
+                f"{self.place}: {self.entries} entries are declared and {edges} found; "
+                "copy the file again, or correct this line"
+            )
+
+
+def _never(row: list[str]) -> bool:
+    return False
+
+
+def edge_reader(paths: list[Path], settings: GraphSettings) -> EdgeList:
+    """Decides, from the first rows, how all are read."""
+    form, text = str(settings.format), "" if is_parquet(paths[0]) else opening(paths[0], settings.encoding)
+    if form == "auto" and text:
+        refuse_foreign(paths[0], text)
+        suffixes = {".mtx": "matrix-market", ".adjlist": "adjacency", ".adj": "adjacency"}
+        form = (
+            "matrix-market"
+            if text[:20].lower().lstrip("%").startswith("matrixmarket")
+            else suffixes.get(plain_suffix(paths[0]), form)
+        )
+    if form == "matrix-market":
+        head = Head(paths, settings.model_copy(update={"header": True, "comments": "%#"}), Form(2, _never))
     else:
-        skipped = int(header)
-    for rows in chain([head[skipped:]], rest):
-        ends = rows.spans[rows.first, 1]
-        rows.spans[rows.first, 1] -= rows.text[ends - 1] == ord(":")  # "node: neighbour neighbour"
-        spans, owner = rows.fields_from(0)
-        ids = edges.number(rows, spans, owner)
-        leading = np.diff(owner, prepend=-1) > 0
-        edges.parts.append((ids[leading][owner[~leading]], ids[~leading], None))
-
-
-def _all_numbers(rows: Rows) -> bool:
-    return len(rows) > 0 and not np.isnan(rows.numbers(rows.fields_from(0)[0])).any()
-
-
-def _read_matrix_market(
-    banner: list[str], head: Rows, rest: Iterator[Rows], settings: GraphSettings, edges: Edges
-) -> None:
+        head = Head(paths, settings, EDGES, any(isinstance(choice, str) for choice in settings.columns))
     if (
-        banner[:3] != ["%%matrixmarket", "matrix", "coordinate"]
-        or banner[3:4] not in (["real"], ["double"], ["integer"], ["pattern"])
-        or banner[4:5] not in (["general"], ["symmetric"])
+        form == "adjacency"
+        and settings.header is None
+        and not all(is_number(field) for row in head.sample.rows[5:] or [["a"]] for field in row)
     ):
-        raise DataError(
-            f"{head.path}:1: the first line should be %%MatrixMarket matrix coordinate, then real, integer or pattern, "
-            "then general or symmetric; save the matrix in that sparse form"
-        )
-    sizes = head.strings(0)
-    if len(sizes) != 3 or not all(size.isascii() and size.isdigit() and len(size) < 20 for size in sizes):
-        raise head.error(0, "this line should give the numbers of rows, columns and entries; add it")
-    nodes, width, entries = map(int, sizes)
-    if nodes != width:
-        raise head.error(
-            0, f"a graph's matrix is square, not {nodes} by {width}; write a bipartite one as an edge list"
-        )
-    edges.symmetric = banner[4] == "symmetric"
-    for rows in chain([head[1:]], rest):
-        _check_widths(rows, EdgeColumns(0, 0, 1, 2, False, 3))
-        ends = np.stack([rows.numbers(rows.column(i)) for i in (0, 1)])
-        if (bad := first_true(~((ends >= 1) & (ends <= nodes) & (ends == np.floor(ends))).all(axis=0))) is not None:
-            raise rows.error(bad, f"an index is not a whole number from 1 to {nodes}; correct it or the size line")
-        plain = banner[3] == "pattern" or settings.weighted is False
-        source, target = (ends - 1).astype(np.int32)
-        edges.parts.append((source, target, None if plain else _weights(rows, 2, settings.decimal, False)))
-    if (found := sum(len(part[0]) for part in edges.parts)) != entries:
-        raise head.error(
-            0, f"{entries} entries are declared and {found} found; copy the file again, or correct this line"
-        )
-    if nodes > (limit := min(MAX_NODES, 10**7 + 100 * entries)):
-        raise head.error(0, f"{nodes:,} nodes is over the limit of {limit:,} for so few entries; use an edge list")
-    for part in chunks(nodes, 64):
-        labels = split_rows(head.path, 1, " ".join(map(str, range(part.start + 1, part.stop + 1))).encode())
-        edges.number(labels, labels.spans)
-
-
-def _noting_comments(parts: Iterator[Rows], path: Path) -> Iterator[Rows]:
-    skipped = 0
-    for rows in parts:
-        skipped += rows.comment_lines
-        yield rows
-    if skipped:
-        log.info(f"{path}: skipped {skipped:,} comment lines (data.comments sets their first characters)")
-
-
-def read_edges(settings: GraphSettings) -> Edges:
-    path, edges = Path(settings.path), Edges()
-    banner = next(read_chunks(path, settings.encoding), (1, b""))[1][:200].decode(errors="ignore").lower().split()
-    parts = _noting_comments(read_rows(path, settings), path)
-    head = next(parts, None)
-    if head is None:
-        raise DataError(f"{path}: no edges found; each line should hold two ids and, optionally, a weight")
-    form = settings.format
-    if form == "matrix-market" or (
-        form == "auto" and (banner[:1] == ["%%matrixmarket"] or plain_suffix(path) == ".mtx")
-    ):
-        _read_matrix_market(banner, head, parts, settings, edges)
-    elif form == "adjacency" or (form == "auto" and plain_suffix(path) in (".adjlist", ".adj")):
-        _read_adjacency(head, parts, settings, edges)
-    else:
-        _read_edge_list(head, parts, settings, edges)
-    return edges
+        head = Head(
+            paths, settings.model_copy(update={"header": False}), EDGES
+        )  # Rows differ, so only numbers show a header.
+    if not (head.titles if form == "matrix-market" else head.body):
+        raise DataError(f"{named(paths)}: no edges found; each line should hold two ids and, optionally, a weight")
+    return {"matrix-market": MatrixMarket, "adjacency": AdjacencyList}.get(form, EdgeList)(head, settings)

@@ -1,16 +1,17 @@
 """A prepared table as batches, in the terms that the training data settled: features, classes and scaling."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks, runs_from, starts_of
 from mpi_ps.data.batches import Batch, DataInfo, Dataset
+from mpi_ps.data.files.parquet import is_frame
+from mpi_ps.data.files.paths import named
+from mpi_ps.data.files.rows import is_number, shown, warn_of_lookalikes
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.table.sources import TableSettings
-from mpi_ps.data.text import is_number, shown, warn_of_lookalikes
+from mpi_ps.data.table.sources import TableSettings, Trained
 from mpi_ps.errors import DataError
 
 _BINARY = (["-1", "1"], ["0", "1"], ["1", "2"])
@@ -37,23 +38,25 @@ class Terms:
     def of(cls, table: Prepared, settings: TableSettings) -> "Terms":
         if table.facts["task"] != settings.task:
             raise DataError(
-                f"{settings.path}: prepared for {table.facts['task']}; prepare it again for {settings.task}"
+                f"{named(settings.path)}: prepared for {table.facts['task']}; prepare it again for {settings.task}"
             )
         shape = (settings.features,) if settings.features and "x" not in table else tuple(table.facts["shape"])
         info = DataInfo(shape, 0, sparse="x" not in table)
         if settings.task != "unlabelled" and "y" not in table:
             raise DataError(
-                f'{settings.path}: no labels found; name their file in data.labels, or set data.task = "unlabelled"'
+                f"{named(settings.path)}: no labels found; "
+                'name their file in data.labels, or set data.task = "unlabelled"'
             )
         if settings.task == "regression":
             info.outputs = table["y"].shape[1]
         elif settings.task == "classification":
             info.classes = _classes(table)
             info.outputs = len(info.classes)
-            warn_of_lookalikes(info.classes, settings.path)
+            warn_of_lookalikes(info.classes, named(settings.path))
             if not 2 <= info.outputs <= max(20, table.facts["examples"] // 2):
                 raise DataError(
-                    f"{settings.path}: {info.outputs} labels among {table.facts['examples']} examples do not look "
+                    f"{named(settings.path)}: {info.outputs} labels among {table.facts['examples']} examples do "
+                    "not look "
                     'like classes; check data.label, or set data.task = "regression"'
                 )
         terms = cls(info, table.facts.get("columns"), 0.0, 1.0)
@@ -73,8 +76,20 @@ class Terms:
         info.shape = tuple(info.shape)
         return cls(info, values["columns"], values["shift"], values["factor"])
 
+    @property
+    def trained(self) -> Trained:
+        return Trained(self.info.features, self.columns)
+
     def as_input(self, x: Any) -> Any:
         """Raw inputs, dense or sparse, as the model had them in training."""
+        if is_frame(x) and self.columns:
+            names = {str(name).lower(): name for name in getattr(x, "column_names", x.columns)}
+            by_position = len(names) == len(self.columns) and names.keys().isdisjoint(self.columns)
+            if (missing := set(self.columns) - names.keys()) and not by_position:
+                raise DataError(
+                    f"the table has no column {shown(min(missing))}, which the training data has; add or rename it"
+                )
+            x = x if by_position else np.column_stack([x[names[name]] for name in self.columns])
         return in_form(x, self.info) if hasattr(x, "tocsr") or self.info.sparse else self.scaled(np.asarray(x))
 
     def scaled(self, x: Array) -> Array:
@@ -87,7 +102,7 @@ class Terms:
 
 
 class Table(Dataset):
-    def __init__(self, table: Prepared, terms: Terms, path: Path, labelled: bool = True) -> None:
+    def __init__(self, table: Prepared, terms: Terms, path: str, labelled: bool = True) -> None:
         self.terms, self.size, self.fingerprint = terms, table.facts["examples"], table.fingerprint
         self.arrays = {name: table[name] for name in table.checksums if labelled or name != "y"}
         self.mapped_bytes = sum(array.nbytes for array in self.arrays.values())

@@ -1,4 +1,4 @@
-"""Arrays in memory as a prepared table."""
+"""Arrays or a table in memory as a prepared table."""
 
 from functools import partial
 from pathlib import Path
@@ -7,24 +7,30 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mpi_ps.data.prepared import save_arrays, write_prepared
-from mpi_ps.data.table.readers import Labels, prepare_table
+from mpi_ps.data.files.parquet import is_frame, saved_frame
+from mpi_ps.data.prepared import write_prepared
+from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.table.output import TableOutput
+from mpi_ps.data.table.readers import prepare_table
 from mpi_ps.data.table.sources import Source, TableSettings
 from mpi_ps.errors import DataError
 
 
-def _write_table(data: Any, settings: TableSettings, folder: Path) -> dict[str, Any]:
+def _write_table(data: Any, settings: TableSettings, shop: Workshop) -> dict[str, Any]:
+    if is_frame(data) and settings.task != "unlabelled":
+        with saved_frame(data, shop.spill) as path:
+            return prepare_table([Source("csv", path)], settings, None, shop)
     x, y = data if isinstance(data, tuple) else (data, None)
     y = None if y is None else np.asarray(y, str if np.asarray(y).dtype == object else None)
     if not sparse.issparse(x):
-        return prepare_table(Source("memory", Path("the arrays"), arrays=(np.asarray(x), y)), settings, None, folder)
-    x, labels = sparse.csr_array(x, dtype=np.float32), Labels(folder, Path("the labels"), settings)
+        return prepare_table([Source("memory", Path("the arrays"), arrays=(np.asarray(x), y))], settings, None, shop)
+    x, out = sparse.csr_array(x, dtype=np.float32), TableOutput(shop, "the matrix", settings.task)
     if not np.isfinite(x.data).all() or (y is not None and len(y) != x.shape[0]):
         raise DataError("the matrix has a value that is not finite, or not one label for each row; correct it")
-    save_arrays(folder, offsets=x.indptr.astype(np.int64), columns=x.indices, values=x.data)
+    out.add_sparse(x.indptr[1:], x.indices, x.data, x.indices.dtype)
     if y is not None:
-        labels.add_array(y)
-    return {"examples": x.shape[0], "shape": [x.shape[1]], "task": settings.task, "csv": False} | labels.facts()
+        out.add_labels(y)
+    return out.join([out.share()]) | {"shape": [x.shape[1]], "csv": False}
 
 
 def store_table(data: Any, settings: TableSettings, folder: Path) -> None:

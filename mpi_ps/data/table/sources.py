@@ -2,16 +2,28 @@
 
 import re
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import h5py
 from pydantic import Field
 
+from mpi_ps.base.compression import is_compressed, plain_name
 from mpi_ps.base.settings import Count, Share
-from mpi_ps.data.prepared import is_prepared
-from mpi_ps.data.text import DelimitedSettings, plain_suffix, read_chunks, require_file
+from mpi_ps.data.files.dialect import DelimitedSettings
+from mpi_ps.data.files.parquet import is_parquet
+from mpi_ps.data.files.paths import (
+    Patterns,
+    are_parts,
+    is_prepared,
+    matches,
+    named,
+    parts_in,
+    plain_suffix,
+    require_file,
+    visible,
+)
+from mpi_ps.data.files.text import opening
 from mpi_ps.errors import DataError
 
 _SPLIT_WORDS = {
@@ -25,11 +37,12 @@ _FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".csv"
 
 
 class TableSettings(DelimitedSettings):
-    path: str
-    """LIBSVM, CSV, IDX, `.npy`, `.npz` or HDF5 data; or a folder of them with `train` and `test` in their names."""
-    valid: str | None = None
+    path: str | list[str]
+    """LIBSVM, CSV, Parquet, IDX, `.npy`, `.npz` or HDF5 data: files, globs or folders of parts; or a folder with
+    `train` and `test` in its names."""
+    valid: str | list[str] | None = None
     """Validation data. Unset, the `valid` split of `path`, where it has one."""
-    test: str | None = None
+    test: str | list[str] | None = None
     """Test data. Unset, the `test` split of `path`, where it has one."""
     valid_share: Share = 0.0
     """Without validation data: the share of the training data to set aside as that."""
@@ -39,8 +52,8 @@ class TableSettings(DelimitedSettings):
     task: Literal["classification", "regression", "unlabelled"] = "classification"
     """What the labels are."""
     label: Count | str | None = None
-    """A CSV file's label column, by name or counted from 1. Unset: one named label, class, target or y; else the only
-    one with text; else the last."""
+    """The label column of CSV or Parquet, by name or counted from 1. Unset: one named label, class, target or y;
+    else the only one with text; else the last."""
     labels: str | None = None
     """The labels' file, for IDX or `.npy` data whose name does not lead to it."""
     features: Count | None = None
@@ -62,6 +75,14 @@ class Source:
     @property
     def paths(self) -> list[Path]:
         return [self.path, *filter(None, [self.labels])]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What the training data has settled. It tells a file without labels from one with them."""
+
+    features: int
+    columns: list[str] | None
 
 
 def _words(name: str) -> set[str]:
@@ -88,14 +109,20 @@ def _inputs_and_labels(names: list[str], place: Path) -> tuple[str, str | None]:
     return inputs[0], labels[0] if labels else None
 
 
-def _format(path: Path, settings: TableSettings) -> str:
-    require_file(path)
-    if settings.format != "auto":
-        return settings.format
-    if known := _FORMATS.get(plain_suffix(path)) or (re.search(r"idx\d?([-.]|$)", path.name.lower()) and "idx"):
-        return known
-    start = next(read_chunks(path, settings.encoding), (1, b""))[1]
-    return "libsvm" if re.search(rb"(?m)^[^\s#]+[ \t]+[^\s:,;]+:[^\s:,;]+([ \t]|$)", start) else "csv"
+def _format(paths: list[Path], settings: TableSettings) -> str:
+    """Of all, by the first that tells."""
+    for path in paths:
+        require_file(path)
+        if settings.format != "auto":
+            return settings.format
+        if known := _FORMATS.get(plain_suffix(path)) or (re.search(r"idx\d?([-.]|$)", path.name.lower()) and "idx"):
+            return known
+        if is_parquet(path):
+            return "csv"
+        if start := opening(path, settings.encoding).strip():
+            pair, triple = r"([^\s#]+[ \t]+[^\s:,;]+:[^\s:,;]+|\d+:[-+.\de]+$)", r"[-+.\d]+[ \t]+\d+:\d+:[-+.\de]+"
+            return "libsvm" if re.search(rf"(?m)^({pair}|{triple})([ \t]|$)", start) else "csv"
+    return "csv"
 
 
 def _container_keys(path: Path, form: str) -> list[str]:
@@ -104,6 +131,8 @@ def _container_keys(path: Path, form: str) -> list[str]:
         if form == "npz":
             with zipfile.ZipFile(path) as archive:
                 return [name.removesuffix(".npy") for name in archive.namelist()]
+        import h5py
+
         with h5py.File(path, locking=False) as file:
             file.visititems(lambda name, item: keys.append(name) if isinstance(item, h5py.Dataset) else None)
     except (OSError, zipfile.BadZipFile) as error:
@@ -119,30 +148,52 @@ def _labels_beside(path: Path) -> Path | None:
     return next((other for other in others if role_free(other.name) == role_free(path.name)), None)
 
 
-def find_source(path: Path, split: str, settings: TableSettings) -> Source | None:
-    """The split's files in a folder or container. A plain file is its own training split."""
-    if is_prepared(path):
-        return Source("prepared", path) if split == "train" else None
-    if path.is_dir():
-        names = sorted(item.name for item in path.iterdir() if item.is_file() and not item.name.startswith("."))
-        if not (own := _of_split([name for name in names if f"{name}.gz" not in names], split)):
-            return None
-        inputs, labels = _inputs_and_labels(own, path)
-        found = any_split(path / inputs, settings, split)
-        return Source(found.format, found.path, path / labels, found.keys) if labels else found
-    form = _format(path, settings)
+def _in_file(path: Path, form: str, split: str, settings: TableSettings) -> Source | None:
     if form in ("npz", "hdf5"):
         own = _of_split(_container_keys(path, form), split)
         return Source(form, path, keys=_inputs_and_labels(own, path)) if own else None
     if split != "train":
         return None
-    given = Path(settings.labels) if settings.labels and path == Path(settings.path) else None
+    given = Path(settings.labels) if settings.labels and [path] == matches(settings.path) else None
     return Source(form, path, given or _labels_beside(path) if form in ("idx", "npy") else None)
 
 
-def any_split(path: Path, settings: TableSettings, preferred: str) -> Source:
-    """For a path that the user named as data of one kind: that split if it has one, else what it has."""
+def _in_folder(folder: Path, split: str, settings: TableSettings) -> list[Source]:
+    entries = visible(folder)
+    unpacked = {plain_name(path).name for path in entries if is_compressed(path)}
+    files = [path.name for path in entries if not path.is_dir() and path.name not in unpacked]
+    if not (own := _of_split(files, split)):
+        folders = _of_split([path.name for path in entries if path.is_dir()], split)
+        if folders and all(_words(name) & _SPLIT_WORDS[split] for name in folders):
+            return any_split([str(folder / name) for name in folders], settings, split)
+        return any_split(list(map(str, parts_in(folder))), settings, split) if folders else []
+    if len(own) > 1 and are_parts(own):
+        return any_split([str(folder / name) for name in own], settings, split)
+    inputs, labels = _inputs_and_labels(own, folder)
+    found = any_split(str(folder / inputs), settings, split)
+    return [replace(found[0], labels=folder / labels)] if labels else found
+
+
+def find_sources(patterns: Patterns, split: str, settings: TableSettings) -> list[Source]:
+    """The split's files in folders or containers. Plain files are their own training split."""
+    paths, sources = matches(patterns), list[Source]()
+    if len(paths) == 1 and is_prepared(paths[0]):
+        return [Source("prepared", paths[0])] * (split == "train")
+    form = _format([path for path in paths if not path.is_dir()], settings)
+    for path in paths:
+        sources += (
+            _in_folder(path, split, settings)
+            if path.is_dir()
+            else filter(None, [_in_file(path, form, split, settings)])
+        )
+    return sources
+
+
+def any_split(patterns: Patterns, settings: TableSettings, preferred: str) -> list[Source]:
+    """For what the user named as data of one kind: that split if it has one, else what it has."""
     for split in (preferred, "train", "test", "valid"):
-        if source := find_source(path, split, settings):
-            return source
-    raise DataError(f"{path}: no data found; give a file, or a folder of files with train or test in their names")
+        if sources := find_sources(patterns, split, settings):
+            return sources
+    raise DataError(
+        f"{named(patterns)}: no data found; give a file, or a folder of files with train or test in their names"
+    )

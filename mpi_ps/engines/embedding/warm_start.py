@@ -10,9 +10,9 @@ import numpy as np
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.inputs import Recipe, cached
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.text import name_spans
 from mpi_ps.data.vector_files import prepare_vectors
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.errors import ConfigError, DataError
@@ -56,12 +56,12 @@ def _pair_tables(source: Checkpoint | Prepared, path: Path, tasks: list[Task]) -
     return tables
 
 
-def match_rows(path: Path, ids: Array, tasks: list[Task], cache: Path) -> Match:
+def match_rows(path: Path, ids: Array, tasks: list[Task], cache: Path, encoding: str) -> Match:
     source: Checkpoint | Prepared
     if path.is_dir():
         source = open_run(path)
     else:
-        source = cached(cache, "vectors", Recipe([path], None, partial(prepare_vectors, path)))
+        source = cached(cache, "vectors", Recipe([path], encoding, partial(prepare_vectors, path, encoding)))
     match = Match(source, np.empty(0), _pair_tables(source, path, tasks))
     names, old_ids = native.NameTable(), match.read("ids", slice(None))
     names.number(ids, name_spans(ids), True)

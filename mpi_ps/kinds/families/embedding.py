@@ -18,7 +18,8 @@ from mpi_ps.cluster.mpi.team import find_nodes, node_team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.nodes import shared_memory_limit
 from mpi_ps.cluster.settings import ClusterSettings
-from mpi_ps.data.graph.readers import GraphSettings
+from mpi_ps.data.files.text import TextSettings
+from mpi_ps.data.graph.settings import ScoringSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Engine, Forecast
@@ -51,7 +52,7 @@ class VectorSettings(Settings):
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.75
     """Negatives are drawn by degree or count to this power; 0 is uniform."""
     init_from: str | None = None
-    """A run folder or a word2vec file (`.bin` is binary) to start from. Ids that it lacks start fresh."""
+    """A run folder, a word2vec file (`.bin` is binary) or Parquet to start from. Ids that it lacks start fresh."""
 
 
 class EngineSettings(Settings):
@@ -71,6 +72,7 @@ class EmbeddingCluster(ClusterSettings):
 class EmbeddingConfig(Config):
     cluster: EmbeddingCluster = EmbeddingCluster()
     schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=1e-4)
+    data: TextSettings
     model: VectorSettings
     train: EngineSettings
 
@@ -117,7 +119,7 @@ class EmbeddingJob(Job):
             "heldout": "heldout" in data,
             "vectors": [task.source for task in tasks],
             "contexts": [task.target for task in tasks],
-        }
+        } | {key: data.facts[key] for key in ("bipartite", "tagged") if key in data.facts}
 
     @property
     def ids(self) -> Array:
@@ -167,7 +169,8 @@ class EmbeddingJob(Job):
 
     def warm_start(self, pieces: list[Piece]) -> None:
         if source := self.config.model.init_from:
-            match = self.inputs.on_root(lambda: match_rows(Path(source), self.ids, self.tasks, self.inputs.cache))
+            cache, encoding = self.inputs.cache, self.config.data.encoding
+            match = self.inputs.on_root(lambda: match_rows(Path(source), self.ids, self.tasks, cache, encoding))
             copy_rows(match, pieces)
 
     def course(self, header: dict[str, Any]) -> Course:
@@ -198,7 +201,7 @@ class EmbeddingJob(Job):
 
 
 class _Reading(Settings):
-    data: GraphSettings
+    data: ScoringSettings
 
 
 class EmbeddingKind(Kind[C]):
@@ -232,7 +235,8 @@ class EmbeddingKind(Kind[C]):
         if request.edges or checkpoint.facts["heldout"]:
             graph = node_scores.training_graph(checkpoint)
             if request.edges:
-                scores |= node_scores.predict_links(checkpoint, model, node_scores.read_links(reading, model), graph)
+                links = node_scores.read_links(reading, model, checkpoint.facts.get("tagged", False))
+                scores |= node_scores.predict_links(checkpoint, model, links, graph)
             elif graph:
                 scores |= node_scores.predict_links(checkpoint, model, graph["heldout"], graph)
             elif not scores:

@@ -12,10 +12,10 @@ from mpi_ps.base.settings import Count, Settings, Share
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Dataset
 from mpi_ps.data.corpus.sentences import Corpora, Text, Vocabulary, features_path, prepare_features
-from mpi_ps.data.corpus.tokens import END, UNKNOWN, CorpusSettings, load_corpus, store_sentences, text_files
+from mpi_ps.data.corpus.tokens import END, UNKNOWN, CorpusSettings, load_corpus, store_sentences
+from mpi_ps.data.files.paths import files_of, require_file
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names
-from mpi_ps.data.text import require_file
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
 from mpi_ps.kinds.families.served import (
@@ -111,7 +111,7 @@ class Texts:
     def __init__(self, data: LanguageData, context: int | None, inputs: Inputs) -> None:
         self.data, self.inputs = data, inputs
         sources = [MoreText(path=data.path, share=data.share), *data.corpora]
-        corpora = [load_corpus(source.path, data.encoding, inputs) for source in sources]
+        corpora = [load_corpus(source.path, data, inputs) for source in sources]
         self.vocabulary: Vocabulary = inputs.on_root(lambda: _choose_vocabulary(corpora, data))
         self.width = 0  # Of a sentence's features.
         self.fingerprints = [corpus.fingerprint for corpus in corpora]
@@ -121,7 +121,7 @@ class Texts:
         self.splits: dict[str, Dataset] = {"train": self.training}
         for split, path in [("valid", data.valid), ("test", data.test)]:
             if path:
-                corpus = load_corpus(path, data.encoding, inputs)
+                corpus = load_corpus(path, data, inputs)
                 self.splits[split] = Corpora([self._text(corpus, path)], [1], context)
                 self.splits[split].fingerprint = corpus.fingerprint
 
@@ -129,7 +129,7 @@ class Texts:
         numbers = self.inputs.on_root(lambda: self.vocabulary.numbers(split_names(corpus["ids"])))
         text = Text(corpus["tokens"], corpus["line_ends"], numbers, self.vocabulary.start)
         if suffix := self.data.features:
-            paths = [features_path(path, suffix) for path in self.inputs.on_root(lambda: text_files(patterns))]
+            paths = [features_path(path, suffix) for path in self.inputs.on_root(lambda: files_of(patterns))]
             features = self.inputs.prepared(
                 "features", [patterns, suffix], lambda: Recipe(paths, None, partial(prepare_features, paths))
             )
@@ -180,7 +180,7 @@ class LanguageKind(ServedKind[C]):
     def data_paths(self) -> list[Path]:
         data = self.config.data
         texts = [data.path, *(corpus.path for corpus in data.corpora), data.valid, data.test]
-        paths = [path for patterns in texts if patterns for path in text_files(patterns)]
+        paths = [path for patterns in texts if patterns for path in files_of(patterns)]
         return paths + [features_path(path, data.features) for path in paths if data.features]
 
     def other_paths(self) -> list[Path]:
@@ -220,4 +220,6 @@ class LanguageKind(ServedKind[C]):
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
         refuse_vector_scores(request)
         data = self.config.data
-        return self.scorer(checkpoint, request).evaluate(data_to_score(request, data.test or data.valid, data.path))
+        return self.scorer(checkpoint, request).evaluate(
+            str(data_to_score(request, data.test or data.valid, data.path))
+        )

@@ -20,6 +20,7 @@ from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run, s
 from mpi_ps.cluster.mpi.team import find_nodes
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import Batches, Dataset, Subset
+from mpi_ps.data.files.paths import Patterns
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine, Forecast
 from mpi_ps.engines.ps.compiled import compiled_stack
@@ -295,10 +296,10 @@ def refuse_vector_scores(request: Request) -> None:
         raise ConfigError(f"--edges, --similarity and --analogies score embeddings; give --data for {request.run}")
 
 
-def data_to_score(request: Request, held_out: str | None, training: str | list[str]) -> Path:
+def data_to_score(request: Request, held_out: Patterns | None, training: Patterns) -> Patterns:
     """What the user names; else the run's test or validation data; else its folder of splits."""
-    if path := request.data or held_out:
-        return Path(path)
+    if patterns := str(request.data or "") or held_out:
+        return patterns
     if not (isinstance(training, str) and Path(training).is_dir()):
         raise ConfigError("the run names no test or validation data; give --data")
-    return Path(training)
+    return training

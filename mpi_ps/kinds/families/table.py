@@ -13,6 +13,7 @@ from mpi_ps.base.files import require_writable
 from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.data.batches import DataInfo, Dataset, Subset
+from mpi_ps.data.files.paths import matches, named
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.examples import Table, Terms
 from mpi_ps.data.table.own_data import as_input, load_splits
@@ -55,7 +56,7 @@ class EncoderSettings(ModelSettings):
 
 class TableTraining(Training):
     outputs: str | None = None
-    """A CSV file for each example's prediction at the end: of the test data, else validation, else training."""
+    """A CSV or `.parquet` file for the predictions at the end: of the test data, else validation, else training."""
 
 
 class TableConfig(ServedConfig):
@@ -73,17 +74,16 @@ def _most_held_out(splits: Mapping[str, Dataset]) -> Dataset:
 def _read_splits(data: TableSettings, inputs: Inputs) -> tuple[Terms, dict[str, Dataset], str]:
     """The terms, the splits by name, and a fingerprint of the training data."""
     if data.format == "python":
-        own = load_splits(data.path)
-        return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), data.path
-    path = Path(data.path)
-    table = load_table(path, "train", data, None, inputs)
+        own = load_splits(name := named(data.path))
+        return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), name
+    table = load_table(data.path, "train", data, None, inputs)
     terms = inputs.on_root(lambda: Terms.of(table, data))
-    splits: dict[str, Dataset] = {"train": Table(table, terms, path)}
+    splits: dict[str, Dataset] = {"train": Table(table, terms, named(data.path))}
     for split, given in [("valid", data.valid), ("test", data.test)]:
         if given:
-            splits[split] = Table(load_table(Path(given), split, data, terms.info.features, inputs), terms, Path(given))
-        elif beside := load_other_split(split, data, terms.info.features, inputs):
-            splits[split] = Table(beside, terms, path)
+            splits[split] = Table(load_table(given, split, data, terms.trained, inputs), terms, named(given))
+        elif beside := load_other_split(split, data, terms.trained, inputs):
+            splits[split] = Table(beside, terms, named(data.path))
     return terms, splits, table.fingerprint
 
 
@@ -115,9 +115,8 @@ class TableKind(ServedKind[C]):
 
     def data_paths(self) -> list[Path]:
         data = self.config.data
-        return [
-            Path(path) for path in (data.path, data.valid, data.test, data.labels) if path and data.format != "python"
-        ]
+        given = [] if data.format == "python" else [data.path, data.valid, data.test, data.labels]
+        return [path for patterns in given if patterns for path in matches(patterns)]
 
     def require_outputs(self) -> None:
         if outputs := self.config.train.outputs:
@@ -173,8 +172,8 @@ class TableKind(ServedKind[C]):
         model, reading = kind.load(checkpoint), kind.config.data
         path = data_to_score(request, data.test or data.valid, data.path)
         with tempfile.TemporaryDirectory() as scratch:
-            prepared = load_table(path, "test", reading, terms.info.features, Inputs(Path(scratch)))
-            yield model, Table(prepared, terms, path, labelled)
+            prepared = load_table(path, "test", reading, terms.trained, Inputs(Path(scratch)))
+            yield model, Table(prepared, terms, named(path), labelled)
 
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
         refuse_vector_scores(request)

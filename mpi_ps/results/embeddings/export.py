@@ -3,19 +3,22 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
 import h5py
 import numpy as np
 
-from mpi_ps.base.files import sync, user_file
+from mpi_ps.base.compression import plain_name, through
+from mpi_ps.base.files import require_uncompressed, sync, user_file
 from mpi_ps.checkpoint.hdf5 import Streamed, write_hdf5
-from mpi_ps.data.text import shown
+from mpi_ps.data.files.parquet import write_parquet
+from mpi_ps.data.files.rows import shown
+from mpi_ps.data.prepared import join_names
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.results.embeddings.vectors import Vectors
-from mpi_ps.results.formats import SUFFIXES
+from mpi_ps.results.formats import as_cell, format_of
 
 
 def _refuse(ids: list[str], characters: str, form: str) -> None:
@@ -29,7 +32,7 @@ def _refuse(ids: list[str], characters: str, form: str) -> None:
 @contextmanager
 def _with_ids(path: Path, ids: list[str], beside: Path) -> Iterator[Path]:
     """Two files cannot be replaced at once, so the old vectors go before other ids come: they never mismatch."""
-    text = "".join(f"{name}\n" for name in ids).encode()
+    text = join_names(ids).tobytes()
     with user_file(path) as vectors:
         yield vectors
         if beside.is_file() and beside.read_bytes() == text:
@@ -46,19 +49,30 @@ def _word2vec(model: Vectors, out: IO[bytes], encode: Callable[[np.ndarray], byt
     _refuse(model.ids, r" \t\v\f", "word2vec")
     out.write(f"{len(model.ids)} {model.dim}\n".encode())
     rows = zip(model.ids, chain.from_iterable(model.parts), strict=True)
-    out.writelines(name.encode() + b" " + encode(row) + b"\n" for name, row in rows)
+    out.writelines(name.encode(errors="surrogateescape") + b" " + encode(row) + b"\n" for name, row in rows)
 
 
 def export_vectors(model: Vectors, path: Path, form: str | None) -> list[Path]:
     """Nine digits give every float32 back exactly."""
-    written, form = [path], form or SUFFIXES.get(path.suffix.lower(), "text")
+    written, form = [path], form or format_of(path) or "text"
     if form in ("npz", "safetensors"):
-        raise ConfigError(f"{path}: vectors go to word2vec text, .bin, .npy, .h5 or .tsv; choose one of them")
+        raise ConfigError(f"{path}: vectors go to word2vec text, .bin, .npy, .h5, .tsv or .parquet; choose one of them")
+    if form in ("hdf5", "parquet"):
+        require_uncompressed(path, form)
+        if bad := next(filter(re.compile("[\udc80-\udcff]").search, model.ids), None):
+            raise DataError(f"the id {shown(bad)} is not UTF-8, which {form} needs; export to word2vec text or .npy")
+    if form == "parquet":
+        ids = iter(model.ids)
+        write_parquet(path, ({"id": list(islice(ids, len(values))), "vector": values} for values in model.parts))
+        return written
     beside = {"tsv": ".metadata.tsv", "npy": ".ids.txt"}.get(form)
-    written += [path.with_suffix(beside)] if beside else []
+    written += [plain_name(path).with_suffix(beside)] if beside else []
     with (
-        _with_ids(path, model.ids, written[1]) if beside else user_file(path) as temporary,
-        temporary.open("wb") as out,
+        _with_ids(path, list(map(as_cell, model.ids)) if form == "tsv" else model.ids, written[1])
+        if beside
+        else user_file(path) as temporary,
+        temporary.open("wb") as stream,
+        through(stream, path, "w") as out,
     ):
         if form == "text":
             pattern = b" ".join([b"%.9g"] * model.dim)

@@ -1,7 +1,6 @@
 """Scores node vectors: classification of labelled nodes, and prediction of held-out links."""
 
 import logging
-import re
 import warnings
 from pathlib import Path
 
@@ -11,48 +10,43 @@ from threadpoolctl import threadpool_limits
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.data.files.head import summary
+from mpi_ps.data.files.paths import MANIFEST, files_of
+from mpi_ps.data.files.rows import name_spans, shown, warn_of_lookalikes
 from mpi_ps.data.graph.adjacency import arcs
-from mpi_ps.data.graph.readers import GraphSettings, read_edges
-from mpi_ps.data.prepared import MANIFEST, Prepared, open_prepared, split_names
-from mpi_ps.data.text import DelimitedSettings, read_rows, shown, warn_of_lookalikes
+from mpi_ps.data.graph.labels import label_head
+from mpi_ps.data.graph.readers import edge_reader
+from mpi_ps.data.graph.settings import SIDES, GraphSettings, ScoringSettings
+from mpi_ps.data.prepared import Prepared, join_names, open_prepared
 from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
 from mpi_ps.results.embeddings.vectors import Embeddings, unit_length
 
 log = logging.getLogger(__name__)
 
-_ID, _LABEL = re.compile(r"(node|vertex)(_?id)?|id|name"), re.compile(r"(label|class|group|community|category)\d?")
 SPLITS = 5
 INVERSE_PENALTY = 10  # C, as in liblinear.
 MAX_LABELS = 10_000
 MAX_LINKS = 200_000  # More would not move the third decimal.
 
 
-def read_labels(path: Path, model: Embeddings, settings: DelimitedSettings) -> dict[str, set[str]]:
-    """Rows of an id and its labels, or the columns that a header names so. An id may come again."""
-    labels: dict[str, set[str]] = {}
-    unknown, id_column, label_columns = [], 0, list[int]()
-    for rows in read_rows(path, settings):
+def read_labels(path: Path, model: Embeddings, settings: ScoringSettings) -> dict[str, set[str]]:
+    """An id may come again, with more labels."""
+    head, key, columns = label_head(paths := files_of(str(path)), settings, model)
+    log.info(summary(paths, head.notes()))
+    labels, unknown = dict[str, set[str]](), []
+    for rows in head.all_rows():
         for row in range(len(rows)):
-            fields = rows.strings(row)
-            names = [field.lower() for field in fields]
-            if (
-                not labels
-                and fields[0] not in model
-                and not label_columns
-                and (named := [i for i, field in enumerate(names) if _LABEL.fullmatch(field)])
-            ):
-                id_column = next((i for i, field in enumerate(names) if _ID.fullmatch(field)), int(0 in named))
-                label_columns = named
-                continue
-            fields += [""] * max([id_column, *label_columns])
-            name, own = fields[id_column], [fields[i] for i in label_columns] or fields[1:]
-            if name not in model:
-                unknown += [f"{shown(name)} on line {rows.lines[row]}"] * bool(labels)
+            fields = rows.strings(row) + [""] * max([key, *(columns or ())])
+            own = fields[1:] if columns is None else [fields[i] for i in columns]
+            if fields[key] not in model:
+                unknown += [f"{shown(fields[key])} on line {rows.lines[row]}"] * bool(labels)
             elif any(own):
-                labels.setdefault(name, set()).update(filter(None, own))
+                labels.setdefault(fields[key], set()).update(filter(None, own))
     if len(labels) < 4:
+        sides = f", where an id starts with {SIDES[0]} or {SIDES[1]}" * model.ids[0].startswith(SIDES)
         raise DataError(
-            f"{path}: only {len(labels)} nodes of this run have labels; each line should be an id and its labels"
+            f"{path}: only {len(labels)} nodes of this run have labels; each line should be an id and its labels{sides}"
         )
     warn_of_lookalikes(set().union(*labels.values()), path)
     if unknown:
@@ -91,12 +85,19 @@ def training_graph(checkpoint: Checkpoint) -> Prepared | None:
     return next((graph for graph in graphs if graph.fingerprint in checkpoint.identity.values()), None)
 
 
-def read_links(settings: GraphSettings, model: Embeddings) -> Array:
-    edges = read_edges(settings)
-    rows = np.array(
-        [model.index.get(name, -1) for name in split_names(edges.names.joined(np.arange(len(edges.names))))]
+def read_links(settings: GraphSettings, model: Embeddings, tagged: bool) -> Array:
+    """`tagged` says that the run's ids start with the name of their side."""
+    reader, names, ids = (
+        edge_reader(paths := files_of(settings.path), settings),
+        native.NameTable(),
+        join_names(model.ids),
     )
-    links = np.concatenate([rows[np.column_stack(part[:2])] for part in edges.parts])
+    log.info(summary(paths, reader.notes()))
+    names.number(ids, name_spans(ids), True)
+    parts = (part for piece in reader.head.pieces() for part in reader.parts(piece))
+    if tagged and not reader.head.body[0][0].startswith(SIDES):
+        parts = (part.tagged(reader.users or 0) for part in parts)
+    links = np.concatenate([part.edges(names.number(part.text, part.spans, False)) for part in parts])
     known = (links >= 0).all(axis=1)
     if not known.all():
         log.warning(f"{settings.path}: left out {(~known).sum():,} edges with a node that is not in the graph")
@@ -113,6 +114,8 @@ def predict_links(checkpoint: Checkpoint, model: Embeddings, links: Array, graph
     known = links.astype(np.int64) @ [nodes, 1]
     links = random.permutation(links)[:MAX_LINKS]
     others = random.integers(nodes, size=(4 * len(links) + 100, 2))
+    if checkpoint.facts.get("bipartite"):  # Two users would be no test.
+        others = np.column_stack([random.choice(np.unique(end), len(others)) for end in links.T]).astype(np.int64)
     codes, reverse = others @ [nodes, 1], others @ [1, nodes]
     free = (others[:, 0] != others[:, 1]) & ~np.isin(codes, known) & ~np.isin(reverse, known)
     for pairs, _ in arcs(graph) if graph else ():

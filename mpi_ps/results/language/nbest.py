@@ -10,7 +10,8 @@ from itertools import groupby, tee
 from pathlib import Path
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.data.text import read_lines, shown
+from mpi_ps.data.files.rows import shown
+from mpi_ps.data.files.text import read_lines
 from mpi_ps.errors import DataError
 from mpi_ps.results.language.scorer import Scorer, tokenise
 

@@ -12,7 +12,8 @@ from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.data.corpus.arpa import IMPOSSIBLE, Backoff, Mass
 from mpi_ps.data.corpus.sentences import Text, Vocabulary, Words, features_path, read_features
 from mpi_ps.data.corpus.tokens import END, LINE_END, START
-from mpi_ps.data.text import read_lines
+from mpi_ps.data.files.paths import files_of
+from mpi_ps.data.files.text import read_lines
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.models.contract import Weights
 from mpi_ps.models.language.network import LanguageNetwork
@@ -155,8 +156,9 @@ class Scorer:
         )
 
     def score_file(self, path: Path, keep_empty: bool = False) -> Iterator[Scores]:
-        features = self.features_beside(path)
-        sentences = [tokenise(line) for _, line in read_lines(path, self.reading.encoding)]
+        paths = files_of(str(path))
+        features = np.concatenate(list(map(self.features_beside, paths))) if self.reading.width else None
+        sentences = [tokenise(line) for own in paths for _, line in read_lines(own, self.reading.encoding)]
         rows = np.cumsum([bool(words) for words in sentences]) - 1
         if not any(sentences):
             raise DataError(f"{path}: no words found; give text with a sentence on each line")

@@ -39,13 +39,13 @@ STUCK_PARSE = """
 import sys, numpy as np
 from pathlib import Path
 from mpi_ps.cli import main
-from mpi_ps.data.graph import adjacency
+from mpi_ps.data.graph import build
 
 def endless(*arguments):
     Path("parsing").touch()
     np.broadcast_to(np.int8(1), 10**13).sum()  # One call that outlasts the test, as a large sort would.
 
-adjacency.build_graph = endless
+build._Degrees.sums = endless
 sys.exit(main())
 """
 

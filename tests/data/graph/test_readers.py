@@ -8,27 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpi_ps import DataError
-from mpi_ps.data import text
-from mpi_ps.data.graph.adjacency import arcs, prepare_graph
-from mpi_ps.data.graph.readers import GraphSettings
-from mpi_ps.data.prepared import open_prepared, split_names, write_prepared
+from mpi_ps.data.files import rows, text
+from mpi_ps.data.prepared import open_prepared, split_names
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(content, name="edges.txt", **settings):
-        """The ids, and {(source, target): weight}."""
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        options = GraphSettings(path=str(tmp_path / name), **{"directed": True} | settings)
-        graph = write_prepared(tmp_path / "prepared", "graph", lambda folder: prepare_graph(options, folder))
-        ids, found = split_names(graph["ids"]), {}
-        for pairs, weights in arcs(graph):
-            for i, (source, target) in enumerate(pairs):
-                found[ids[source], ids[target]] = 1 if weights is None else pytest.approx(weights[i])
-        return set(ids), found
-
-    return read
+def read(read_graph):
+    return read_graph
 
 
 def test_ids_are_text(read):
@@ -77,7 +63,7 @@ def test_gzip_encodings_decimal_commas_and_named_columns_give_the_same_graph(rea
 @pytest.mark.parametrize(
     ("content", "nodes", "note"),
     [
-        ("left right\n1 2\n2 3\n", 3, "read as the header"),
+        ("left right\n1 2\n2 3\n", 3, "header on line 1"),
         ("left right\nx y\ny z\n", 5, "read as an edge"),
         ("from to\nto be\nbe from\n", 3, ""),
     ],
@@ -122,7 +108,7 @@ def test_long_and_foreign_ids_survive(read):
         ("a b\n".encode("utf-16-le"), "g", "g:1: a zero byte"),
         (b"", "g", "no edges found"),
         (b"# nothing\n\n", "g", "no edges found"),
-        (b"source,target\n", "g", "no edge with a weight above zero"),
+        (b"source,target\n", "g", "no edges found"),
         (b"Target,Type,weight\nb,Directed,1\nc,Directed,2\n", "g", "g:1: the header names only one end"),
         (b"a b 0\n", "g", "no edge with a weight above zero"),
         (gzip.compress(os.urandom(9000).hex(" ", 3).encode())[:-20], "g.gz", "cut off or damaged"),
@@ -154,7 +140,7 @@ def test_a_pipe_is_refused_without_waiting_for_it(read, tmp_path):
 def test_held_out_edges_are_in_neither_direction_of_the_graph(read, tmp_path):
     pairs = np.random.default_rng(0).integers(60, size=(2000, 2))
     _, kept = read("".join(f"{a} {b}\n" for a, b in pairs), holdout=0.2, directed=False)
-    graph = open_prepared(tmp_path / "prepared", "graph")
+    graph = open_prepared(tmp_path / ".prepared", "graph")
     held = {tuple(pair) for pair in np.array(split_names(graph["ids"]))[graph["heldout"]]}
     assert held.isdisjoint(kept)
     assert held | set(kept) >= {(str(a), str(b)) for a, b in pairs}
@@ -163,9 +149,9 @@ def test_held_out_edges_are_in_neither_direction_of_the_graph(read, tmp_path):
 
 def test_damaged_prepared_data_is_refused(read, tmp_path):
     read(DIALECTS[0])
-    (tmp_path / "prepared" / "targets.npy").write_bytes(b"x")
+    (tmp_path / ".prepared" / "targets.npy").write_bytes(b"x")
     with pytest.raises(DataError, match=r"targets\.npy does not match"):
-        open_prepared(tmp_path / "prepared", "graph")
+        open_prepared(tmp_path / ".prepared", "graph")
 
 
 NAMES = st.text(
@@ -180,19 +166,19 @@ NAMES = st.text(
     st.integers(8, 200),
 )
 def test_any_quoted_edges_come_back_at_any_chunk_size(read, monkeypatch, edges, separator, end, chunk):
-    monkeypatch.setattr(text, "CHUNK_CHARACTERS", chunk)
-    rows = [separator.join('"' + str(field).replace('"', '""') + '"' for field in edge) for edge in edges]
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
+    lines = [separator.join('"' + str(field).replace('"', '""') + '"' for field in edge) for edge in edges]
     expected = Counter()
     for source, target, weight in edges:
         expected[source, target] += weight
     equal = len(set(expected.values())) == 1
-    assert read(end.join(rows), header=False)[1] == (dict.fromkeys(expected, 1) if equal else dict(expected))
+    assert read(end.join(lines), header=False)[1] == (dict.fromkeys(expected, 1) if equal else dict(expected))
 
 
 @given(st.lists(st.floats(allow_nan=False) | st.decimals(-1000, 1000, places=4), min_size=1))
 def test_numbers_parse_as_python_parses_them(values):
-    rows = text.split_rows(None, 1, " ".join(map(str, values)).encode())
-    assert rows.numbers(rows.spans).tolist() == [float(value) for value in values]
+    found = rows.split_rows(None, 1, " ".join(map(str, values)).encode())
+    assert found.numbers(found.spans).tolist() == [float(value) for value in values]
 
 
 @given(

@@ -8,28 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpi_ps import DataError
-from mpi_ps.data.inputs import Inputs
-from mpi_ps.data.table.examples import Table, Terms
-from mpi_ps.data.table.readers import load_table
-from mpi_ps.data.table.sources import TableSettings
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(content, name="table", terms=None, split="train", **settings):
-        """The inputs as lists, the labels by name, and the terms."""
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        options = TableSettings(path=str(tmp_path / name), **{"scaling": "none"} | settings)
-        inputs = Inputs(tmp_path / ".run", output=tmp_path / ".prepared")
-        prepared = load_table(tmp_path / name, split, options, terms and terms.info.features, inputs)
-        terms = terms or Terms.of(prepared, options)
-        table = Table(prepared, terms, tmp_path / name)
-        batch = table.take(np.arange(len(table)))
-        labels = [terms.info.classes[i] for i in batch.y] if terms.info.classes else batch.y.tolist()
-        return (batch.x.toarray() if terms.info.sparse else batch.x).tolist(), labels, terms
-
-    return read
+def read(read_table):
+    return read_table
 
 
 @pytest.mark.parametrize(("no", "yes"), [("-1", "+1"), ("0", "1"), ("1", "2.0")])
@@ -79,7 +62,9 @@ def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read
         ("1,2,p\n1,NaN,q\n1,2,q\n", "table:2: column 2: a value is missing"),
         ("a,b,y\n1,2,p\n1,2,\n1,2,q\n", "table:3: column y: a value is missing"),
         ("1,2,p\n1,2,q,9\n1,2,q\n", "table:2: 4 fields"),
-        ("1;2;p\n1;2,5;q\n", 'table:2: column 2: "2,5" .*data.decimal'),
+        ("1.5;2;p\n1;2,5;q\n", 'table:2: column 2: "2,5" .*data.decimal'),
+        ('a,b,y\n1,"1,787",p\n1,2,q\n', "table:2: .* may be 1.787 or 1787"),
+        ("1,2 1:1\n2 1:1\n", 'table:1: "1,2" is several labels'),
         ("1 1:1\n0 2\n", 'table:2: "2" is not index:value'),
         ("1 1:1\n0 2:inf\n", "table:2: .*not a finite number"),
         ("1 1:1\n2:1 3:1\n", "table:2: the row has no label"),
@@ -107,7 +92,7 @@ def test_idx_npy_npz_and_hdf5_give_the_same_splits(read, tmp_path):
     with h5py.File(tmp_path / "d.h5", "w") as file:
         file.update({f"{name[2:]}/{name[0]}": array for name, array in arrays.items()})
     for name in ("idx", "npy", "d.npz", "d.h5", "npy/x_train.npy", "idx/train-images-idx3-ubyte.gz"):
-        assert read(None, name)[:2] == (x.tolist(), list("0110"))
+        assert read(None, name)[:2] == read(None, name, ranks=2)[:2] == (x.tolist(), list("0110"))
         assert "/" in name or read(None, name, split="test")[:2] == (x[::-1].tolist(), list("1001"))
 
 
@@ -129,3 +114,44 @@ def test_any_libsvm_rows_come_back(read, rows):
     text = "".join(f"{y!r} " + " ".join(f"{i}:{value!r}" for i, value in row.items()) + "\n" for y, row in rows)
     x, y, _ = read(text, format="libsvm", task="regression", features=10)
     assert (x, y) == ([[row.get(i, 0) for i in range(10)] for _, row in rows], [[y] for y, _ in rows])
+
+
+@pytest.mark.parametrize("name", ["rownames", "Unnamed: 0", "id"])
+def test_row_numbers_are_no_feature_unless_the_model_was_trained_on_them(read, name):
+    content = f"{name},x,kind\n" + "".join(f"{i + 1},0.5,{'ab'[i % 2]}\n" for i in range(6))
+    x, _, terms = read(content)
+    assert x == read(content, terms=terms)[0] == [[0.5]] * 6
+    terms.columns, terms.info.shape = [name.lower(), "x"], (2,)
+    assert read(content, terms=terms)[0][0] == [1, 0.5]
+
+
+def test_a_last_column_of_measurements_is_not_taken_for_classes_in_silence(read, caplog):
+    content = "0\t-1\t7.25\n1\t1\t7.25\n0\t-1\t71.28\n1\t1\t71.28\n"
+    assert read(content, label=1)[1] == list("0101") and not caplog.text.count("WARNING")
+    read(content)
+    assert "name the label in data.label" in caplog.text
+
+
+def test_a_faulty_first_row_is_not_taken_for_a_second_header(read):
+    assert read("a,b,y\n(m),(kg),\n1,2,p\n3,4,q\n5,6,q\n")[0] == [[1, 2], [3, 4], [5, 6]]
+    with pytest.raises(DataError, match='table:2: column a: "l"'):
+        read("a,b,y\nl,2,p\n3,4,q\n5,6,q\n7,8,q\n")
+
+
+def test_libffm_rows_and_rows_without_labels_are_read(read):
+    x, y, terms = read("1 0:0:1 1:2:0.5\n0 0:1:1\n")
+    assert (x, y) == ([[1, 0, 0.5], [0, 1, 0]], ["1", "0"])
+    assert read("0:1 2:0.5\n1:1\n", terms=terms, labelled=False)[0] == x
+
+
+@given(
+    st.lists(st.sampled_from(["1", "0", ":", " ", "\n", "#", ",", "qid", "-", ".", "e", "y", '"', ";"]), max_size=40)
+)
+def test_junk_gives_a_table_or_a_data_error(read, parts):
+    for form in ("libsvm", "csv"):
+        try:
+            x, y, _ = read("".join(parts), format=form, features=20)
+        except DataError as error:
+            assert "table" in str(error)
+        else:
+            assert len(x) == len(y) > 0

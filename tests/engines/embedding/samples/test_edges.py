@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
+from support import prepared_graph
 
-from mpi_ps.data.graph.adjacency import arcs, prepare_graph
-from mpi_ps.data.graph.readers import GraphSettings
-from mpi_ps.data.prepared import write_prepared
+from mpi_ps.data.graph.adjacency import arcs
 from mpi_ps.engines.embedding.rounds import Ring, Stripes, Tournament
 from mpi_ps.engines.embedding.samples.edges import EdgeCells
 
@@ -15,8 +14,7 @@ def graph(request, tmp_path):
     random = np.random.default_rng(0)
     weights = random.integers(1, request.param + 1, (NODES, NODES)) * (random.random((NODES, NODES)) < 0.2)
     (tmp_path / "g").write_text("".join(f"{u} {v} {w}\n" for (u, v), w in np.ndenumerate(weights)))
-    settings = GraphSettings(path=str(tmp_path / "g"), directed=True)
-    return write_prepared(tmp_path / "prepared", "graph", lambda folder: prepare_graph(settings, folder))
+    return prepared_graph(tmp_path / "g", tmp_path / "prepared", directed=True)
 
 
 def cells_of(graph, layout, rank, buckets):

@@ -1,0 +1,156 @@
+"""Text cut into rows of fields, with no Python object for any of them."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.files.paths import Piece
+from mpi_ps.data.files.text import decoded
+from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
+
+log = logging.getLogger(__name__)
+
+MISSING = {"", "na", "n/a", "nan", "null", "\\n", "?"}
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass
+class Rows:
+    """The non-empty rows of one chunk. Fields stay in `text`; a span is a field's (start, end) there."""
+
+    place: Callable[[int], str]  # Of a line, for a message.
+    text: Array
+    spans: Array
+    lines: Array
+    first: Array
+    counts: Array
+    comment_lines: int
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice | Array) -> "Rows":
+        return replace(self, lines=self.lines[rows], first=self.first[rows], counts=self.counts[rows])
+
+    def column(self, index: int) -> Array:
+        return self.spans.take(self.first + index, axis=0)
+
+    def columns(self, indices: Sequence[int]) -> Array:
+        """The spans of these columns, row by row."""
+        return self.spans.take(np.add.outer(self.first, indices).ravel(), axis=0)
+
+    def fields_from(self, index: int) -> tuple[Array, Array]:
+        """The spans of every row's fields from this column on, and the row that each is in."""
+        counts = np.maximum(self.counts - index, 0)
+        owner = np.repeat(np.arange(len(self)), counts)
+        shift = self.first + index - (np.cumsum(counts) - counts)
+        return self.spans.take(np.arange(len(owner)) + shift[owner], axis=0), owner
+
+    def string(self, span: Array) -> str:
+        return decoded(self.text[span[0] : span[1]].tobytes())
+
+    def strings(self, row: int) -> list[str]:
+        spans, text = self.spans[self.first[row] : self.first[row] + self.counts[row]].tolist(), self.text.data
+        return [decoded(text[start:end].tobytes()) for start, end in spans]
+
+    def reordered(self, order: list[int]) -> "Rows":
+        """With these columns first. What a short row lacks is empty."""
+        columns = np.array([*order, *range(len(order), self.counts.max(initial=0))])
+        spans = self.spans.take(np.add.outer(self.first, columns), axis=0, mode="clip")
+        spans[columns >= self.counts[:, None]] = 0
+        first = np.arange(len(self)) * len(columns)
+        return replace(self, spans=spans.reshape(-1, 2), first=first, counts=np.maximum(self.counts, len(order)))
+
+    def numbers(self, spans: Array, decimal: str = ".") -> Array:
+        """The fields' values, with NaN for what is not a number."""
+        text = self.text
+        if decimal == ",":
+            text = np.frombuffer(text.tobytes().translate(bytes.maketrans(b",.", b".,")), np.uint8)
+        values = np.empty(len(spans))
+        native.parse_numbers(text, spans, values)
+        return values
+
+    def error(self, row: int, message: str) -> DataError:
+        return DataError(f"{self.place(int(self.lines[row]))}: {message}")
+
+
+def first_true(mask: Array) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def shown(text: str, most: int = 60) -> str:
+    """A user's text as a message quotes it: short, and with no control characters."""
+    short = text if len(text) <= most else text[: most - 3] + "..."
+    return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in short) + '"'
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def comma_advice(text: str, decimal: str) -> str | None:
+    """For a field that is no number only because of its marks."""
+    if decimal == "." and THOUSANDS.fullmatch(text):
+        readings = f"it may be {text.replace(',', '.')} or {text.replace(',', '')}"
+        return f'{readings}: set data.decimal = "," for the first, or save the file without thousands separators'
+    if re.fullmatch(r"[-+]?\d{1,3}([ .,']\d{3})+([.,]\d+)?", text) and not is_number(text):
+        return "save the file without thousands separators"
+    if is_number(text) and decimal == "," and "." in text:
+        return "the decimal mark is a comma here, by data.decimal or the first rows; use one mark throughout"
+    return 'set data.decimal = ","' if is_number(text) and "," in text else None
+
+
+def finite_numbers(rows: Rows, spans: Array, owner: Array, decimal: str = ".", names: list[str] | None = None) -> Array:
+    values = rows.numbers(spans, decimal)
+    if (bad := first_true(~(np.abs(values) < 3e38))) is not None:
+        text, column = rows.string(spans[bad]), f"column {names[bad % len(names)]}: " if names else ""
+        cause = "a value is missing" if text.lower() in MISSING else f"{shown(text)} is not a finite number"
+        fix = comma_advice(text, decimal) or "put a number there or remove the row"
+        raise rows.error(owner[bad], f"{column}{cause}; {fix}")
+    return values
+
+
+def split_rows(
+    source: Path | Piece, line: int, chunk: bytes, separator: str = "", comments: str = "", quotes: bool = False
+) -> Rows:
+    place = (source if isinstance(source, Piece) else Piece(source)).place
+    text = np.frombuffer(bytearray(chunk if chunk.endswith(b"\n") else chunk + b"\n"), np.uint8)
+    spans, rows = np.empty((len(text), 2), np.int64), np.empty((len(text) // 2 + 1, 3), np.int64)
+    mark = ord(separator) if separator else 0
+    fields, count, skipped, broken = native.split_fields(text, mark, comments.encode(), quotes, spans, rows)
+    if broken >= 0:
+        raise DataError(
+            f"{place(line + broken)}: a quoted field does not end at its closing quote; close it on this line, "
+            'and write a quote inside a field as "", or set data.quotes = false'
+        )
+    return Rows(place, text, spans[:fields], rows[:count, 0] + line, rows[:count, 1], rows[:count, 2], skipped)
+
+
+def folded(text: str) -> str:
+    """What is left of a name when letter case and Unicode form are ignored."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def name_spans(joined: Array) -> Array:
+    """The spans of names stored with a newline after each."""
+    ends = np.flatnonzero(joined == 10)
+    return np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
+
+
+def warn_of_lookalikes(labels: Iterable[str], path: Path | str) -> None:
+    """They stay different classes, as a and A may be."""
+    seen: dict[str, str] = {}
+    for label in sorted(labels):
+        if (twin := seen.setdefault(folded(label).rstrip("."), label)) != label:
+            log.warning(
+                f"{path}: the labels {shown(twin)} and {shown(label)} are two classes; spell them alike if they are one"
+            )
+            return

@@ -1,0 +1,83 @@
+"""Which columns of a file of node labels hold the id and the labels."""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpi_ps.data.files.head import Head, find, plain
+from mpi_ps.data.files.header import Form, Row
+from mpi_ps.data.files.rows import is_number
+from mpi_ps.data.graph.settings import ScoringSettings
+
+_ID = re.compile(r"(node|vertex)(id)?|id|name")
+_LABEL = re.compile(r"(label|class|group|community|category)\d?")
+
+
+@dataclass
+class _Known:
+    nodes: Container[str]
+
+    def __call__(self, row: Row) -> bool:
+        return row[0] not in self.nodes and any(find(pattern, row) is not None for pattern in (_ID, _LABEL))
+
+
+def _could_be_classes(head: Head, column: int) -> bool:
+    values = head.values(column)
+    return 1 < len(set(values)) < len(values) or len(values) < 4
+
+
+def _label_columns(head: Head, others: list[int]) -> list[int] | None:
+    """None where every field after the id is a label."""
+    if not head.names:
+        rectangular = all(len(row) == head.width for row in head.body)
+        repeats = any(len(set(row[1:])) < len(row[1:]) for row in head.body)
+        unique = any(len(set(head.values(i))) == len(head.body) > 3 for i in others)
+        if len(others) < 2 or not rectangular or not (repeats or unique):
+            return None
+        choices = [i for i in others if _could_be_classes(head, i) and not any(map(is_number, head.values(i)))]
+    elif len(others) == 1:
+        return others if all(len(row) <= len(head.names) for row in head.body) or others != [1] else None
+    else:
+        choices = [i for i in others if _could_be_classes(head, i)]
+        named = [i for i in others if i < len(head.names) and _LABEL.fullmatch(plain(head.names[i]))]
+        if any(i in choices for i in named):  # Gephi's Label is a node's name.
+            return named
+    if len(choices) != 1:
+        raise head.error(
+            f"the label could be in any of {head.listed(choices or others)}; name one with --set data.label=COLUMN"
+        )
+    return choices
+
+
+def label_head(
+    paths: list[Path], settings: ScoringSettings, nodes: Container[str] = ()
+) -> tuple[Head, int, list[int] | None]:
+    """The files, their column of ids, and those of the labels."""
+    head = Head(paths, settings, Form(1, _Known(nodes)), isinstance(settings.label, str))
+    first = head.body[0] if head.body else []
+    below = {field for row in head.body[1:] for field in row}
+    if (
+        settings.header is None
+        and not head.names
+        and len(first) > 1
+        and nodes
+        and first[0] not in nodes
+        and below.isdisjoint(first)
+    ):
+        head = Head(paths, settings, head.form, True) if not head.titles else head
+    named = find(_ID, head.names)
+    key = named if named is not None else int(find(_LABEL, head.names) == 0)
+    if (
+        named is None
+        and head.columns[:1] == [1]
+        and len(head.columns) > 1
+        and head.values(1)[:1]
+        and head.values(1)[0] in nodes
+    ):
+        key = 1  # After pandas' index.
+    others = [i for i in head.columns if i != key]
+    labels = [head.pick(settings.label, "data.label")] if settings.label else _label_columns(head, others)
+    head.use("id", "", key)
+    head.use("labels", "data.label", *others if labels is None else labels)
+    return head, key, labels

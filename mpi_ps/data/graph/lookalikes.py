@@ -1,0 +1,107 @@
+"""Names the files that would pass for an edge list, and are none."""
+
+import logging
+import re
+from pathlib import Path
+
+from mpi_ps.data.files.head import Head
+from mpi_ps.data.files.paths import plain_suffix
+from mpi_ps.data.files.rows import is_number
+from mpi_ps.errors import DataError
+
+log = logging.getLogger(__name__)
+
+_FOREIGN = {  # What its first lines hold, and NetworkX's reader.
+    "Pajek": (r"(?im)^\*(vertices|network)\b", "read_pajek"),
+    "GML": (r"(?m)^\s*graph\s*\[", "read_gml"),
+    "GraphML": (r"<graphml\b", "read_graphml"),
+    "GEXF": (r"<gexf\b", "read_gexf"),
+    "Graphviz": (r"(?m)^\s*(strict )?(di)?graph\b[^\n]*\{\s*($|\S+\s*-[->])", "nx_pydot.read_dot"),
+    "JSON": (r'\A\s*[\[{]\s*([\[{]|"[^"\n]*"\s*:)', "node_link_graph"),
+}
+
+
+def refuse_foreign(path: Path, opening: str) -> None:
+    for name, (pattern, reader) in _FOREIGN.items():
+        if re.search(pattern, opening[:4000]):
+            raise DataError(
+                f"{path}:1: this is a {name} file, which is not read; convert it with NetworkX's {reader} and "
+                "write_weighted_edgelist, or give that graph to mpi_ps.fit"
+            )
+    if re.search(r"(?m)^p (sp|edge|col|max) \d+ \d+$", opening[:4000]):
+        raise DataError(
+            f"{path}:1: this is a DIMACS file, which is not read; keep its a or e lines, and set data.columns = [2, 3]"
+        )
+
+
+def _is_metis(head: Head) -> bool:
+    """After a line of sizes, line n lists the neighbours of node n, and each of them lists n."""
+    lines = [line.split() for line in head.sample.text[:1000] if not line.startswith("%")]
+    if not (
+        len(lines) > 2
+        and 2 <= len(lines[0]) <= 4
+        and all(word.isdecimal() and len(word) < 12 for line in lines for word in line)
+    ):
+        return False
+    listed = {(node, int(word)) for node, line in enumerate(lines[1:], 1) for word in line}
+    seen = [(a, b) for a, b in listed if b < len(lines) - 1]
+    sized = len(listed) == 2 * int(lines[0][1]) if head.sample.whole and len(lines) < 999 else len(seen) > 20
+    return (
+        plain_suffix(head.sample.path) in (".graph", ".metis") and len({len(line) for line in lines if line}) > 1
+    ) or (sized and bool(seen) and all((b, a) in listed for a, b in seen))
+
+
+def _is_matrix(head: Head) -> bool:
+    body, width = head.body, head.width
+    if width > 3 and head.names[1:] and head.names[1 : len(body) + 1] == head.values(0)[: width - 1]:
+        return len(body) < width and all(is_number(field) for row in body for field in row[1:])
+    if width < 3 or not all(len(row) == width and all(map(is_number, row)) for row in body):
+        return False
+    if len(body) != width:
+        return width > max(len(body), 8) and not head.sample.whole
+    hollow = all(float(row[i].replace(",", ".")) == 0 for i, row in enumerate(body))
+    return (
+        hollow
+        or body == [list(column) for column in zip(*body, strict=True)]
+        or {field for row in body for field in row} <= {"0", "1"}
+    )
+
+
+def _are_triples(head: Head) -> bool:
+    if head.width != 3 or head.names:
+        return False
+    first, middle, last = (set(head.values(i)) for i in range(3))
+    if any(map(is_number, middle)) or middle & (first | last) or len(middle) > len(last):
+        return False
+    lengths = {len(name) for name in first | last}
+    return not any(map(is_number, last)) or (len(lengths) == 1 and min(lengths) > 4 and all(map(str.isdecimal, last)))
+
+
+def refuse_lookalikes(head: Head) -> None:
+    """`data.columns` overrules each of these."""
+    if _is_metis(head):
+        raise head.error(
+            "this looks like a METIS file, whose line n lists the neighbours of node n; drop its first line, start "
+            'each other with its number, and set data.format = "adjacency". If it is an edge list, set data.columns'
+        )
+    if _is_matrix(head):
+        raise head.error(
+            "this looks like a dense adjacency matrix; save it with scipy.io.mmwrite as a sparse one, or give that "
+            "to mpi_ps.fit. If it is an edge list, set data.columns"
+        )
+    if _are_triples(head):
+        raise head.error(
+            "the rows look like triples of head, relation and tail; data.columns = [1, 3] links heads to tails and "
+            "ignores the relations. If the second column is the target, set data.columns = [1, 2]"
+        )
+
+
+def warn_of_first_row(head: Head) -> None:
+    first, ids = head.body[0], {field for row in head.body[1:] for field in row[:2]}
+    if head.titles or head.header is not None or not ids or not ids.isdisjoint(first[:2]):
+        return
+    place = head.sample.place(0)
+    if first == [*map(str, range(len(first)))] and head.sample.dialect and head.sample.dialect.separator:
+        log.warning(f"{place}: read as an edge, though pandas writes such a header; set data.header to say which it is")
+    elif not any(map(is_number, first)):
+        log.info(f"{place}: read as an edge, not as a header (data.header = true overrides)")

@@ -1,0 +1,134 @@
+"""How files will be read, from their first rows alone."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import create_model
+
+from mpi_ps.base.draft import Draft, Overrides, S
+from mpi_ps.base.settings import Settings
+from mpi_ps.data.corpus.tokens import CorpusSettings
+from mpi_ps.data.files.dialect import DelimitedSettings
+from mpi_ps.data.files.head import Head, Note
+from mpi_ps.data.files.paths import Patterns, files_of, matches, plain_suffix
+from mpi_ps.data.files.rows import is_number
+from mpi_ps.data.files.text import opening
+from mpi_ps.data.graph.columns import EDGES
+from mpi_ps.data.graph.labels import label_head
+from mpi_ps.data.graph.readers import edge_reader
+from mpi_ps.data.graph.settings import GraphSettings, ScoringSettings
+from mpi_ps.data.prepared import split_names
+from mpi_ps.data.table.columns import TABLES
+from mpi_ps.data.table.readers import table_reader
+from mpi_ps.data.table.sources import TableSettings, any_split
+from mpi_ps.kernels import native
+
+ROWS = 5
+
+
+@dataclass
+class Preview:
+    kind: str
+    files: list[Path]
+    notes: list[Note]
+    rows: list[list[str]]  # The first has the headings.
+
+
+def _graph(settings: Any) -> Preview:
+    reader = edge_reader(paths := files_of(settings.path), settings)
+    parts = (part for piece in reader.head.pieces() for part in reader.parts(piece))
+    rows = [["source", "target", "weight"]]
+    if part := next((part for part in parts if len(part.spans if part.pairs is None else part.pairs)), None):
+        part = part.tagged(reader.users) if reader.users is not None and reader.overlap else part
+        ends = part.edges(np.arange(len(part.spans)))[:ROWS]
+        ids = iter(split_names(native.join_spans(part.text, part.spans[ends.ravel()])[0]))
+        rows += [
+            [next(ids), next(ids), "1" if part.weights is None else f"{part.weights[i]:g}"] for i in range(len(ends))
+        ]
+    directed = Note("directed", "yes" if settings.directed and not reader.symmetric else "no", "data.directed")
+    return Preview("graph", paths, [*reader.notes(), directed], rows)
+
+
+def _table(settings: Any) -> Preview:
+    reader = table_reader(sources := any_split(settings.path, settings, "train"), settings)
+    return Preview(
+        "table",
+        [source.path for source in sources],
+        [*reader.notes(), Note("task", settings.task, "data.task")],
+        reader.preview(),
+    )
+
+
+def _labels(settings: Any) -> Preview:
+    head, key, columns = label_head(paths := files_of(settings.path), settings)
+    rows = [
+        [*row[key : key + 1], " ".join(row[1:] if columns is None else [row[i] for i in columns if i < len(row)])]
+        for row in head.body[:ROWS]
+    ]
+    return Preview("labels", paths, head.notes(), [["id", "labels"], *rows])
+
+
+def _text(settings: Any) -> Preview:
+    paths = files_of(settings.path)
+    lines = next(filter(None, (opening(path, settings.encoding).strip() for path in paths)), "").split("\n")
+    rows = [
+        [" | ".join(words[:12]) + " ..." * (len(words) > 12)]
+        for line in lines[:100]
+        if (words := re.findall(r"[^ \t\v\f]+", line[:2000]))
+    ]
+    return Preview("text", paths, [Note("words", "split at ASCII white space")], [["words"], *rows[:ROWS]])
+
+
+KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
+    "graph": (GraphSettings, _graph),
+    "table": (TableSettings, _table),
+    "text": (CorpusSettings, _text),
+    "labels": (ScoringSettings, _labels),
+}
+
+
+def _settings(schema: type[S], patterns: Patterns, overrides: Overrides) -> S:
+    reading: Any = create_model("Reading", __base__=Settings, data=(schema, ...))
+    return Draft({"data": {"path": patterns}}, overrides).check(reading).data
+
+
+def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
+    keys = {text.partition("=")[0].removeprefix("data."): text for text in overrides}
+    for kind in ("graph", "table", "text"):  # Only one kind has some keys.
+        if any(
+            [name for name in ("graph", "table", "text") if key in KINDS[name][0].model_fields] == [kind]
+            for key in keys
+        ):
+            return kind
+    if plain_suffix(matches(patterns)[0]) in (".mtx", ".adjlist", ".adj"):
+        return "graph"
+    settings = _settings(
+        TableSettings, patterns, [text for key, text in keys.items() if key in DelimitedSettings.model_fields]
+    )
+    sources = any_split(patterns, settings, "train")
+    if sources[0].format != "csv":
+        return "table"
+    head = Head([source.path for source in sources], settings.model_copy(update={"quotes": False}), EDGES)
+    if head.names and EDGES.known(head.names):
+        return "graph"
+    if (head.names and TABLES.known(head.names)) or any(
+        "." in field and is_number(field) for row in head.body for field in row[:2]
+    ):
+        return "table"
+    ragged = len({len(row) for row in head.sample.rows}) > 2 and head.sample.dialect and not head.is_numeric(0)
+    return "text" if ragged else "graph" if head.width <= (3 if head.names else 4) else "table"
+
+
+def preview(patterns: Patterns, kind: str | None, overrides: list[str]) -> Preview:
+    """Without `kind`, the one that the files look like."""
+    schema, show = KINDS[kind or _likely_kind(patterns, overrides)]
+    return show(_settings(schema, patterns, overrides))
+
+
+def preview_of(settings: Settings) -> Preview:
+    """Of a config's data."""
+    return next(show for schema, show in KINDS.values() if isinstance(settings, schema))(settings)

@@ -1,0 +1,240 @@
+"""Numbers the ids or words of data that no rank sees whole, in a way that does not depend on how it was divided.
+
+A rank numbers names by itself, in segments whose table fits its memory. Every (segment, number) is a place, and places
+are in the order of the data. Equal names then meet by their hash, where the first place becomes the name's origin
+and the counts are added up. Last, the origins are sorted by their value.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array, starts_of
+from mpi_ps.data.files.rows import folded, name_spans
+from mpi_ps.data.files.text import decoded
+from mpi_ps.data.spill.runs import KEYS, Run, Sorted, names_in, store_run
+from mpi_ps.data.spill.workshop import SPILL, Stored, Workshop
+from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
+
+MAX_NAMES = 2**31 - 2**27
+NAME_BYTES = 200  # That a name takes at the worst moment, besides a few copies of its text.
+BLOCK_ROWS = 1 << 21
+
+
+@dataclass
+class Segment:
+    names: Stored
+    count: int
+    blocks: list[tuple[Stored, Stored | None]]  # Numbers of names, and any weights.
+    index: int = 0
+    start: int = 0  # The place of its first name.
+
+    def read(self) -> Iterator[tuple[Array, Array | None]]:
+        return ((numbers.read(), None if weights is None else weights.read()) for numbers, weights in self.blocks)
+
+
+class Segments:
+    """Takes a rank's data in order: first `number` for some names, then `add` for the rows that use them."""
+
+    def __init__(self, shop: Workshop, reserved: Array | None = None) -> None:
+        """`reserved` names have the first numbers in every segment."""
+        self.shop, self.reserved, self.block_rows = shop, reserved, min(BLOCK_ROWS, shop.memory // 256)
+        self.done: list[Segment] = []
+        self.waiting: list[tuple[Array, Array | None]] = []
+        self._begin()
+
+    def _begin(self) -> None:
+        self.table, self.blocks, self.rows = native.NameTable(), list[tuple[Stored, Stored | None]](), 0
+        if self.reserved is not None:
+            self.table.number(self.reserved, name_spans(self.reserved), True)
+
+    def number(self, text: Array, spans: Array) -> Array:
+        if NAME_BYTES * len(self.table) + 5 * self.table.text_bytes > self.shop.memory:
+            self._end()
+            self._begin()
+        return self.table.number(text, spans, True)
+
+    def add(self, numbers: Array, weights: Array | None = None) -> None:
+        self.waiting.append((numbers, weights))
+        self.rows += len(numbers)
+        if self.rows >= self.block_rows:
+            self._store()
+
+    def _store(self) -> None:
+        if self.rows:
+            weighted = any(weights is not None for _, weights in self.waiting)
+            ones = [
+                np.ones(len(own), np.float32) if weights is None else weights
+                for own, weights in self.waiting * weighted
+            ]
+            numbers = self.shop.put(np.concatenate([own for own, _ in self.waiting]), "blocks")
+            self.blocks.append((numbers, self.shop.put(np.concatenate(ones), "blocks") if weighted else None))
+        self.waiting, self.rows = [], 0
+
+    def _end(self) -> None:
+        self._store()
+        if count := len(self.table):
+            self.done.append(Segment(self.shop.put(self.table.joined(np.arange(count)), "names"), count, self.blocks))
+
+    def finish(self) -> list[int]:
+        """Returns the size of each segment."""
+        self._end()
+        del self.table
+        return [segment.count for segment in self.done]
+
+    def line_up(self, sizes: list[list[int]]) -> "Places":
+        """Given what `finish` returned on every rank."""
+        places = Places(
+            self.done, starts_of(np.array([size for own in sizes for size in own], np.int64)), list(map(sum, sizes))
+        )
+        for index, segment in enumerate(self.done, sum(map(len, sizes[: self.shop.rank]))):
+            segment.index, segment.start = index, int(places.starts[index])
+        return places
+
+
+@dataclass
+class Places:
+    own: list[Segment]
+    starts: Array  # Of every rank's segments.
+    counts: list[int]  # For each rank.
+
+    def segments_of(self, places: Array) -> Array:
+        return (np.searchsorted(self.starts, places, "right") - 1).astype(np.min_scalar_type(len(self.starts)))
+
+
+@dataclass
+class Measure:
+    """What names are sorted by, highest first. Whole numbers are added up, so that no order of adding matters."""
+
+    sums: Callable[[Segment], Array] = lambda segment: np.ones((segment.count, 1), np.int64)  # A row for each name.
+    value: Callable[[Array], Array] = lambda sums: np.ones(len(sums))
+    tie: Callable[[Array], Array] = lambda numbers: numbers  # Of the numbers by first appearance.
+    # Sees some distinct names with their sums, and may report on them. Names that look alike come together.
+    check: Callable[[Array, Array], Any] = lambda names, sums: None
+    keep_zeros: bool = True  # Whether names without value are among the results.
+
+
+@dataclass
+class Ordering:
+    count: int = 0
+    highest: float = 0.0
+    findings: list[Any] = field(default_factory=list)
+    names: list[Stored] = field(default_factory=list)  # Each rank's part, in order.
+    values: list[Stored] = field(default_factory=list)
+    origins: dict[int, Stored] = field(default_factory=dict)  # By segment.
+    rows: Stored | None = None  # By origin.
+
+    def rows_of(self, segment: Segment) -> Array:
+        """The final number of each of a segment's names."""
+        assert self.rows
+        return self.rows.mapped().take(self.origins[segment.index].read())
+
+
+def fold_names(names: Array) -> Array:
+    text = names.tobytes()
+    return np.frombuffer(
+        text.lower() if text.isascii() else folded(decoded(text)).encode(errors="surrogateescape"), np.uint8
+    )
+
+
+class _Orderer:
+    def __init__(self, shop: Workshop, places: Places, measure: Measure, name: str) -> None:
+        self.shop, self.places, self.measure, self.name, self.result = shop, places, measure, name, Ordering()
+
+    def _most(self, runs: Sorted) -> int:
+        text = sum(len(run.columns["names"]) for run in runs.runs) // max(1, runs.records)
+        return min(BLOCK_ROWS, self.shop.memory // (2 * NAME_BYTES + 5 * text))
+
+    def _replies(self, replies: Sorted, segment: Segment) -> dict[str, Array]:
+        """Each column, by the segment's own numbers."""
+        records = replies.read((segment.index, segment.index + 1))
+        numbers, _ = records.pop("places") - segment.start, records.pop(KEYS)
+        found = {name: np.zeros(segment.count, values.dtype) for name, values in records.items()}
+        for name, values in records.items():
+            found[name][numbers] = values
+        return found
+
+    def scatter(self) -> Iterator[Run]:
+        for segment in self.places.own:
+            names, places = segment.names.read(), segment.start + np.arange(segment.count)
+            keys = native.hash_names(alike := fold_names(names), name_spans(alike), 1 << 16).astype(np.uint16)
+            yield store_run(
+                self.shop, "by-hash", keys, (names, name_spans(names)), places=places, sums=self.measure.sums(segment)
+            )
+
+    def merge(self, by_hash: Sorted) -> tuple[list[Run], Array, float, list[Any]]:
+        replies, firsts, highest, findings = [], np.zeros(len(self.places.starts), np.int64), 0.0, list[Any]()
+        for bounds in by_hash.ranges(self.shop, self._most(by_hash)):
+            records, table = by_hash.read(bounds), native.NameTable()
+            numbers, places = table.number(*names_in(records), True), records["places"]
+            origins = np.full(len(table), self.places.starts[-1])
+            sums = np.zeros((records["sums"].shape[1], len(table)), np.int64)
+            np.minimum.at(origins, numbers, places)
+            for total, column in zip(sums, records["sums"].T, strict=True):
+                np.add.at(total, numbers, column)
+            values = self.measure.value(sums.T)
+            findings += filter(None, [self.measure.check(table.joined(np.arange(len(table))), sums.T)])
+            firsts += np.bincount(self.places.segments_of(origins), minlength=len(firsts))
+            highest, to = max(highest, values.max(initial=0)), self.places.segments_of(places)
+            replies.append(
+                store_run(self.shop, "origins", to, places=places, origins=origins[numbers], values=values[numbers])
+            )
+        return replies, firsts, highest, findings
+
+    def offer(self, replies: Sorted, firsts: Array) -> Iterator[Run]:
+        self.shop.drop("by-hash")
+        for segment in self.places.own:
+            found, names = self._replies(replies, segment), segment.names.read()
+            self.result.origins[segment.index] = self.shop.put(found["origins"], self.name)
+            new = np.flatnonzero(found["origins"] == segment.start + np.arange(segment.count))
+            # Complex numbers sort by their real part, and then by the other.
+            keys = -found["values"][new] + 1j * self.measure.tie(firsts[: segment.index].sum() + np.arange(len(new)))
+            yield store_run(self.shop, "by-value", keys, (names, name_spans(names)[new]), places=segment.start + new)
+
+    def sort(self, by_value: Sorted) -> tuple[list[Run], Stored, Stored]:
+        self.shop.drop("origins")
+        names, values, replies = (
+            self.shop.writer(f"{self.name}-names", np.uint8),
+            self.shop.writer(f"{self.name}-values", float),
+            [],
+        )
+        for bounds in by_value.ranges(self.shop, self._most(by_value)):
+            records = by_value.read(bounds)
+            order, (text, spans) = np.argsort(records[KEYS], kind="stable"), names_in(records)
+            places, rows = records["places"][order], (by_value.before(bounds) + np.arange(len(order))).astype(np.int32)
+            replies.append(store_run(self.shop, "rows", self.places.segments_of(places), places=places, rows=rows))
+            own = -records[KEYS].real[order]
+            kept = len(own) if self.measure.keep_zeros else np.count_nonzero(own)
+            names.append(native.join_spans(text, spans.take(order[:kept], axis=0))[0])
+            values.append(own[:kept] + 0.0)  # Not -0.
+        return replies, names.stored, values.stored
+
+    def publish(self, replies: Sorted) -> Stored:
+        self.shop.drop("by-value")
+        rows = (self._replies(replies, segment)["rows"] for segment in self.places.own)
+        return self.shop.place(f"{SPILL}/{self.name}-rows", np.int32, self.places.counts, rows)
+
+
+def order_names(shop: Workshop, places: Places, measure: Measure, name: str = "order") -> Ordering:
+    """Collective. There must be a name."""
+    orderer = _Orderer(shop, places, measure, name)
+    result, by_hash = orderer.result, Sorted(shop.each(lambda: list(orderer.scatter())))
+    origins, counts, highest, findings = zip(*shop.each(lambda: orderer.merge(by_hash)), strict=True)
+    firsts = np.sum(counts, axis=0)
+    result.count, result.highest, result.findings = (
+        int(firsts.sum()),
+        max(highest),
+        [one for own in findings for one in own],
+    )
+    if result.count > MAX_NAMES:
+        raise DataError(
+            f"the data has {result.count:,} distinct ids or words, and the limit is {MAX_NAMES:,}; use less of it"
+        )
+    by_value = Sorted(shop.each(lambda: list(orderer.offer(Sorted(origins), firsts))))
+    rows, names, values = zip(*shop.each(lambda: orderer.sort(by_value)), strict=True)
+    result.names, result.values = list(names), list(values)
+    result.rows = shop.each(lambda: orderer.publish(Sorted(rows)))[0]
+    return result

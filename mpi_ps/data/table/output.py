@@ -1,0 +1,135 @@
+"""One rank's part of a prepared table, and how the parts are joined."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.files.rows import MISSING, Rows, finite_numbers, name_spans
+from mpi_ps.data.prepared import join_names, split_names
+from mpi_ps.data.spill.workshop import ArrayWriter, Stored, Workshop
+from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
+
+MAX_CLASSES = 100_000
+
+
+@dataclass
+class Share:
+    arrays: dict[str, Stored]
+    labels: list[str]  # In the order of this rank's numbers for them.
+    features: int
+
+
+class TableOutput:
+    """Class labels are numbered as they come; `Table` puts them in order."""
+
+    def __init__(self, shop: Workshop, place: str, task: str) -> None:
+        self.shop, self.place, self.task = shop, place, task
+        self.writers: dict[str, ArrayWriter] = {}
+        self.names, self.features, self.entries = native.NameTable(), 0, 0
+
+    def append(self, name: str, values: Array, dtype: DTypeLike) -> None:
+        if name not in self.writers:
+            self.writers[name] = self.shop.writer(name, dtype, values.shape[1:])
+        if (kept := self.writers[name].stored).shape[1:] != values.shape[1:] or kept.dtype != dtype:
+            raise self._unalike()
+        self.writers[name].append(values)
+
+    def _unalike(self) -> DataError:
+        return DataError(
+            f"{self.place}: the files' examples differ in shape or type, or only some have labels; "
+            "give files of one form"
+        )
+
+    def add_sparse(self, ends: Array, columns: Array, values: Array, dtype: DTypeLike) -> None:
+        self.append("offsets", self.entries + ends, np.int64)
+        self.append("columns", columns, dtype)
+        self.append("values", values, np.float32)
+        self.entries, self.features = self.entries + len(columns), max(self.features, int(columns.max(initial=0)) + 1)
+
+    def _write(self, values: Array) -> None:
+        self._count_classes(len(self.names))
+        self.append("y", values, values.dtype)
+
+    def _count_classes(self, count: int) -> None:
+        if count > MAX_CLASSES:
+            raise DataError(
+                f'{self.place}: over {MAX_CLASSES:,} classes; check data.label, or set data.task = "regression"'
+            )
+
+    def add_label_fields(self, rows: Rows, spans: Array, column: str, decimal: str = ".") -> None:
+        if self.task == "regression":
+            self._write(
+                finite_numbers(rows, spans, np.arange(len(rows)), decimal, [column]).astype(np.float32)[:, None]
+            )
+        elif self.task == "classification":
+            known, numbers = len(self.names), self.names.number(rows.text, spans, True)
+            for number, name in enumerate(split_names(self.names.joined(np.arange(known, len(self.names)))), known):
+                if name.lower() in MISSING:
+                    raise rows.error(
+                        int((numbers == number).argmax()),
+                        f"column {column}: the label is missing; fill it in or remove the row",
+                    )
+            self._write(numbers)
+
+    def add_labels(self, values: Array) -> None:
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise DataError(f"{self.place}: a label is NaN or infinite; remove that example")
+        if self.task == "regression":
+            if values.dtype.kind not in "biuf":
+                raise DataError(f'{self.place}: the labels are not numbers; set data.task = "classification"')
+            self._write(values.reshape(len(values), -1).astype(np.float32))
+        elif self.task == "classification":
+            values = values.reshape(len(values), -1)
+            distinct, which = np.unique(
+                values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0], return_inverse=True
+            )
+            texts = join_names(
+                (name.decode(errors="replace") if isinstance(name, bytes) else str(name)).replace("\n", " ")
+                for name in distinct
+            )
+            self._write(self.names.number(texts, name_spans(texts), True)[which])
+
+    def share(self) -> Share:
+        labels = split_names(self.names.joined(np.arange(len(self.names))))
+        return Share({name: writer.stored for name, writer in self.writers.items()}, labels, self.features)
+
+    def join(self, shares: list[Share]) -> dict[str, Any]:
+        """Collective. Returns the facts that the arrays show."""
+        shop, filled = self.shop, [share for share in shares if share.arrays]
+        forms = [{name: (part.dtype, part.shape[1:]) for name, part in share.arrays.items()} for share in filled]
+        sizes = {
+            name: [len(share.arrays.get(name, ())) for share in shares] for name in ("x", "offsets", "columns", "y")
+        }
+        if not (examples := sum(sizes["x"] + sizes["offsets"])):
+            raise DataError(f"{self.place}: no examples found; give a file with one on each row")
+        if forms != forms[:1] * len(forms) or sum(sizes["y"]) not in (0, examples):
+            raise self._unalike()
+        number = {
+            label: i for i, label in enumerate(dict.fromkeys(label for share in shares for label in share.labels))
+        }
+        self._count_classes(len(number))
+
+        def write() -> None:
+            own = shares[shop.rank]
+            for name, (dtype, tail) in forms[0].items():
+                parts = [share.arrays.get(name) or Stored(shop.spill, 0, dtype, (0, *tail)) for share in shares]
+                if name == "offsets":
+                    ends = (part + sum(sizes["columns"][: shop.rank]) for part in parts[shop.rank].parts())
+                    shop.place(
+                        name,
+                        dtype,
+                        [1 + sizes[name][0], *sizes[name][1:]],
+                        chain([np.zeros(int(shop.rank == 0))], ends),
+                    )
+                else:
+                    classes = np.array([number[label] for label in own.labels])
+                    shop.join(name, parts, classes.take if name == "y" and number else None)
+
+        shop.each(write)
+        shape = list(forms[0]["x"][1]) if "x" in forms[0] else [max(share.features for share in shares)]
+        return {"examples": examples, "shape": shape, "labels": list(number), "task": self.task}
