@@ -14,6 +14,7 @@ import language
 import line
 import network
 import page
+import preparing
 import scaling
 import words
 
@@ -22,6 +23,7 @@ PARTS = [
     *(dense.mlp, language.cslm, language.rnnlm),
     *(scaling.second_rank, network.second_node, scaling.many_ranks, scaling.span_work),
     *(language.perplexity, dense.accuracy, line.large, line.growth, dense.exchange, dense.sparse, kernels.kernels),
+    *(preparing.prepare, preparing.libsvm),
     *(network.links, network.memory, line.many_rows, faults.injected, faults.drill, faults.walltime),
 ]
 
@@ -36,7 +38,13 @@ def main() -> None:
     parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts), help="the tables to measure")
     arguments = parser.parse_args()
-    needs = {"mlp": ["images"], "accuracy": ["images"], "second_rank": ["images", "clicks"], "deepwalk": ["pecanpy"]}
+    needs = {
+        "mlp": ["images"],
+        "accuracy": ["images"],
+        "second_rank": ["images", "clicks"],
+        "deepwalk": ["pecanpy"],
+        "libsvm": ["clicks"],
+    }
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
     for name in arguments.only:  # A table without one of its peers might lack the strongest.
         if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import gc
 import io
 import os
 import sys
@@ -65,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signals.install()  # Before the slow imports: a signal that comes early must not kill the rank.
     elif argv is None:
         signals.install_interrupts()
+    if argv is None:
+        atexit.register(gc.freeze)  # Else Python looks for cycles as it exits, for a tenth of a second.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Batch jobs often have an ASCII locale, and ids are in any script.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

@@ -16,6 +16,7 @@ import xxhash
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import clear_leftovers, file_checksum, is_temporary, naming, sync, temporary_for
+from mpi_ps.cluster.nodes import keep_freed_memory
 from mpi_ps.data.files.paths import INCOMING, MANIFEST, is_prepared
 from mpi_ps.data.files.text import decoded
 from mpi_ps.data.spill.workshop import Alone, Crew, Workshop
@@ -160,6 +161,8 @@ def write_prepared(
         own = stack.enter_context(temporary_for(target, named=False)) if crew.rank == 0 else target
         shop = Workshop(crew.on_root(lambda: own), crew, memory, folder)
         shop.on_root(lambda: shop.spill.mkdir(parents=True))
+        if memory >= DEFAULT_MEMORY // 2:
+            keep_freed_memory()
         facts = build(shop)
         checksums = dict(sorted(pair for share in shop.each(lambda: _seal(shop)) for pair in share.items()))
         manifest = {"format_version": FORMAT_VERSION, "kind": kind, "facts": facts, "checksums": checksums}

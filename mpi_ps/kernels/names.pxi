@@ -17,6 +17,18 @@ cdef inline uint64_t name_code(const uint8_t *text, Py_ssize_t size) noexcept no
     return code | 1ULL << 63
 
 
+cdef inline uint64_t table_code(const uint8_t *text, Py_ssize_t size) noexcept nogil:
+    """Like `name_code`, but takes long names 8 bytes at a time. It is never stored."""
+    if size < 8:
+        return name_code(text, size)
+    cdef uint64_t code = size, word
+    cdef Py_ssize_t i
+    for i from 0 <= i < size by 8:
+        memcpy(&word, text + min(i, size - 8), 8)
+        code = random_bits(code, word)
+    return code | 1ULL << 63
+
+
 def hash_names(const uint8_t[::1] text, const int64_t[:, ::1] spans, int64_t buckets):
     """A stable bucket for each field. Trained models depend on it, so it must never change."""
     result = np.empty(spans.shape[0], np.int64)
@@ -77,12 +89,10 @@ cdef class NameTable:
     cdef inline Py_ssize_t home(self, uint64_t code) noexcept nogil:
         return random_bits(code, 0) & (self.slots.shape[0] - 1)
 
-    cdef inline void prefetch_name(self, uint64_t far, uint64_t near) noexcept nogil:
-        """A long name is compared with its text, which takes two more cache misses."""
-        if far >> 63:
-            prefetch_to_read(&self.starts[self.slots[self.home(far), 1]])
-        if near >> 63:
-            prefetch_to_read(&self.text[0] + self.starts[self.slots[self.home(near), 1]])
+    cdef inline bint is_named(self, Py_ssize_t number, const uint8_t *name, Py_ssize_t size) noexcept nogil:
+        """For a name whose code is that of this number."""
+        return size < 8 or (self.starts[number + 1] - self.starts[number] == size + 1
+                            and memcmp(&self.text[self.starts[number]], name, size) == 0)
 
     cdef reserve(self, Py_ssize_t names, Py_ssize_t size):
         cdef uint64_t[:, ::1] old = self.slots
@@ -111,22 +121,32 @@ cdef class NameTable:
             for i in range(total):
                 size += spans[i, 1] - spans[i, 0]
             self.reserve(total, size)
-        result = np.empty(total, np.int32)
+        result = np.zeros(total + 2 * LOOKAHEAD, np.int32)
         cdef int32_t[::1] out = result
-        cdef uint64_t[::1] codes = np.zeros(total + LOOKAHEAD, np.uint64)
+        cdef uint64_t[::1] codes = np.zeros(total + 2 * LOOKAHEAD, np.uint64)
         cdef const uint8_t *name
         with nogil:
             for i in range(total):
-                codes[i] = name_code(&text[spans[i, 0]], spans[i, 1] - spans[i, 0])
+                codes[i] = table_code(&text[0] + spans[i, 0], spans[i, 1] - spans[i, 0])
+            for i in range(total):  # By the codes alone, so that the names' text can then be fetched ahead.
+                prefetch(&self.slots[self.home(codes[i + 2 * LOOKAHEAD]), 0])
+                slot = self.home(codes[i])
+                while self.slots[slot, 0] and self.slots[slot, 0] != codes[i]:
+                    slot = (slot + 1) & (self.slots.shape[0] - 1)
+                out[i] = self.slots[slot, 1] if self.slots[slot, 0] else -1
             for i in range(total):
-                prefetch(&self.slots[self.home(codes[i + LOOKAHEAD]), 0])
-                self.prefetch_name(codes[i + LOOKAHEAD // 2], codes[i + LOOKAHEAD // 4])
-                name, size, slot = &text[spans[i, 0]], spans[i, 1] - spans[i, 0], self.home(codes[i])
+                if codes[i] >> 63:
+                    prefetch_to_read(&self.starts[max(0, out[i + 2 * LOOKAHEAD])])
+                    name = &self.text[0] + self.starts[max(0, out[i + LOOKAHEAD])]
+                    prefetch_to_read(name)
+                    prefetch_to_read(name + 31)
+                name, size = &text[0] + spans[i, 0], spans[i, 1] - spans[i, 0]
+                if out[i] >= 0 and self.is_named(out[i], name, size):
+                    continue
+                slot = self.home(codes[i])
                 while self.slots[slot, 0]:
                     found = self.slots[slot, 1]
-                    if self.slots[slot, 0] == codes[i] and (size < 8 or (
-                            self.starts[found + 1] - self.starts[found] == size + 1
-                            and memcmp(&self.text[self.starts[found]], name, size) == 0)):
+                    if self.slots[slot, 0] == codes[i] and self.is_named(found, name, size):
                         break
                     slot = (slot + 1) & (self.slots.shape[0] - 1)
                 else:
@@ -138,7 +158,7 @@ cdef class NameTable:
                         self.starts[found + 1] = self.starts[found] + size + 1
                         self.count += 1
                 out[i] = found
-        return result
+        return result[:total]
 
     def joined(self, const int64_t[::1] order):
         """The names with these numbers, each followed by a newline, as an array of bytes."""

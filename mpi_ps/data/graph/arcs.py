@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.data.spill.names import BLOCK_ROWS, Ordering, Places
+from mpi_ps.data.spill.names import Ordering, Places
 from mpi_ps.data.spill.runs import KEYS, Run, Sorted, store_run
 from mpi_ps.data.spill.workshop import ArrayWriter, Stored, Workshop
 
@@ -38,14 +38,19 @@ def _merged(keys: Array, weights: Array | None) -> tuple[Array, Array | None]:
     else:
         order = np.argsort(keys)
         keys, weights = keys[order], weights[order]
-    again = np.flatnonzero(keys[1:] == keys[:-1]) + 1
-    if not len(again):
+    fresh = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=fresh[1:-1])
+    if fresh.all():
         return keys, weights
-    members, weights = np.union1d(again - 1, again), np.ones(len(keys), np.float32) if weights is None else weights
-    own, firsts = weights[members], np.flatnonzero(np.diff(keys[members], prepend=-1))
-    # Lightest first, whatever order the runs gave them.
-    weights[members[firsts]] = np.add.reduceat(own[np.lexsort([own, keys[members]])].astype(float), firsts)
-    return np.delete(keys, again), np.delete(weights, again)
+    members, weights = (
+        np.flatnonzero(~(fresh[:-1] & fresh[1:])),
+        np.ones(len(keys), np.float32) if weights is None else weights,
+    )
+    own, firsts = weights[members], np.flatnonzero(fresh[members])
+    if own.min() < own.max():  # Lightest first, whatever order the runs gave them.
+        own = own[np.lexsort([own, keys[members]])]
+    weights[members[firsts]] = np.add.reduceat(own.astype(float), firsts)
+    return keys[fresh[:-1]], weights[fresh[:-1]]
 
 
 def _pad(weights: ArrayWriter, rows: int) -> None:
@@ -64,8 +69,7 @@ def write_arcs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool)
             shop.writer(*pair) for pair in [("offsets", np.int64), ("targets", np.int32), ("weights", np.float32)]
         )
         (offsets, targets, all_weights), extremes = writers, set[float]()
-        # Small ranges reuse their memory, and few ranges need few reads.
-        for low, high in runs.ranges(shop, min(shop.memory // ARC_BYTES, max(2 * BLOCK_ROWS, runs.records // 256))):
+        for low, high in runs.ranges(shop, ARC_BYTES):
             records = runs.read((low, high))
             keys, weights = _merged(records.pop(KEYS), records.pop("weights", None))
             first, last = (

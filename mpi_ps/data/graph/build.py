@@ -168,7 +168,7 @@ def _write_held(shop: Workshop, places: Places, nodes: Ordering, held: dict[int,
 
     def merge() -> Stored:
         out = shop.writer("heldout", np.int32, (2,))
-        for records in map(runs.read, runs.ranges(shop, shop.memory // 100)):
+        for records in map(runs.read, runs.ranges(shop, 100)):
             out.append(records["pairs"][np.unique(records[KEYS], return_index=True)[1]])
         return out.stored
 

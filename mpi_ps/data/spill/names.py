@@ -7,6 +7,7 @@ and the counts are added up. Last, the origins are sorted by their value.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ import numpy as np
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.data.files.rows import folded, name_spans
 from mpi_ps.data.files.text import decoded
-from mpi_ps.data.spill.runs import KEYS, Run, Sorted, names_in, store_run
+from mpi_ps.data.spill.runs import KEYS, NAMES, Range, Run, Sorted, names_in, order_of, store_run
 from mpi_ps.data.spill.workshop import SPILL, Stored, Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
 MAX_NAMES = 2**31 - 2**27
 NAME_BYTES = 200  # That a name takes at the worst moment, besides a few copies of its text.
-BLOCK_ROWS = 1 << 21
+BLOCK_ROWS = 1 << 20
 
 
 @dataclass
@@ -141,71 +142,86 @@ def fold_names(names: Array) -> Array:
 
 
 class _Orderer:
+    """Each public method is a stage, and they come in this order."""
+
     def __init__(self, shop: Workshop, places: Places, measure: Measure, name: str) -> None:
         self.shop, self.places, self.measure, self.name, self.result = shop, places, measure, name, Ordering()
+        self.merged: list[list[Stored]] = []  # Distinct names, their origins and their values.
 
-    def _most(self, runs: Sorted) -> int:
-        text = sum(len(run.columns["names"]) for run in runs.runs) // max(1, runs.records)
-        return min(BLOCK_ROWS, self.shop.memory // (2 * NAME_BYTES + 5 * text))
+    def _ranges(self, runs: Sorted) -> list[Range]:
+        text = sum(len(run.columns[NAMES]) for run in runs.runs) // max(1, runs.records)
+        return runs.ranges(self.shop, 2 * NAME_BYTES + 5 * text)
 
-    def _replies(self, replies: Sorted, segment: Segment) -> dict[str, Array]:
-        """Each column, by the segment's own numbers."""
+    def _reply(self, pile: str, places: Array, answers: Array) -> Run:
+        return store_run(self.shop, pile, self.places.segments_of(places), places=places, answers=answers)
+
+    def _answers(self, replies: Sorted, segment: Segment) -> Array:
+        """By the segment's own numbers."""
         records = replies.read((segment.index, segment.index + 1))
-        numbers, _ = records.pop("places") - segment.start, records.pop(KEYS)
-        found = {name: np.zeros(segment.count, values.dtype) for name, values in records.items()}
-        for name, values in records.items():
-            found[name][numbers] = values
-        return found
+        answers = np.zeros(segment.count, records["answers"].dtype)
+        answers[records["places"] - segment.start] = records["answers"]
+        return answers
+
+    def _share(self, name: str, parts: Iterator[Array]) -> Stored:
+        """An array with a number for each place."""
+        return self.shop.place(f"{SPILL}/{self.name}-{name}", np.int32, self.places.counts, parts)
 
     def scatter(self) -> Iterator[Run]:
         for segment in self.places.own:
             names, places = segment.names.read(), segment.start + np.arange(segment.count)
-            keys = native.hash_names(alike := fold_names(names), name_spans(alike), 1 << 16).astype(np.uint16)
-            yield store_run(
-                self.shop, "by-hash", keys, (names, name_spans(names)), places=places, sums=self.measure.sums(segment)
+            spans, alike = name_spans(names), fold_names(names)
+            keys = native.hash_names(alike, spans if names.max() < 128 else name_spans(alike), 1 << 16).astype(
+                np.uint16
             )
+            yield store_run(self.shop, "by-hash", keys, (names, spans), places=places, sums=self.measure.sums(segment))
 
     def merge(self, by_hash: Sorted) -> tuple[list[Run], Array, float, list[Any]]:
         replies, firsts, highest, findings = [], np.zeros(len(self.places.starts), np.int64), 0.0, list[Any]()
-        for bounds in by_hash.ranges(self.shop, self._most(by_hash)):
-            records, table = by_hash.read(bounds), native.NameTable()
-            numbers, places = table.number(*names_in(records), True), records["places"]
-            origins = np.full(len(table), self.places.starts[-1])
-            sums = np.zeros((records["sums"].shape[1], len(table)), np.int64)
+        for records in map(by_hash.read, self._ranges(by_hash)):
+            numbers, places = (table := native.NameTable()).number(*names_in(records), True), records["places"]
+            origins, sums = (
+                np.full(len(table), self.places.starts[-1]),
+                np.zeros((records["sums"].shape[1], len(table)), np.int64),
+            )
             np.minimum.at(origins, numbers, places)
             for total, column in zip(sums, records["sums"].T, strict=True):
                 np.add.at(total, numbers, column)
-            values = self.measure.value(sums.T)
-            findings += filter(None, [self.measure.check(table.joined(np.arange(len(table))), sums.T)])
+            names, values = table.joined(np.arange(len(table))), self.measure.value(sums.T)
+            self.merged.append([self.shop.put(array, "merged") for array in (names, origins, values)])
+            findings += filter(None, [self.measure.check(names, sums.T)])
             firsts += np.bincount(self.places.segments_of(origins), minlength=len(firsts))
-            highest, to = max(highest, values.max(initial=0)), self.places.segments_of(places)
-            replies.append(
-                store_run(self.shop, "origins", to, places=places, origins=origins[numbers], values=values[numbers])
-            )
+            highest = max(highest, values.max(initial=0))
+            replies.append(self._reply("origins", places, origins[numbers]))
         return replies, firsts, highest, findings
 
-    def offer(self, replies: Sorted, firsts: Array) -> Iterator[Run]:
+    def count(self, replies: Sorted, firsts: Array) -> Stored:
+        """Numbers the origins by first appearance."""
+
+        def numbers(segment: Segment) -> Array:
+            self.result.origins[segment.index] = self.shop.put(origins := self._answers(replies, segment), self.name)
+            return firsts[: segment.index].sum() - 1 + np.cumsum(origins == segment.start + np.arange(segment.count))
+
         self.shop.drop("by-hash")
-        for segment in self.places.own:
-            found, names = self._replies(replies, segment), segment.names.read()
-            self.result.origins[segment.index] = self.shop.put(found["origins"], self.name)
-            new = np.flatnonzero(found["origins"] == segment.start + np.arange(segment.count))
+        return self._share("numbers", map(numbers, self.places.own))
+
+    def offer(self, numbers: Stored) -> Iterator[Run]:
+        self.shop.drop("origins")
+        for names, origins, values in ([array.read() for array in stored] for stored in self.merged):
             # Complex numbers sort by their real part, and then by the other.
-            keys = -found["values"][new] + 1j * self.measure.tie(firsts[: segment.index].sum() + np.arange(len(new)))
-            yield store_run(self.shop, "by-value", keys, (names, name_spans(names)[new]), places=segment.start + new)
+            keys = -values + 1j * self.measure.tie(numbers.mapped().take(origins))
+            yield store_run(self.shop, "by-value", keys, (names, name_spans(names)), places=origins)
 
     def sort(self, by_value: Sorted) -> tuple[list[Run], Stored, Stored]:
-        self.shop.drop("origins")
-        names, values, replies = (
-            self.shop.writer(f"{self.name}-names", np.uint8),
-            self.shop.writer(f"{self.name}-values", float),
-            [],
-        )
-        for bounds in by_value.ranges(self.shop, self._most(by_value)):
+        self.shop.drop("merged")
+        names, values = self.shop.writer(f"{self.name}-names", np.uint8), self.shop.writer(f"{self.name}-values", float)
+        replies = []
+        for bounds in self._ranges(by_value):
             records = by_value.read(bounds)
-            order, (text, spans) = np.argsort(records[KEYS], kind="stable"), names_in(records)
-            places, rows = records["places"][order], (by_value.before(bounds) + np.arange(len(order))).astype(np.int32)
-            replies.append(store_run(self.shop, "rows", self.places.segments_of(places), places=places, rows=rows))
+            order, (text, spans) = order_of(records[KEYS]), names_in(records)
+            if not np.diff(records[KEYS][order]).all():
+                order = np.lexsort([records["places"], records[KEYS]])
+            rows = (by_value.before(bounds) + np.arange(len(order))).astype(np.int32)
+            replies.append(self._reply("rows", records["places"][order], rows))
             own = -records[KEYS].real[order]
             kept = len(own) if self.measure.keep_zeros else np.count_nonzero(own)
             names.append(native.join_spans(text, spans.take(order[:kept], axis=0))[0])
@@ -214,8 +230,7 @@ class _Orderer:
 
     def publish(self, replies: Sorted) -> Stored:
         self.shop.drop("by-value")
-        rows = (self._replies(replies, segment)["rows"] for segment in self.places.own)
-        return self.shop.place(f"{SPILL}/{self.name}-rows", np.int32, self.places.counts, rows)
+        return self._share("rows", (self._answers(replies, segment) for segment in self.places.own))
 
 
 def order_names(shop: Workshop, places: Places, measure: Measure, name: str = "order") -> Ordering:
@@ -223,17 +238,12 @@ def order_names(shop: Workshop, places: Places, measure: Measure, name: str = "o
     orderer = _Orderer(shop, places, measure, name)
     result, by_hash = orderer.result, Sorted(shop.each(lambda: list(orderer.scatter())))
     origins, counts, highest, findings = zip(*shop.each(lambda: orderer.merge(by_hash)), strict=True)
-    firsts = np.sum(counts, axis=0)
-    result.count, result.highest, result.findings = (
-        int(firsts.sum()),
-        max(highest),
-        [one for own in findings for one in own],
-    )
+    firsts, result.highest, result.findings = np.sum(counts, axis=0), max(highest), list(chain(*findings))
+    result.count = int(firsts.sum())
     if result.count > MAX_NAMES:
-        raise DataError(
-            f"the data has {result.count:,} distinct ids or words, and the limit is {MAX_NAMES:,}; use less of it"
-        )
-    by_value = Sorted(shop.each(lambda: list(orderer.offer(Sorted(origins), firsts))))
+        raise DataError(f"the data has {result.count:,} distinct ids or words, over the limit of {MAX_NAMES:,}")
+    numbers = shop.each(lambda: orderer.count(Sorted(origins), firsts))[0]
+    by_value = Sorted(shop.each(lambda: list(orderer.offer(numbers))))
     rows, names, values = zip(*shop.each(lambda: orderer.sort(by_value)), strict=True)
     result.names, result.values = list(names), list(values)
     result.rows = shop.each(lambda: orderer.publish(Sorted(rows)))[0]

@@ -13,6 +13,7 @@ from mpi_ps.data.spill.workshop import Stored, Workshop
 from mpi_ps.kernels import native
 
 SAMPLES = 256  # Of a run's keys, by which ranges are made even.
+CACHED_BYTES, READ_RECORDS = 1 << 25, 1 << 15
 KEYS, NAMES, _NAME_STARTS = "keys", "names", "name starts"
 
 Range = tuple[Any, Any]  # From a key up to another; None is no bound.
@@ -24,12 +25,22 @@ class Run:
     samples: Array
 
 
+def order_of(keys: Array) -> Array:
+    """NumPy sorts 16 bits by radix and 64 by vectors, but complex numbers slowly."""
+    if keys.dtype.kind != "c":
+        return np.argsort(keys, kind="stable" if keys.itemsize <= 2 else None)
+    order, levels = np.argsort(keys.imag), np.sort(keys.real)
+    levels = levels[np.diff(levels, prepend=-np.inf) > 0]
+    major = np.searchsorted(levels, keys.real).astype(np.min_scalar_type(len(levels)))
+    return order[np.argsort(major[order], kind="stable")]
+
+
 def store_run(
     shop: Workshop, pile: str, keys: Array, names: tuple[Array, Array] | None = None, **columns: Array
 ) -> Run:
     """`names` is a text, and each record's span in it. It may sort `keys` in place."""
     if columns or names:
-        order = np.argsort(keys, kind="stable" if keys.itemsize != 8 else None)
+        order = order_of(keys)
         keys, columns = keys[order], {name: values.take(order, axis=0) for name, values in columns.items()}
         if names:
             columns[NAMES], columns[_NAME_STARTS] = native.join_spans(names[0], names[1].take(order, axis=0))
@@ -48,10 +59,12 @@ class Sorted:
         self.runs = [run for run in chain.from_iterable(by_rank) if len(run.samples)]
         self.records = sum(len(run.columns[KEYS]) for run in self.runs)
 
-    def ranges(self, shop: Workshop, most: int) -> list[Range]:
-        """This rank's, of about `most` records at most. Lower ranks have lower keys."""
+    def ranges(self, shop: Workshop, record_bytes: int) -> list[Range]:
+        """This rank's, given the memory that a record takes at the worst moment. Lower ranks have lower keys."""
         if not self.runs:
             return []
+        # Small ranges stay in the cache, but each takes a read from every run.
+        most = min(shop.memory // record_bytes, max(CACHED_BYTES // record_bytes, READ_RECORDS * len(self.runs)))
         count = -(-self.records // (max(1, most) * shop.size)) * shop.size
         samples = np.concatenate([run.samples for run in self.runs])
         order = np.argsort(samples, kind="stable")

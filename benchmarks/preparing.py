@@ -1,0 +1,107 @@
+"""Preparing graphs on one and two ranks, beside DuckDB; and parsing LIBSVM, beside scikit-learn."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from common import MPI_PS, PEERS, SEEDS, Rows, output, pinned, spread, train, train_words
+
+from mpi_ps.cluster.mpi.launcher import mpirun
+
+PART_EDGES = 10**6
+
+
+def write_text_ids(path: Path, edges: int) -> None:
+    """A power-law graph with a node for every ten edges, and ids such as user-1234567."""
+    random, nodes = np.random.default_rng(0), edges // 10
+    names = pc.binary_join_element_wise("user-", pa.array(random.permutation(nodes) + 10**6).cast(pa.string()), "")
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
+    with path.open("wb") as out:
+        for _ in range(edges // PART_EDGES):
+            ends = (nodes * random.random((2, PART_EDGES)) ** 3).astype(np.int64)  # Degrees fall with exponent 2.5.
+            pyarrow.csv.write_csv(pa.table({"a": names.take(ends[0]), "b": names.take(ends[1])}), out, options)
+
+
+def _watched(command: list[Any], cores: int) -> tuple[float, float]:
+    """The seconds, and the most private MB that any one process was seen with."""
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen(
+        [*pinned(cores), *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as job:
+        members = [job]
+        while job.poll() is None:
+            with suppress(psutil.Error):
+                members = (
+                    [job, *job.children(recursive=True)]
+                    if len(members) < 2 + cores and "mpiexec" in str(command)
+                    else members
+                )
+                peak = max(peak, *((memory := member.memory_info()).rss - memory.shared for member in members))
+            time.sleep(0.02)
+    if job.returncode:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - start, peak / 1e6
+
+
+def _prepare(ranks: int, scratch: Path, *more: str) -> tuple[float, float]:
+    shutil.rmtree(scratch / "graph", ignore_errors=True)
+    return _watched([*mpirun(ranks), *MPI_PS, "prepare", scratch / "edges.txt", scratch / "graph", *more], ranks)
+
+
+def prepare(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    def row(name: str, edges: int, runs: list[tuple[float, float]]) -> tuple[str, ...]:
+        seconds, peaks = zip(*runs, strict=True)
+        return f"{edges // 10**6}M", name, spread(seconds), f"{1e9 * median(seconds) / edges:.0f}", f"{max(peaks):,.0f}"
+
+    yield "edges", "tool", "seconds", "ns an edge", "most private MB of a process"
+    (scratch / "edges.txt").write_text("a b\n")
+    for ranks in (1, 2):
+        seconds, peaks = zip(*(_prepare(ranks, scratch) for _ in SEEDS), strict=True)
+        yield "1", f"{ranks} rank{'s' * (ranks > 1)}", spread(seconds), "", f"{max(peaks):,.0f}"
+    write_text_ids(scratch / "edges.txt", 10**7)
+    tools = {
+        "1 rank": lambda: _prepare(1, scratch),
+        "2 ranks": lambda: _prepare(2, scratch),
+        '2 ranks, `data.memory = "250MB"`': lambda: _prepare(2, scratch, "--set=data.memory=250MB"),
+        "DuckDB, 2 threads": lambda: _watched(
+            [sys.executable, PEERS / "duckdb_graph.py", scratch / "edges.txt", scratch], 2
+        ),
+    }
+    for name, runs in zip(tools, zip(*([run() for run in tools.values()] for _ in SEEDS), strict=True), strict=True):
+        yield row(name, 10**7, list(runs))
+    write_text_ids(scratch / "edges.txt", 10**8)
+    for ranks, runs in enumerate(zip(*([_prepare(ranks, scratch) for ranks in (1, 2)] for _ in SEEDS), strict=True), 1):
+        yield row(f"{ranks} rank{'s' * (ranks > 1)}", 10**8, list(runs))
+    if (
+        train("line", scratch / "run", 2, {"data.path": scratch / "graph", "model.dim": 16, "train.samples": 10**7})[
+            "state"
+        ]
+        != "finished"
+    ):
+        sys.exit("the large graph did not train")
+
+
+def libsvm(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    config, *settings = train_words("logreg", scratch / "run", {"data.path": arguments.clicks})
+    reading = (
+        f"from sklearn.datasets import load_svmlight_file; load_svmlight_file({str(arguments.clicks)!r}, dtype='f4')"
+    )
+    commands = {
+        "`mpi-ps prepare`": [*MPI_PS, "prepare", config, scratch / "table", *settings],
+        "scikit-learn": [sys.executable, "-c", reading],
+    }
+    times = list(zip(*([output(command, 1)[1] for command in commands.values()] for _ in SEEDS), strict=True))
+    yield "tool", "seconds", "mpi_ps is sooner by"
+    for name, own in zip(commands, times, strict=True):
+        yield name, spread(own, ".2f"), f"{median(own) / median(times[0]):.1f}x" * (own is not times[0])
