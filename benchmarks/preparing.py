@@ -2,9 +2,8 @@
 
 import argparse
 import shutil
-import subprocess
 import sys
-import time
+import threading
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -15,7 +14,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from common import MPI_PS, PEERS, SEEDS, Rows, output, pinned, spread, train, train_words
+from common import MPI_PS, PEERS, SEEDS, Rows, output, spread, train, train_words
 
 from mpi_ps.cluster.mpi.launcher import mpirun
 
@@ -35,23 +34,18 @@ def write_text_ids(path: Path, edges: int) -> None:
 
 def _watched(command: list[Any], cores: int) -> tuple[float, float]:
     """The seconds, and the most private MB that any one process was seen with."""
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen(
-        [*pinned(cores), *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as job:
-        members = [job]
-        while job.poll() is None:
+    peaks, ended = [0], threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.1):
             with suppress(psutil.Error):
-                members = (
-                    [job, *job.children(recursive=True)]
-                    if len(members) < 2 + cores and "mpiexec" in str(command)
-                    else members
-                )
-                peak = max(peak, *((memory := member.memory_info()).rss - memory.shared for member in members))
-            time.sleep(0.02)
-    if job.returncode:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, peak / 1e6
+                memories = [member.memory_info() for member in psutil.Process().children(recursive=True)]
+                peaks.extend(memory.rss - memory.shared for memory in memories)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds = output(command, cores)[1]
+    ended.set()
+    return seconds, max(peaks) / 1e6
 
 
 def _prepare(ranks: int, scratch: Path, *more: str) -> tuple[float, float]:

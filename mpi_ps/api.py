@@ -83,8 +83,9 @@ def load(run_dir: str | os.PathLike[str]) -> Any:
 def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> Any:
     """Trains one of the default configs on data in memory, and returns the model as `load` would.
 
-    `data` is a NetworkX graph, a SciPy adjacency matrix or rows of edges; `(x, y)` with a dense or sparse `x`; or
-    sentences. The run is thrown away unless `overrides` sets run.dir.
+    `data` is a NetworkX graph, a SciPy adjacency matrix or rows of edges; `(x, y)` with a dense or sparse `x`;
+    sentences; or a pandas or Arrow table of any of these.
+    The run is thrown away unless `overrides` sets run.dir.
     A stop that `overrides` did not ask for is an error.
     """
     kinds = sorted(path.stem for path in DEFAULT_CONFIGS.glob("*.toml"))

@@ -66,6 +66,13 @@ def join_spans(const uint8_t[::1] text, const int64_t[:, ::1] spans, list prefix
     return result, places
 
 
+cdef object grown(old, Py_ssize_t used, Py_ssize_t size):
+    """The spare part is left untouched, so it takes no memory yet."""
+    new = np.empty(size, np.asarray(old).dtype)
+    new[:used] = old[:used]
+    return new
+
+
 cdef class NameTable:
     """Numbers names in order of first appearance, and keeps them as one newline-ended string."""
 
@@ -82,9 +89,14 @@ cdef class NameTable:
     def __len__(self):
         return self.count
 
-    @property
-    def text_bytes(self):
-        return self.starts[self.count]
+    def peak_bytes(self, Py_ssize_t more):
+        """The most memory that it takes while so many names are added."""
+        growing = 3 * (self.count + more) > 2 * self.slots.shape[0]
+        return 16 * self.slots.shape[0] * (3 if growing else 1) + 2 * (self.starts[self.count] + 8 * self.count)
+
+    def stored(self):
+        """All names, each followed by a newline, and where each starts. Neither is a copy."""
+        return np.asarray(self.text)[:self.starts[self.count]], np.asarray(self.starts)[:self.count + 1]
 
     cdef inline Py_ssize_t home(self, uint64_t code) noexcept nogil:
         return random_bits(code, 0) & (self.slots.shape[0] - 1)
@@ -98,9 +110,9 @@ cdef class NameTable:
         cdef uint64_t[:, ::1] old = self.slots
         cdef Py_ssize_t i, slot, capacity = old.shape[0]
         if self.starts[self.count] + size > self.text.shape[0]:
-            self.text = np.resize(self.text, 2 * (self.starts[self.count] + size))
+            self.text = grown(self.text, self.starts[self.count], 2 * (self.starts[self.count] + size))
         if self.count + names >= self.starts.shape[0]:
-            self.starts = np.resize(self.starts, 2 * (self.count + names))
+            self.starts = grown(self.starts, self.count + 1, 2 * (self.count + names))
         while 3 * (self.count + names) > 2 * capacity:
             capacity *= 2
         if capacity > old.shape[0]:

@@ -10,6 +10,7 @@ from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 
 MAX_RANKS = 1 << 16
+TCP_SECONDS = 2e-9  # Of a core, to send a byte and receive one.
 
 
 def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, latency: float) -> float:
@@ -37,6 +38,7 @@ def plan(
     shape = ranks, config.cluster.ranks_per_node or ranks_per_node
     forecast = job.forecast(*shape)
     network, compute = network_seconds(forecast, ranks_per_node, gigabits, latency), job.compute_seconds(*shape)
+    compute = compute and compute + TCP_SECONDS * max(forecast.network_bytes)
     return {
         "steps": job.total_steps,
         "ranks": [

@@ -86,8 +86,8 @@ def _read_tokens(
 def _counts(segment: Segment) -> Array:
     counts = np.zeros(segment.count + 1, np.int64)
     for ids, _ in segment.read():
-        counts += np.bincount(ids + 1, minlength=len(counts))
-    return counts[1:, None]
+        np.add.at(counts, ids, 1)
+    return counts[:-1, None]  # The last counts the line ends.
 
 
 def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop) -> dict[str, Any]:

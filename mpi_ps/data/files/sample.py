@@ -33,6 +33,14 @@ class Sample:
         """Those above the first row."""
         return [line.strip() for line in self.text[: self.lines[0] - 1 if self.lines else 0] if line.strip()]
 
+    def last_comment(self) -> list[str]:
+        """Its fields, since some tools write the header as a comment."""
+        if not (self.dialect and self.comments):
+            return []
+        text = self.comments[-1].lstrip(self.dialect.comments).replace('"', "").encode(errors="surrogateescape")
+        rows = self.dialect.split(Piece(self.path), 1, text)
+        return rows.strings(0) if len(rows) else []
+
 
 def sample_parquet(paths: list[Path]) -> Sample:
     for path in paths:

@@ -67,12 +67,11 @@ class _Degrees:
         sums = np.zeros((self.digits + 2 * self.apart, segment.count), np.int64)
         for pairs, weights in segment.read():
             loops = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
-            rest = np.ldexp(np.float64(1) if weights is None else weights.astype(float), -self.top)
-            counts = _count(pairs, loops, None, segment.count) if weights is None else None
+            rest = np.ldexp(np.ones(len(pairs)) if weights is None else weights.astype(float), -self.top)
             for total in sums[: self.digits]:
-                digit = np.floor(rest := rest * 2.0**DIGIT_BITS)
-                rest = rest - digit
-                total += _count(pairs, loops, digit, segment.count) if counts is None else counts * int(digit)
+                rest, digits = np.modf(rest * 2.0**DIGIT_BITS)
+                np.add.at(total, pairs.ravel(), np.repeat(digits := digits.astype(np.int64), 2))
+                np.subtract.at(total, pairs[loops, 0], digits[loops])  # A loop counts once.
             for total, end in zip(sums[self.digits :], pairs.T, strict=False):
                 total[end] = 1
         return sums.T
@@ -93,15 +92,6 @@ class _Degrees:
             return None
         twins = np.flatnonzero(numbers == np.bincount(numbers).argmax())[:2]
         return sorted(split_names(native.join_spans(names, name_spans(names)[twins])[0]))
-
-
-def _count(pairs: Array, loops: Array, amounts: Array | None, size: int) -> Array:
-    """At both ends of each edge; once for a loop."""
-    counts = np.bincount(pairs.ravel(), None if amounts is None else np.repeat(amounts, 2), size).astype(
-        np.int64, copy=False
-    )
-    np.subtract.at(counts, pairs[loops, 0], 1 if amounts is None else amounts[loops].astype(np.int64))
-    return counts
 
 
 def _number_edges(shop: Workshop, edges: Edges) -> tuple[Places, _Degrees]:

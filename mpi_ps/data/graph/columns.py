@@ -3,7 +3,6 @@
 import logging
 import re
 from dataclasses import dataclass
-from itertools import pairwise
 
 from mpi_ps.data.files.head import Head, find, plain
 from mpi_ps.data.files.header import Form, Row
@@ -16,21 +15,24 @@ _STEM = "(node|vertex|id|user|item|protein|gene|name|v|n)"
 _SOURCE = re.compile(rf"(source|src|from|start|origin|head)(node)?(id)?|{_STEM}(id)?[1a]|u")
 _TARGET = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail)(node)?(id)?|{_STEM}(id)?[2b]|v")
 _USER = re.compile(r"(user|customer|member|reviewer|visitor|buyer|reader|author|session|playlist|u)(id|idx|name)?")
-_ITEM = re.compile(
-    r"(item|movie|film|anime|product|song|track|artist|book|game|business|venue|place|poi|video|recipe|article|paper|tag)"
-    r"(id|idx|name)?|asin|isbn|sku|iid"
-)
+_THINGS = "item|movie|film|anime|product|song|track|artist|book|game|business|venue|place|poi|video|recipe|paper"
+_ITEM = re.compile(rf"({_THINGS}|article|tag)(id|idx|name)?|asin|isbn|sku|iid")
 _WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|(combined)?score")
 _NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
+_ABOUT_AN_EDGE = re.compile(rf"{_WEIGHT.pattern}|ratings?|stars|event|.*(time|date).*|")
 _NO_END = re.compile(r"(edge)?weights?|type")
 
 
 def _ends(names: Row) -> tuple[int, int] | None:
-    for patterns in [(_SOURCE, _TARGET), (_USER, _ITEM)]:
-        source, target = (find(pattern, names) for pattern in patterns)
-        if source is not None and target is not None:
-            return (source, target) if patterns[0] is _SOURCE else (min(source, target), max(source, target))
-    return None
+    source, target = find(_SOURCE, names), find(_TARGET, names)
+    if source is not None and target is not None:
+        return source, target
+    user, item = find(_USER, names), find(_ITEM, names)
+    if user is None or item is None:
+        return None
+    first, last = sorted([user, item])
+    # In "author, coauthor, paper" the edge is the first two.
+    return (first, last) if all(_ABOUT_AN_EDGE.fullmatch(plain(name)) for name in names[first + 1 : last]) else None
 
 
 def _is_known(row: Row) -> bool:
@@ -87,22 +89,33 @@ def _users(head: Head, ends: tuple[int, int], settings: GraphSettings) -> int | 
     told = konect or len(spaces) == 2 or (user is not None and item is not None)
     if settings.bipartite or (settings.bipartite is None and told):
         return int(user == 1 and item == 0)
-    stems = [re.sub(r"\d|ids?$", "", plain(name)) for name in names]
-    unalike = all(plain(name).endswith("id") for name in names) and not any(
-        a[:5] in b for a, b in pairwise([*stems, stems[0]])
-    )
     if (
         settings.bipartite is None
-        and unalike
-        and not _ends(names)
+        and _may_be_two_sides(names)
         and set(head.values(ends[0])) & set(head.values(ends[1]))
     ):
         log.warning(
             f"{head.sample.path}: an id in {head.label(ends[0])} and the same id in {head.label(ends[1])} are one "
-            "node; "
-            "set data.bipartite to say whether they are two"
+            "node; set data.bipartite to say whether they are two"
         )
     return None
+
+
+def _may_be_two_sides(names: Row) -> bool:
+    """Such as gene_id and disease_id, but not follower_id and followee_id."""
+    first, second = (re.sub(r"\d|id$", "", plain(name)) for name in names)
+    unalike = first[:5] not in second and second[:5] not in first
+    return unalike and all(plain(name).endswith("id") for name in names) and not _ends(names)
+
+
+def _default_ends(head: Head) -> tuple[int, int]:
+    for pattern in (_SOURCE, _TARGET, _WEIGHT):
+        head.refuse_partitions(pattern)
+    if ends := _ends(head.names):
+        return ends
+    if _is_known(head.names):
+        raise head.error("the header names only one end of an edge; add the other, or set data.columns")
+    return (head.columns[0], head.columns[1]) if len(head.columns) > 1 else (0, 1)
 
 
 def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
@@ -112,30 +125,14 @@ def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
         source, target, *rest = (head.pick(choice, "data.columns") for choice in settings.columns)
         ends, weight = (source, target), rest[0] if rest else None
     else:
-        for pattern in (_SOURCE, _TARGET, _WEIGHT):
-            head.refuse_partitions(pattern)
-        first = (*head.columns, 0, 1)[:2] if len(head.columns) > 1 else (0, 1)
-        ends = _ends(head.names) or (first[0], first[1])
-        if (
-            not _ends(head.names)
-            and head.names
-            and _is_known(head.names)
-            and not (plain(head.names[ends[0]]) == "source" and find(_NO_END, head.names) not in ends)
-        ):
-            raise head.error("the header names only one end of an edge; add the other, or set data.columns")
-        weight = _weight(head, ends, settings.weighted)
+        weight = _weight(head, ends := _default_ends(head), settings.weighted)
     if weight is None and settings.weighted:
         raise head.error("data.weighted is set, but no column is named weight; name it in data.columns")
-    weight, named = (
-        None if settings.weighted is False else weight,
-        bool(head.names or settings.columns) and not head.in_comment,
-    )
+    weight = None if settings.weighted is False else weight
+    named = bool(head.names or settings.columns) and not head.in_comment
+    present = [weight] if weight is not None and (named or head.values(weight)) else []
     head.use("source", "data.columns", ends[0])
     head.use("target", "data.columns", ends[1])
-    head.use(
-        "weight",
-        "data.columns, data.weighted",
-        *[weight] if weight is not None and (named or head.values(weight)) else [],
-    )
+    head.use("weight", "data.columns, data.weighted", *present)
     widest = max(len(head.body[0]) if head.body else 0, len(head.names), 3 * (not named))
     return EdgeColumns(*ends, weight, widest, not named and not settings.weighted, _users(head, ends, settings))

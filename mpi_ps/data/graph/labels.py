@@ -8,6 +8,7 @@ from pathlib import Path
 from mpi_ps.data.files.head import Head, find, plain
 from mpi_ps.data.files.header import Form, Row
 from mpi_ps.data.files.rows import is_number
+from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.graph.settings import ScoringSettings
 
 _ID = re.compile(r"(node|vertex)(id)?|id|name")
@@ -52,9 +53,9 @@ def _label_columns(head: Head, others: list[int]) -> list[int] | None:
 
 def label_head(
     paths: list[Path], settings: ScoringSettings, nodes: Container[str] = ()
-) -> tuple[Head, int, list[int] | None]:
+) -> tuple[Tabular, int, list[int] | None]:
     """The files, their column of ids, and those of the labels."""
-    head = Head(paths, settings, Form(1, _Known(nodes)), isinstance(settings.label, str))
+    head = Tabular(paths, settings, Form(1, _Known(nodes)), isinstance(settings.label, str))
     first = head.body[0] if head.body else []
     below = {field for row in head.body[1:] for field in row}
     if (
@@ -65,7 +66,7 @@ def label_head(
         and first[0] not in nodes
         and below.isdisjoint(first)
     ):
-        head = Head(paths, settings, head.form, True) if not head.titles else head
+        head = Tabular(paths, settings, head.form, True) if not head.titles else head
     named = find(_ID, head.names)
     key = named if named is not None else int(find(_LABEL, head.names) == 0)
     if (

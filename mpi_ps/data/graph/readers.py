@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.data.files.head import Head, Note
+from mpi_ps.data.files.head import Note
 from mpi_ps.data.files.header import Form
 from mpi_ps.data.files.parquet import is_parquet
 from mpi_ps.data.files.paths import Piece, named, plain_suffix
 from mpi_ps.data.files.rows import Rows, comma_advice, first_true, is_number, name_spans, shown
+from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.files.text import opening
 from mpi_ps.data.graph.columns import EDGES, EdgeColumns, edge_columns
 from mpi_ps.data.graph.lookalikes import refuse_foreign, refuse_lookalikes, warn_of_first_row
@@ -87,7 +88,7 @@ def _check_widths(rows: Rows, columns: EdgeColumns) -> None:
 class EdgeList:
     name, symmetric = "edge list", False
 
-    def __init__(self, head: Head, settings: GraphSettings) -> None:
+    def __init__(self, head: Tabular, settings: GraphSettings) -> None:
         if not settings.columns:
             refuse_lookalikes(head)
         self.head, self.columns = head, edge_columns(head, settings)
@@ -117,7 +118,7 @@ class EdgeList:
 class AdjacencyList(EdgeList):
     name = "adjacency list"
 
-    def __init__(self, head: Head, settings: GraphSettings) -> None:
+    def __init__(self, head: Tabular, settings: GraphSettings) -> None:
         self.head, self.users, self.overlap = head, 0 if settings.bipartite else None, False
 
     def parts(self, piece: Piece) -> Iterator[EdgePart]:
@@ -139,7 +140,7 @@ def _as_ids(numbers: Array) -> tuple[Array, Array]:
 class MatrixMarket(EdgeList):
     name = "Matrix Market"
 
-    def __init__(self, head: Head, settings: GraphSettings) -> None:
+    def __init__(self, head: Tabular, settings: GraphSettings) -> None:
         banner = head.sample.text[0].lower().lstrip("%").split()
         if (
             banner[:3] != ["matrixmarket", "matrix", "coordinate"]
@@ -217,15 +218,15 @@ def edge_reader(paths: list[Path], settings: GraphSettings) -> EdgeList:
             else suffixes.get(plain_suffix(paths[0]), form)
         )
     if form == "matrix-market":
-        head = Head(paths, settings.model_copy(update={"header": True, "comments": "%#"}), Form(2, _never))
+        head = Tabular(paths, settings.model_copy(update={"header": True, "comments": "%#"}), Form(2, _never))
     else:
-        head = Head(paths, settings, EDGES, any(isinstance(choice, str) for choice in settings.columns))
+        head = Tabular(paths, settings, EDGES, any(isinstance(choice, str) for choice in settings.columns))
     if (
         form == "adjacency"
         and settings.header is None
         and not all(is_number(field) for row in head.sample.rows[5:] or [["a"]] for field in row)
     ):
-        head = Head(
+        head = Tabular(
             paths, settings.model_copy(update={"header": False}), EDGES
         )  # Rows differ, so only numbers show a header.
     if not (head.titles if form == "matrix-market" else head.body):

@@ -21,13 +21,14 @@ from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
 MAX_NAMES = 2**31 - 2**27
-NAME_BYTES = 200  # That a name takes at the worst moment, besides a few copies of its text.
+SEGMENT_BYTES, RECORD_BYTES = 64, 400  # That a name takes at the worst moment in a segment, and as a record.
 BLOCK_ROWS = 1 << 20
 
 
 @dataclass
 class Segment:
     names: Stored
+    starts: Stored  # Of each in `names`.
     count: int
     blocks: list[tuple[Stored, Stored | None]]  # Numbers of names, and any weights.
     index: int = 0
@@ -53,7 +54,7 @@ class Segments:
             self.table.number(self.reserved, name_spans(self.reserved), True)
 
     def number(self, text: Array, spans: Array) -> Array:
-        if NAME_BYTES * len(self.table) + 5 * self.table.text_bytes > self.shop.memory:
+        if max(self.table.peak_bytes(len(spans)), SEGMENT_BYTES * len(self.table)) > 0.8 * self.shop.memory:
             self._end()
             self._begin()
         return self.table.number(text, spans, True)
@@ -78,7 +79,8 @@ class Segments:
     def _end(self) -> None:
         self._store()
         if count := len(self.table):
-            self.done.append(Segment(self.shop.put(self.table.joined(np.arange(count)), "names"), count, self.blocks))
+            names, starts = (self.shop.put(array, "names") for array in self.table.stored())
+            self.done.append(Segment(names, starts, count, self.blocks))
 
     def finish(self) -> list[int]:
         """Returns the size of each segment."""
@@ -150,16 +152,16 @@ class _Orderer:
 
     def _ranges(self, runs: Sorted) -> list[Range]:
         text = sum(len(run.columns[NAMES]) for run in runs.runs) // max(1, runs.records)
-        return runs.ranges(self.shop, 2 * NAME_BYTES + 5 * text)
+        return runs.ranges(self.shop, RECORD_BYTES + 5 * text)
 
     def _reply(self, pile: str, places: Array, answers: Array) -> Run:
         return store_run(self.shop, pile, self.places.segments_of(places), places=places, answers=answers)
 
     def _answers(self, replies: Sorted, segment: Segment) -> Array:
         """By the segment's own numbers."""
-        records = replies.read((segment.index, segment.index + 1))
-        answers = np.zeros(segment.count, records["answers"].dtype)
-        answers[records["places"] - segment.start] = records["answers"]
+        answers = np.zeros(segment.count, replies.runs[0].columns["answers"].dtype)
+        for records in replies.by_run((segment.index, segment.index + 1)):
+            answers[records["places"] - segment.start] = records["answers"]
         return answers
 
     def _share(self, name: str, parts: Iterator[Array]) -> Stored:
@@ -168,12 +170,23 @@ class _Orderer:
 
     def scatter(self) -> Iterator[Run]:
         for segment in self.places.own:
-            names, places = segment.names.read(), segment.start + np.arange(segment.count)
-            spans, alike = name_spans(names), fold_names(names)
-            keys = native.hash_names(alike, spans if names.max() < 128 else name_spans(alike), 1 << 16).astype(
-                np.uint16
+            sums, size = (
+                self.measure.sums(segment),
+                self.shop.memory // (2 * RECORD_BYTES + 10 * len(segment.names) // segment.count),
             )
-            yield store_run(self.shop, "by-hash", keys, (names, spans), places=places, sums=self.measure.sums(segment))
+            for first in range(0, segment.count, size := max(1, min(size, BLOCK_ROWS // 2))):
+                starts = segment.starts.read(first, min(segment.count, first + size) + 1)
+                names, spans = (
+                    segment.names.read(starts[0], starts[-1]),
+                    np.column_stack([starts[:-1], starts[1:] - 1]) - starts[0],
+                )
+                alike, places = fold_names(names), segment.start + first + np.arange(len(spans))
+                keys = native.hash_names(alike, spans if names.max() < 128 else name_spans(alike), 1 << 16).astype(
+                    np.uint16
+                )
+                yield store_run(
+                    self.shop, "by-hash", keys, (names, spans), places=places, sums=sums[first : first + size]
+                )
 
     def merge(self, by_hash: Sorted) -> tuple[list[Run], Array, float, list[Any]]:
         replies, firsts, highest, findings = [], np.zeros(len(self.places.starts), np.int64), 0.0, list[Any]()
@@ -186,7 +199,7 @@ class _Orderer:
             np.minimum.at(origins, numbers, places)
             for total, column in zip(sums, records["sums"].T, strict=True):
                 np.add.at(total, numbers, column)
-            names, values = table.joined(np.arange(len(table))), self.measure.value(sums.T)
+            names, values = table.stored()[0], self.measure.value(sums.T)
             self.merged.append([self.shop.put(array, "merged") for array in (names, origins, values)])
             findings += filter(None, [self.measure.check(names, sums.T)])
             firsts += np.bincount(self.places.segments_of(origins), minlength=len(firsts))

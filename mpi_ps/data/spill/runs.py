@@ -86,16 +86,21 @@ class Sorted:
     def before(self, bounds: Range) -> int:
         return sum(start for _, start, _ in self._stretches(bounds))
 
+    def by_run(self, bounds: Range) -> Iterator[dict[str, Array]]:
+        for run, start, stop in self._stretches(bounds):
+            records = {
+                name: column.read(start, stop)
+                for name, column in run.columns.items()
+                if name not in (NAMES, _NAME_STARTS)
+            }
+            if NAMES in run.columns:
+                records[NAMES] = run.columns[NAMES].read(*run.columns[_NAME_STARTS].mapped()[[start, stop]].tolist())
+            yield records
+
     def read(self, bounds: Range) -> dict[str, Array]:
         """The records in a range, run after run."""
-        parts: dict[str, list[Array]] = {name: [] for name in self.runs[0].columns if name != _NAME_STARTS}
-        for run, start, stop in self._stretches(bounds):
-            for name, own in parts.items():
-                if name == NAMES:
-                    own.append(run.columns[NAMES].read(*run.columns[_NAME_STARTS].mapped()[[start, stop]].tolist()))
-                else:
-                    own.append(run.columns[name].read(start, stop))
-        return {name: np.concatenate(own) if len(own := parts.pop(name)) > 1 else own[0] for name in list(parts)}
+        parts = list(self.by_run(bounds))
+        return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
 
 
 def names_in(records: dict[str, Array]) -> tuple[Array, Array]:

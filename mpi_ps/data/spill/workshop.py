@@ -1,6 +1,7 @@
 """The folder in which the ranks build prepared data, and the stages in which they work."""
 
 import io
+import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,10 @@ class Stored:
         return out
 
     def mapped(self) -> Array:
-        return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
+        with self.path.open("rb", buffering=0) as stream:
+            return np.ndarray(
+                self.shape, self.dtype, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), self.offset
+            )
 
     def parts(self) -> Iterator[Array]:
         return (
@@ -126,6 +130,7 @@ class Workshop:
     def put(self, array: Array, pile: str) -> Stored:
         """Adds an array to one of this rank's files."""
         with (path := self.spill / f"{pile}-{self.rank}").open("ab") as stream:
+            stream.write(bytes(-stream.tell() % 16))  # NumPy copies an array that is not aligned before searching it.
             stored = Stored(path, stream.tell(), array.dtype, array.shape)
             stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return stored

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import Head, Note, find
 from mpi_ps.data.files.header import Form, Row
 from mpi_ps.data.files.paths import Piece, named
 from mpi_ps.data.files.rows import Rows, finite_numbers, first_true, is_number
+from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.table.output import TableOutput
 from mpi_ps.data.table.sources import TableSettings, Trained
 from mpi_ps.errors import DataError
@@ -42,7 +44,7 @@ def _label(head: Head, columns: list[int], settings: TableSettings) -> int | Non
     usual = [i for i in columns if head.names[i : i + 1] and _LABEL.fullmatch(head.names[i].lower())]
     textual = [i for i in columns if not head.is_numeric(i)]
     if usual or len(textual) == 1 or settings.task == "unlabelled":
-        return (usual or textual or [None])[-1]  # type: ignore[list-item]
+        return max(usual or textual, default=None)
     values = set(head.values(columns[-1]))
     fractions = any(is_number(value) and float(value.replace(",", ".")) % 1 for value in values)
     if settings.task == "classification" and not textual and (fractions or len(values) > MANY_CLASSES):
@@ -53,46 +55,43 @@ def _label(head: Head, columns: list[int], settings: TableSettings) -> int | Non
     return columns[-1]
 
 
+def _without_row_numbers(head: Head, width: int, label: object) -> list[int]:
+    """Those that pandas and R add, and a first column that is named like one and counts the rows."""
+    index = {name for name in head.sample.index if name != label}
+    columns = [i for i in head.columns if i < width and not (head.names and head.names[i] in index)]
+    if len(columns) > 2 and _counts_rows(head, columns[0]):
+        if not head.names:
+            log.warning(
+                f"{head.sample.path}: the first column counts the rows, yet it is a feature; remove it if it is none"
+            )
+        elif find(_ROW_NUMBER, head.names) == columns[0]:
+            return columns[1:]
+    return columns
+
+
+def _roles(head: Head, width: int, settings: TableSettings, trained: Trained | None) -> tuple[list[int], int | None]:
+    """The columns of the features, and the label's."""
+    columns, lowered = _without_row_numbers(head, width, settings.label), [name.lower() for name in head.names]
+    if trained and (wanted := set(trained.columns or ())) and wanted <= set(lowered):
+        others = [i for i in columns if lowered[i] not in wanted and not (i == 0 and _ROW_NUMBER.fullmatch(lowered[0]))]
+        label = _label(head, others, settings) if others else None
+        return [i for i, name in enumerate(lowered) if name in wanted and i != label], label
+    label = None if not columns or (trained and len(columns) == trained.features) else _label(head, columns, settings)
+    return [i for i in columns if i != label], label
+
+
 class Columns:
     def __init__(self, paths: list[Path], settings: TableSettings, trained: Trained | None) -> None:
-        self.head = head = Head(paths, settings, TABLES, isinstance(settings.label, str))
+        self.head = head = Tabular(paths, settings, TABLES, isinstance(settings.label, str))
         if not head.body:
             raise DataError(f"{named(paths)}: no examples found; give a file with one on each row")
         self.pieces, self.width = head.pieces, len(head.names) or head.width
-        lowered = [name.lower() for name in head.names]
-        wanted = set(trained.columns or () if trained else ())
-        columns = [i for i in range(self.width) if i in head.columns or lowered[i] in wanted]
-        columns = [
-            i
-            for i in columns
-            if not (head.names and head.names[i] in head.sample.index and lowered[i] not in wanted | {settings.label})
-        ]
-        if len(columns) > 2 and _counts_rows(head, columns[0]):
-            if not head.names:
-                log.warning(
-                    f"{head.sample.path}: the first column counts the rows, yet it is a feature; "
-                    "remove it if it is none"
-                )
-            elif find(_ROW_NUMBER, head.names[:1]) == columns[0] and lowered[0] not in wanted:
-                del columns[0]
-        by_name = bool(wanted) and wanted <= set(lowered)
-        others = [i for i in columns if lowered[i] not in wanted] if by_name else []
-        if by_name and len(others) == 1 and find(_ROW_NUMBER, head.names) == others[0]:
-            columns.remove(others[0])
-        unlabelled = not columns or (trained and len(columns) == trained.features)
-        self.label = (
-            None
-            if unlabelled
-            else others[0]
-            if len(others) == 1 and not settings.label
-            else _label(head, columns, settings)
-        )
-        self.inputs = [i for i in columns if i != self.label and (not by_name or lowered[i] in wanted)]
+        self.inputs, self.label = _roles(head, self.width, settings, trained)
         if not self.inputs:
             raise head.error("no column of features; check data.separator")
         head.use("label", "data.label", *[self.label] if self.label is not None else [])
         head.use("features", "", *self.inputs)
-        self.facts = {"csv": True, "columns": [lowered[i] for i in self.inputs] if lowered else None}
+        self.facts = {"csv": True, "columns": [head.names[i].lower() for i in self.inputs] if head.names else None}
 
     def notes(self) -> list[Note]:
         return [Note("read as", "table", "data.format"), *self.head.notes()]
@@ -100,7 +99,7 @@ class Columns:
     def _name(self, column: int) -> str:
         return self.head.names[column] if self.head.names else str(column + 1)
 
-    def values(self, rows: Rows) -> np.ndarray:
+    def values(self, rows: Rows) -> Array:
         if (bad := first_true((rows.counts > self.width) | (rows.counts <= self.head.used[-1]))) is not None:
             if (count := rows.counts[bad]) < self.width:
                 raise rows.error(bad, f"column {self._name(count)}: a value is missing; fill it in or remove the row")

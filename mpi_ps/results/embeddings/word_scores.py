@@ -6,10 +6,10 @@ import numpy as np
 
 from mpi_ps.base.arrays import chunks
 from mpi_ps.data.files.dialect import DelimitedSettings
-from mpi_ps.data.files.head import Head
 from mpi_ps.data.files.header import Form
 from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.files.rows import is_number
+from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings.vectors import Embeddings, unit_length
 
@@ -27,7 +27,7 @@ def similarity(model: Embeddings, path: Path, settings: DelimitedSettings) -> di
     from scipy.stats import spearmanr
 
     row_of, pairs, total = _rows_by_word(model.ids), [], 0
-    head = Head(files_of(str(path)), settings, Form(0, _has_no_score))
+    head = Tabular(files_of(str(path)), settings, Form(0, _has_no_score))
     for rows in head.all_rows():
         for row in range(len(rows)):
             fields = rows.strings(row)[min(head.columns) if len(head.columns) > 2 else 0 :]
@@ -51,7 +51,7 @@ def analogies(model: Embeddings, path: Path, settings: DelimitedSettings, limit:
     """The share of `a b c d` lines where d is nearest to b - a + c among the `limit` commonest other words."""
     row_of, questions = _rows_by_word(model.ids[:limit]), []
     sections = settings.model_copy(update={"comments": settings.comments + ":"})
-    for rows in Head(files_of(str(path)), sections, Form(4, lambda row: len(row) != 4)).all_rows():
+    for rows in Tabular(files_of(str(path)), sections, Form(4, lambda row: len(row) != 4)).all_rows():
         for row in range(len(rows)):
             if len(fields := rows.strings(row)) != 4:
                 raise rows.error(row, "expected four words, or a section that starts with a colon; correct the line")

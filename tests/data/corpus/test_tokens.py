@@ -13,7 +13,7 @@ from mpi_ps.data.prepared import split_names
     st.lists(st.lists(st.text("ab\u00a0\u3000\u0085\u2028\x1c", min_size=1, max_size=9), max_size=12)),
     st.integers(4, 60),
     st.integers(1, 4),
-    st.sampled_from([4000, 10**9]),
+    st.sampled_from([16_000, 10**9]),
 )
 def test_any_lines_come_back_at_any_chunk_size_on_any_ranks(tmp_path, monkeypatch, lines, chunk, ranks, memory):
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk)

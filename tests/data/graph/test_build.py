@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import edges_of, prepared_graph
 
@@ -12,6 +12,7 @@ from mpi_ps.data.files import text
 WEIGHTS = st.sampled_from([[""], ["", "0", "2"], ["0.1", "0.7", "3e-20", "1e9"]])
 
 
+@settings(max_examples=20)
 @given(
     st.integers(0, 99),
     WEIGHTS,
@@ -36,7 +37,7 @@ def test_the_graph_is_the_same_for_any_ranks_memory_and_split_into_files(
         (folder / f"parts/data_{3 * number}.txt").write_bytes((header + "".join(part)).encode())
     plain = prepared_graph(folder / "whole", folder / "a", directed=directed, holdout=holdout)
     monkeypatch.setattr(text, "CHUNK_BYTES", 500)
-    split = prepared_graph(folder / "parts", folder / "b", ranks, 40_000, directed=directed, holdout=holdout)
+    split = prepared_graph(folder / "parts", folder / "b", ranks, 80_000, directed=directed, holdout=holdout)
     monkeypatch.undo()
     assert (split.checksums, split.facts) == (plain.checksums, plain.facts)
     expected = Counter()

@@ -14,6 +14,7 @@ TRIANGLE = {("a", "b"): 2, ("b", "c"): 1, ("c", "a"): 0.5}
         "# Made for a test\n# src dst rating time\na b 2 7\nb c 1 8\nc a 0.5 9\n",
         ",left,right,plays\n0,a,b,2\n1,b,c,1\n2,c,a,0.5\n",
         "Unnamed: 0,left,right,plays\n0,a,b,2\n1,b,c,1\n2,c,a,0.5\n",
+        "author,coauthor,paper,weight\na,b,x,2\nb,c,y,1\nc,a,z,0.5\n",
         ",0,1,2\n0,a,b,2\n1,b,c,1\n2,c,a,0.5\n",
         ":START_ID,:END_ID,:TYPE,weight:double\na,b,KNOWS,2\nb,c,KNOWS,1\nc,a,KNOWS,0.5\n",
         "protein1 protein2 fusion textmining combined_score\na b 0 80 2\nb c 0 40 1\nc a 0 9 0.5\n",

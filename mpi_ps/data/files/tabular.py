@@ -1,0 +1,80 @@
+"""The rows of a table that lies in one or more files. A part may repeat the header or lack it, and have its columns in
+another order."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from mpi_ps.data.files.dialect import Dialect
+from mpi_ps.data.files.head import Head
+from mpi_ps.data.files.header import Row
+from mpi_ps.data.files.parquet import parquet_rows
+from mpi_ps.data.files.paths import Piece, share_of_files
+from mpi_ps.data.files.rows import Rows, is_number
+from mpi_ps.data.files.sample import MAX_TITLE_ROWS
+from mpi_ps.data.files.text import next_break
+
+
+def _lowered(row: Row) -> Row:
+    return [name.lower() for name in row]
+
+
+class Tabular(Head):
+    def pieces(self, rank: int = 0, ranks: int = 1) -> list[Piece]:
+        sample = self.sample
+        headings = sum(len(line) + 2 for line in sample.text[: max([0, *sample.lines[: len(self.titles)]])])
+
+        def cut(path: Path, at: int) -> int:  # Never inside the headings, where a character may be 4 bytes.
+            return next_break(path, max(at, 4 * headings), sample.dialect.encoding) if sample.dialect else at
+
+        return share_of_files(self.paths, rank, ranks, cut)
+
+    def all_rows(self) -> Iterator[Rows]:
+        return (rows for piece in self.pieces() for rows in self.rows(piece))
+
+    def rows(self, piece: Piece) -> Iterator[Rows]:
+        if not (dialect := self.sample.dialect):
+            yield from parquet_rows(piece, self.names, self.used or range(len(self.names)))
+            return
+        order, skipped, starting = self._order_in(piece.path, dialect), 0, not piece.start
+        for rows in dialect.rows(piece):
+            while starting and len(rows) and (starting := self._is_heading(rows, skipped, piece.path)):
+                rows, skipped = rows[1:], skipped + 1
+            rows = rows.reordered(order) if order and len(rows) else rows
+            yield self._without_headers(rows) if self.recurs and len(rows) else rows
+
+    def _order_in(self, path: Path, dialect: Dialect) -> list[int] | None:
+        rows = next(filter(len, dialect.rows(Piece(path))), None) if self.names and path != self.sample.path else None
+        orders = (self._order_of(rows.strings(i)) for i in range(min(len(rows), MAX_TITLE_ROWS))) if rows else ()
+        return next(filter(None, orders), None)
+
+    def _order_of(self, row: Row) -> list[int] | None:
+        """Where each column is, if this row has the header's names in another order."""
+        own, wanted = _lowered(row), _lowered(self.names)
+        if own == wanted or sorted(own) != sorted(wanted) or len(set(own)) < len(own) or any(map(is_number, own)):
+            return None
+        return [own.index(name) for name in wanted]
+
+    def _is_heading(self, rows: Rows, skipped: int, path: Path) -> bool:
+        """Of a file's next row, after so many that were."""
+        if path == self.sample.path or skipped >= MAX_TITLE_ROWS:
+            return skipped < len(self.titles)
+        row = rows.strings(0)
+        if _lowered(row) in map(_lowered, self.titles[skipped:]) or self._order_of(row):
+            return True
+        if self.header is False or not self.form.is_heading(row, self.body):
+            return False
+        if len(row) < self.width and not self.form.known(row):
+            return True
+        if not any(map(is_number, row)):
+            raise rows.error(0, f"this header is not that of {self.sample.path}; give every part the same columns")
+        return False
+
+    def _without_headers(self, rows: Rows) -> Rows:
+        """Parts that were joined by `cat` have theirs in the middle."""
+        names = [name.encode(errors="surrogateescape") for name in self.names]
+        if not all(map(rows.text.tobytes().__contains__, sorted(names, key=len)[-2:])):
+            return rows
+        alike = np.flatnonzero((np.diff(rows.column(0)).ravel() == len(names[0])) & (rows.counts == len(names)))
+        return rows[np.delete(np.arange(len(rows)), [row for row in alike.tolist() if rows.strings(row) == self.names])]
