@@ -36,12 +36,13 @@ def _show_data(arguments: argparse.Namespace) -> int:
     else:
         found = preview(str(arguments.run), arguments.kind, arguments.set)
     if arguments.json:
-        print(json.dumps(asdict(found), default=str))
+        print(json.dumps(asdict(found) | {"rows": found.rows()}, default=str))
         return 0
     notes = [["files", named(found.files), "data.path"], ["kind", found.kind, "--as"]]
     print_table(["", "", "changed by"], notes + [[note.what, note.value, note.key] for note in found.notes])
-    print()
-    print_table(found.rows[0], [[shown(cell, 100)[1:-1] for cell in row] for row in found.rows[1:]])
+    print(flush=True)
+    headings, *rows = ([shown(cell, 100)[1:-1] for cell in row] for row in found.rows())
+    print_table(headings, rows)
     return 0
 
 

@@ -19,7 +19,7 @@ from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.files.text import opening
 from mpi_ps.data.graph.columns import EDGES
 from mpi_ps.data.graph.labels import label_head
-from mpi_ps.data.graph.readers import edge_reader
+from mpi_ps.data.graph.readers import EdgeList, edge_reader
 from mpi_ps.data.graph.settings import GraphSettings, ScoringSettings
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.table.columns import TABLES
@@ -35,11 +35,10 @@ class Preview:
     kind: str
     files: list[Path]
     notes: list[Note]
-    rows: list[list[str]]  # The first has the headings.
+    rows: Callable[[], list[list[str]]]  # The first has the headings. It may find a fault that the notes explain.
 
 
-def _graph(settings: Any) -> Preview:
-    reader = edge_reader(paths := files_of(settings.path), settings)
+def _edges(reader: EdgeList) -> list[list[str]]:
     parts = (part for piece in reader.head.pieces() for part in reader.parts(piece))
     rows = [["source", "target", "weight"]]
     if part := next((part for part in parts if len(part.spans if part.pairs is None else part.pairs)), None):
@@ -49,8 +48,13 @@ def _graph(settings: Any) -> Preview:
         rows += [
             [next(ids), next(ids), "1" if part.weights is None else f"{part.weights[i]:g}"] for i in range(len(ends))
         ]
+    return rows
+
+
+def _graph(settings: Any) -> Preview:
+    reader = edge_reader(paths := files_of(settings.path), settings)
     directed = Note("directed", "yes" if settings.directed and not reader.symmetric else "no", "data.directed")
-    return Preview("graph", paths, [*reader.notes(), directed], rows)
+    return Preview("graph", paths, [*reader.notes(), directed], lambda: _edges(reader))
 
 
 def _table(settings: Any) -> Preview:
@@ -59,7 +63,7 @@ def _table(settings: Any) -> Preview:
         "table",
         [source.path for source in sources],
         [*reader.notes(), Note("task", settings.task, "data.task")],
-        reader.preview(),
+        reader.preview,
     )
 
 
@@ -69,7 +73,7 @@ def _labels(settings: Any) -> Preview:
         [*row[key : key + 1], " ".join(row[1:] if columns is None else [row[i] for i in columns if i < len(row)])]
         for row in head.body[:ROWS]
     ]
-    return Preview("labels", paths, head.notes(), [["id", "labels"], *rows])
+    return Preview("labels", paths, head.notes(), lambda: [["id", "labels"], *rows])
 
 
 def _text(settings: Any) -> Preview:
@@ -80,7 +84,7 @@ def _text(settings: Any) -> Preview:
         for line in lines[:100]
         if (words := re.findall(r"[^ \t\v\f]+", line[:2000]))
     ]
-    return Preview("text", paths, [Note("words", "split at ASCII white space")], [["words"], *rows[:ROWS]])
+    return Preview("text", paths, [Note("words", "split at ASCII white space")], lambda: [["words"], *rows[:ROWS]])
 
 
 KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {

@@ -11,7 +11,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import Note
 from mpi_ps.data.files.paths import Piece, share_of_files
-from mpi_ps.data.files.rows import Rows, first_true, shown
+from mpi_ps.data.files.rows import Rows, shown
 from mpi_ps.data.files.text import decoded, next_break, read_chunks
 from mpi_ps.data.table.output import TableOutput
 from mpi_ps.data.table.sources import TableSettings
@@ -59,23 +59,17 @@ class Libsvm:
             labels = Rows(
                 piece.place, text, found[:, 1:3].copy(), found[:, 0] + line, numbers, np.ones_like(numbers), 0
             )
+            for row, span in enumerate(labels.spans if self.labelled and b"," in chunk else ()):
+                if "," in (label := labels.string(span)):
+                    fix = "keep one on each row, or train a model for each"
+                    raise labels.error(row, f"{shown(label)} is several labels, and a model predicts one; {fix}")
             yield labels, found[:, 3], indices, values
 
     def write(self, piece: Piece, out: TableOutput) -> None:
         for labels, *entries in self.parts(piece):
             out.add_sparse(*entries, np.int64 if (self.settings.hash_features or 0) > MAX_INDEX else np.int32)  # type: ignore[call-arg]
             if self.labelled:
-                known = len(out.names)
                 out.add_label_fields(labels, labels.spans, "1")
-                if (
-                    len(out.names) > known
-                    and (bad := first_true(np.array(["," in labels.string(span) for span in labels.spans]))) is not None
-                ):
-                    raise labels.error(
-                        bad,
-                        f"{shown(labels.string(labels.spans[bad]))} is several labels, and a model predicts one; "
-                        "keep one on each row, or train a model for each",
-                    )
 
     def preview(self) -> list[list[str]]:
         rows = [["label", "features"]]
