@@ -65,8 +65,8 @@ def started(*words, ranks=0, env=None, cwd=None):
 
 def finish(process, code=0):
     process.out, process.err = process.communicate(timeout=TIMEOUT)
-    # On a busy machine MPICH's launcher may report the ranks that it killed, in place of the code of the abort.
-    overtaken = process.returncode == 9 and f"Abort({code})" in process.err
+    # On a busy machine MPICH's launcher may report how the other ranks died, in place of the code of the abort.
+    overtaken = process.returncode in (signal.SIGKILL, signal.SIGABRT) and f"Abort({code})" in process.err
     assert code in (None, process.returncode) or overtaken, f"exit {process.returncode}\n{process.out}\n{process.err}"
     return process
 

@@ -3,13 +3,15 @@
 import json
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from mpi4py import MPI
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.mpi.world import Requests, complete, message_parts
+
+if TYPE_CHECKING:  # Importing it starts MPI.
+    from mpi4py import MPI
 
 TO_SERVER, TO_WORKER, TO_PEER = 10, 20, 30  # Tags of headers; their arrays use the next tag.
 
@@ -25,11 +27,13 @@ class Message:
 class Mailbox:
     """For one thread. Messages from one sender are delivered in the order sent."""
 
-    def __init__(self, comm: MPI.Comm, incoming: int, outgoing: int) -> None:
+    def __init__(self, comm: "MPI.Comm", incoming: int, outgoing: int) -> None:
+        from mpi4py import MPI
+
         self.comm, self.incoming, self.outgoing = comm, incoming, outgoing
         self.sending: deque[tuple[Requests, list[Any]]] = deque()
         self.arriving: list[tuple[Requests, Message]] = []
-        self.status = MPI.Status()
+        self.status, self.anyone = MPI.Status(), MPI.ANY_SOURCE
         self.bytes_sent = 0
 
     def send(self, rank: int, verb: str, *arrays: Array, **fields: Any) -> None:
@@ -49,7 +53,7 @@ class Mailbox:
 
     def receive(self) -> Message | None:
         self.flushed()
-        while probed := self.comm.Improbe(MPI.ANY_SOURCE, self.incoming, self.status):
+        while probed := self.comm.Improbe(self.anyone, self.incoming, self.status):
             sender, header = self.status.source, bytearray(self.status.Get_count())
             probed.Recv(header)
             verb, fields, layouts = json.loads(header)

@@ -88,6 +88,7 @@ class ServedEngine(Engine):
 
         self.stats, self.settled = Stats(), False
         served = self.exchange.session(steps, work)
+        self.world.barrier()  # Else a server could get the next session's messages in this one.
         if self.log.durable:
             with self.world.together():
                 self.world.require_run_dir()

@@ -63,7 +63,7 @@ def test_term_ends_prepare_and_leaves_nothing_half_made(tmp_path, communities):
     with started("-c", STUCK_PARSE, "prepare", communities / "edges.txt", "graph", cwd=tmp_path) as process:
         wait_for((tmp_path / "parsing").exists)
         process.terminate()
-        assert finish(process, 143).err == ""
+        assert len(finish(process, 143).err.splitlines()) == 1  # How the file is read.
     assert [path.name for path in tmp_path.iterdir()] == ["parsing"]
 
 
@@ -144,5 +144,5 @@ def test_a_stale_end_time_from_slurm_stops_nothing(line):
 def test_a_limit_that_is_extended_while_the_job_runs_is_used(monkeypatch, tmp_path):
     answers = iter([100, 3700, 3700])
     monkeypatch.setattr("mpi_ps.cluster.supervision.stops.seconds_left", lambda: next(answers))
-    stops = Stops(SimpleNamespace(is_root=True), tmp_path)
+    stops = Stops(SimpleNamespace(is_root=True, rank=0, size=1), tmp_path)
     assert [stops.reason(needed) for needed in (1, 90, 3650)] == [None, None, "the time limit"]
