@@ -18,6 +18,8 @@ X86 = platform.machine() in ("x86_64", "AMD64")
 if X86:
     FLAGS += ["-march=x86-64", *(f"-mno-{name}" for name in ("sse3", "bmi", "bmi2", "lzcnt", "movbe", "popcnt"))]
 CHECKED = os.environ.get("MPI_PS_BOUNDS_CHECK") == "1"
+if CHECKED:
+    FLAGS += ["-O1"]  # It is only tested, and builds in half the time.
 
 
 def kernels(name: str, source: str, flags: list[str]) -> Extension:

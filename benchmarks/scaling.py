@@ -67,11 +67,15 @@ def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
     }
     yield "model", "score", *(f"{count} rank{'s' * (count > 1)}" for count in counts)
     for name, (kind, settings, score, asking) in jobs.items():
-        scores = []
-        for count in counts:
-            train(kind, scratch / "run", count, settings, keep_data=True)
+        scores, seeds = [], SEEDS if name == "LINE, order 2, Wiki" else [0]
+        for count, seed in product(counts, seeds):
+            train(kind, scratch / "run", count, settings | {"run.seed": seed}, keep_data=True)
             scores.append(evaluate(scratch / "run", *asking)[score])
-        yield name, f"`{score}`", *(f"{value:.3f}" for value in scores)
+        yield (
+            name,
+            f"`{score}`",
+            *(f"{value:.3f}" for value in np.median(np.reshape(scores, (len(counts), -1)), axis=1)),
+        )
 
 
 def span_work(arguments: argparse.Namespace, scratch: Path) -> Rows:

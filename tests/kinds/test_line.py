@@ -73,7 +73,7 @@ def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, rank
 @pytest.mark.mpi
 def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_parts(line):
     """With both orders and short spans, one model's block is still on its way when the other's set out."""
-    line = line.fork("together", model__order="both", model__dim=19, run__log_every=1)
+    line = line.fork("together", model__order="both", model__dim=19, run__log_every=1, train__passes=6)
     line.train(5)
     assert not any(rank["bytes_sent"] for rank in line.status()["ranks"])
     small = "from mpi_ps.engines.embedding import rotation; rotation.STAGING_BYTES = 200\n"

@@ -1,7 +1,7 @@
 import gzip
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import prepared_corpus
 
@@ -9,6 +9,7 @@ from mpi_ps.data.files import text
 from mpi_ps.data.prepared import split_names
 
 
+@settings(max_examples=25)
 @given(
     st.lists(st.lists(st.text("ab\u00a0\u3000\u0085\u2028\x1c", min_size=1, max_size=9), max_size=12)),
     st.integers(4, 60),

@@ -21,6 +21,7 @@ from mpi_ps.kernels import native
 
 MIN_PASSES, AMPLE_PASSES = 20, 120
 SAMPLES_PER_ROW_MOVED = 16
+SMALL_BLOCK = 256  # Rows.
 BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
 
@@ -149,6 +150,8 @@ class EdgeSamples:
     def passes(self, layout: Layout) -> int:
         """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
         fewest, per_row = pace(layout, nodes := self.graph.facts["nodes"])
+        if layout.ranks > 2 and nodes < SMALL_BLOCK * layout.target_blocks:
+            fewest *= 4  # Negatives come from one block, so small blocks must change more often.
         affordable = self.length // max(per_row * nodes, 1 << 15)
         ample = min(AMPLE_PASSES, affordable) if self.one_table else 0
         return self.fixed_passes or max(fewest, ample, affordable // layout.ranks)
