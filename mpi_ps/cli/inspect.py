@@ -3,7 +3,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from mpi_ps.cli.options import add_json, add_overrides, print_table, size
+from mpi_ps.cli.options import add_json, add_overrides, print_table, print_values, size
 from mpi_ps.errors import StorageError
 
 
@@ -24,10 +24,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _show_data(arguments: argparse.Namespace) -> int:
-    from mpi_ps.data.files.paths import named
+    from mpi_ps.data.files.paths import is_prepared, named
     from mpi_ps.data.files.rows import shown
     from mpi_ps.data.preview import preview, preview_of
 
+    if is_prepared(arguments.run):
+        from mpi_ps.data.prepared import described
+
+        print_values(described(arguments.run), arguments.json)
+        return 0
     if arguments.run.suffix.lower() == ".toml":
         from mpi_ps.base.draft import Draft
         from mpi_ps.kinds import kind_for

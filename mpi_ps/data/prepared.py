@@ -91,6 +91,16 @@ def open_prepared(folder: Path, kind: str) -> Prepared:
         raise DataError(f"{folder}: the prepared data is damaged ({error}); delete it and prepare it again") from None
 
 
+def described(folder: Path) -> dict[str, Any]:
+    """What a folder holds, by its own account."""
+    with suppress(ValueError, KeyError, TypeError):
+        manifest = _manifest(folder)
+        return {"prepared": manifest["kind"]} | {
+            key: value for key, value in manifest["facts"].items() if key not in ("labels", "columns")
+        }
+    raise DataError(f"{folder}: the prepared data is damaged; delete it and prepare it again")
+
+
 def save_arrays(folder: Path, **arrays: Array | None) -> None:
     for name, array in arrays.items():
         if array is not None:

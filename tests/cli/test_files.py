@@ -25,6 +25,7 @@ def test_prepare_gives_the_same_data_on_any_ranks_and_one_error(tmp_path, commun
         assert main([*map(str, words[:2]), str(tmp_path / kind), words[2]]) == 0
         assert cli(*words[:2], tmp_path / "many", words[2], "--set=data.memory=1MB", ranks=5).out.count("prepared") == 1
         assert open_prepared(tmp_path / "many", kind).checksums == open_prepared(tmp_path / kind, kind).checksums
+    assert json.loads(cli("inspect", tmp_path / "many", "--json").out)["examples"] == 800
     (tmp_path / "bad").write_text("1 2\n" * 5000 + "3\n" + "1 2\n" * 10)
     [message] = errors(cli("prepare", "-n", 2, "bad", cwd=tmp_path, code=65))
     assert "bad:5001:" in message and not list(tmp_path.glob("*bad.prepared*"))

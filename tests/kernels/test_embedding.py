@@ -132,7 +132,7 @@ def test_offsets_past_two_to_the_31_reach_their_edges_and_rows(native, tmp_path)
 @pytest.mark.skipif(not os.environ.get("MPI_PS_BOUNDS_CHECK"), reason="needs the build with bounds checks")
 def test_the_checked_build_refuses_an_index_out_of_bounds(native):
     with pytest.raises(IndexError):
-        native.parse_numbers(np.zeros(4, np.uint8), np.array([[9, 10]]), np.empty(1))
+        native.hash_names(np.zeros(4, np.uint8), np.array([[9, 10]]), 1)
 
 
 def test_distinct_rows_of_a_huge_batch_get_their_whole_update(native):

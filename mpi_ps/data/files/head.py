@@ -48,7 +48,7 @@ class Head:
         self.paths, self.form, self.roles = paths, form, dict[tuple[str, str], list[int]]()
         filled = [path for path in paths if not path.is_file() or path.stat().st_size]
         parquet = bool(filled) and is_parquet(filled[0])
-        self.sample = sample = sample_parquet(filled) if parquet else sample_text(paths, settings)
+        self.sample = sample = sample_parquet(filled) if parquet else sample_text(filled or paths, settings)
         self.header = True if by_name else settings.header
         count, self.names, self.names_row = 0, Row(), None
         if sample.rows:

@@ -65,8 +65,8 @@ class Tabular(Head):
             return True
         if self.header is False or not self.form.is_heading(row, self.body):
             return False
-        if len(row) < self.width and not self.form.known(row):
-            return True
+        if len(row) < self.width and not self.form.known(row):  # A title of its own, if the first part has one.
+            return any(len(title) < self.width for title in self.titles[skipped:])
         if not any(map(is_number, row)):
             raise rows.error(0, f"this header is not that of {self.sample.path}; give every part the same columns")
         return False

@@ -17,6 +17,11 @@ from mpi_ps.errors import DataError
 CHUNK_BYTES = 1 << 18
 MAX_LINE_BYTES = 1 << 26
 RAW = "bytes"
+_NOT_TEXT = "save it as UTF-8 text or set data.encoding; a compressed file's name ends in .gz, .bz2, .xz, .zst or .zip"
+
+
+class _TooLong(Exception):
+    pass
 
 
 def _known_encoding(name: str) -> str:
@@ -38,9 +43,7 @@ class TextSettings(Settings):
 
         A run finds its data by them, so keys that earlier releases lacked count only where they are set.
         """
-        unset = [
-            key for key in ("quotes", "bipartite") if key not in self.model_fields_set or getattr(self, key) is None
-        ]
+        unset = [key for key in ("quotes", "bipartite") if getattr(self, key, None) is None]
         values = self.model_dump(exclude={"memory", *unset, *others})
         return {key: value or "." if key == "decimal" else value for key, value in values.items()}
 
@@ -52,69 +55,65 @@ def _is_utf8(encoding: str) -> bool:
 def next_break(path: Path, at: int, encoding: str, whole_lines: bool = True) -> int:
     """The first place from this one on where reading can start; past the end, for a file that must be read whole."""
     single_bytes = _is_utf8(encoding) or codecs.lookup(encoding).name.startswith(("iso8859", "cp125", "ascii"))
-    end = re.compile(rb"\n|\r(?=[^\n])" + b"| |\t" * (not whole_lines))
+    end, size = re.compile(rb"\n|\r(?=[^\n])" + b"| |\t" * (not whole_lines)), path.stat().st_size
     with path.open("rb") as stream:
-        while (
-            single_bytes
-            and not is_compressed(path)
-            and stream.seek(at - 1) >= 0
-            and len(data := stream.read(1 << 16)) > 1
-        ):
-            if found := end.search(data):
-                return at - 1 + found.end()
-            at += len(data) - 1
-    return path.stat().st_size
+        for start in range(at - 1, size, 1 << 16) if single_bytes and not is_compressed(path) else ():
+            stream.seek(start)
+            if found := end.search(stream.read((1 << 16) + 1)):
+                return start + found.end()
+    return size
 
 
-def _blocks(piece: Piece, encoding: str, size: list[int]) -> Iterator[bytes]:
-    """In UTF-8, where a byte that `encoding` lacks stays as it is. `size` holds how much to read next."""
-    decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)("surrogateescape")
+def _stretches(piece: Piece, encoding: str, breaks: bytes) -> Iterator[bytes]:
+    """Each ends at one of these bytes. They are UTF-8, but for bytes that `encoding` lacks."""
+    decoder, carried = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)("surrogateescape"), b""
     with open_bytes(piece.path) as stream:
         if piece.start:
             stream.seek(piece.start)
-        while data := stream.read(size[0] if piece.stop is None else min(size[0], piece.stop - stream.tell())):
-            yield decoder.decode(data).encode(errors="surrogateescape") if decoder else data
-        if decoder:
-            yield decoder.decode(b"", final=True).encode(errors="surrogateescape")
+        while True:
+            size = max(CHUNK_BYTES, len(carried))
+            data = stream.read(size if piece.stop is None else min(size, piece.stop - stream.tell()))
+            text = carried + (decoder.decode(data, not data).encode(errors="surrogateescape") if decoder else data)
+            if not data:
+                yield text + b"\n" * (bool(text) and piece.stop is None)
+                return
+            end = max(text.rfind(b"\r", 0, -1), *map(text.rfind, breaks)) + 1
+            if len(text) - end > MAX_LINE_BYTES:
+                raise _TooLong
+            yield text[:end]
+            carried = text[end:]
 
 
 def read_chunks(source: Path | Piece, encoding: str = "utf-8", whole_lines: bool = True) -> Iterator[tuple[int, bytes]]:
     """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, one may end at a space."""
     piece = Piece(source) if isinstance(source, Path) else source
-    fix = (
-        "save the file as UTF-8 text or set data.encoding; "
-        "a compressed file's name must end in .gz, .bz2, .xz, .zst or .zip"
-    )
-    line, carried, size, first = 1, b"", [CHUNK_BYTES], not piece.start
-    blocks = _blocks(piece, encoding, size)
-    while carried is not None:
-        try:
-            fresh = next(blocks, None)
-        except UnicodeError:
-            raise DataError(f"{piece.place(line)}: a byte that is not valid {encoding}; {fix}") from None
-        text = carried + (fresh or b"")
-        if fresh is None:
-            chunk, carried = text + b"\n" * (bool(text) and piece.stop is None), None  # type: ignore[assignment]
-        else:
-            end = max(text.rfind(b"\r", 0, -1), *map(text.rfind, b"\n" if whole_lines else b"\n \t")) + 1
-            chunk, carried, size[0] = text[:end], text[end:], max(CHUNK_BYTES, len(text) - end)
-            if len(carried) > MAX_LINE_BYTES:
-                raise DataError(f"{piece.place(line)}: over {MAX_LINE_BYTES:,} bytes with no break; split it")
-        while first and chunk.startswith(codecs.BOM_UTF8):
-            chunk = chunk[3:]
-        if not chunk:
-            continue
-        first, chunk = False, chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
-        try:
-            _ = encoding == RAW or chunk.isascii() or chunk.decode()
-        except UnicodeDecodeError as error:
-            line += chunk.count(10, 0, error.start)
-            raise DataError(f"{piece.place(line)}: a byte that is not valid {encoding}; {fix}") from None
-        if (zero := chunk.find(0)) >= 0:
-            line += chunk.count(10, 0, zero)
-            raise DataError(f"{piece.place(line)}: a zero byte, so this is not {encoding} text; {fix}")
-        yield line, chunk
-        line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
+    line, first = 1, not piece.start
+    try:
+        for chunk in filter(None, _stretches(piece, encoding, b"\n" if whole_lines else b"\n \t")):
+            while first and chunk.startswith(codecs.BOM_UTF8):
+                chunk = chunk[3:]
+            first, chunk = False, chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+            if (bad := _first_invalid(chunk, encoding)) >= 0:
+                line += chunk.count(10, 0, bad)
+                raise UnicodeError
+            if (zero := chunk.find(0)) >= 0:
+                place = piece.place(line + chunk.count(10, 0, zero))
+                raise DataError(f"{place}: a zero byte, so this is not {encoding} text; {_NOT_TEXT}")
+            yield line, chunk
+            line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
+    except UnicodeError:
+        raise DataError(f"{piece.place(line)}: a byte that is not valid {encoding}; {_NOT_TEXT}") from None
+    except _TooLong:
+        raise DataError(f"{piece.place(line)}: over {MAX_LINE_BYTES:,} bytes with no break; split it") from None
+
+
+def _first_invalid(chunk: bytes, encoding: str) -> int:
+    try:
+        if encoding != RAW and not chunk.isascii():
+            chunk.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return -1
 
 
 def decoded(data: bytes) -> str:

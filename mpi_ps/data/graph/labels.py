@@ -51,32 +51,23 @@ def _label_columns(head: Head, others: list[int]) -> list[int] | None:
     return choices
 
 
+def _id_column(head: Head, nodes: Container[str]) -> int:
+    if (named := find(_ID, head.names)) is not None:
+        return named
+    after_index = head.columns[:1] == [1] and len(head.columns) > 1 and "".join(head.values(1)[:1]) in nodes
+    return int(after_index or find(_LABEL, head.names) == 0)
+
+
 def label_head(
     paths: list[Path], settings: ScoringSettings, nodes: Container[str] = ()
 ) -> tuple[Tabular, int, list[int] | None]:
     """The files, their column of ids, and those of the labels."""
     head = Tabular(paths, settings, Form(1, _Known(nodes)), isinstance(settings.label, str))
-    first = head.body[0] if head.body else []
-    below = {field for row in head.body[1:] for field in row}
-    if (
-        settings.header is None
-        and not head.names
-        and len(first) > 1
-        and nodes
-        and first[0] not in nodes
-        and below.isdisjoint(first)
-    ):
-        head = Tabular(paths, settings, head.form, True) if not head.titles else head
-    named = find(_ID, head.names)
-    key = named if named is not None else int(find(_LABEL, head.names) == 0)
-    if (
-        named is None
-        and head.columns[:1] == [1]
-        and len(head.columns) > 1
-        and head.values(1)[:1]
-        and head.values(1)[0] in nodes
-    ):
-        key = 1  # After pandas' index.
+    if nodes and head.body and not (head.names or head.titles) and settings.header is None:
+        first, below = head.body[0], {field for row in head.body[1:] for field in row}
+        if first[0] not in nodes and below.isdisjoint(first) and len(first) > 1:  # A header in words of its own.
+            head = Tabular(paths, settings, head.form, True)
+    key = _id_column(head, nodes)
     others = [i for i in head.columns if i != key]
     labels = [head.pick(settings.label, "data.label")] if settings.label else _label_columns(head, others)
     head.use("id", "", key)

@@ -12,6 +12,7 @@ from mpi_ps.data.files.header import Form
 from mpi_ps.data.files.parquet import is_parquet
 from mpi_ps.data.files.paths import Piece, named, plain_suffix
 from mpi_ps.data.files.rows import Rows, comma_advice, first_true, is_number, name_spans, shown
+from mpi_ps.data.files.sample import MAX_TITLE_ROWS
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.files.text import opening
 from mpi_ps.data.graph.columns import EDGES, EdgeColumns, edge_columns
@@ -101,14 +102,11 @@ class EdgeList:
         return [Note("read as", self.name, "data.format"), *self.head.notes(), sides]
 
     def parts(self, piece: Piece) -> Iterator[EdgePart]:
-        columns = self.columns
+        columns, decimal, weights = self.columns, self.head.decimal, None
         for rows in self.head.rows(piece):
             _check_widths(rows, columns)
-            weights = (
-                None
-                if columns.weight is None
-                else _weights(rows, columns.weight, self.head.decimal, columns.optional_weight)
-            )
+            if columns.weight is not None:
+                weights = _weights(rows, columns.weight, decimal, columns.optional_weight)
             yield EdgePart(rows.text, _ids(rows, rows.columns([columns.source, columns.target])), None, weights)
 
     def check_count(self, edges: int) -> None:
@@ -141,7 +139,7 @@ class MatrixMarket(EdgeList):
     name = "Matrix Market"
 
     def __init__(self, head: Tabular, settings: GraphSettings) -> None:
-        banner = head.sample.text[0].lower().lstrip("%").split()
+        banner = "".join(head.sample.text[:1]).lower().lstrip("%").split()
         if (
             banner[:3] != ["matrixmarket", "matrix", "coordinate"]
             or banner[3:4] not in (["real"], ["double"], ["integer"], ["unsigned-integer"], ["pattern"])
@@ -150,8 +148,7 @@ class MatrixMarket(EdgeList):
         ):
             raise DataError(
                 f"{head.sample.path}:1: the first line should be %%MatrixMarket matrix coordinate, then real, "
-                "integer or "
-                "pattern, then general or symmetric; save the matrix in that sparse form, as one file"
+                "integer or pattern, then general or symmetric; save the matrix in that sparse form, as one file"
             )
         sizes, head.names = head.titles[0], []
         self.place = head.sample.place(0)
@@ -166,9 +163,8 @@ class MatrixMarket(EdgeList):
             raise DataError(
                 f"{self.place}: a symmetric matrix has one side; unset data.bipartite, or save it as general"
             )
-        if max(self.shape) > (
-            limit := min(MAX_NAMES, 10**7 + 100 * min(self.entries, 10 * head.sample.path.stat().st_size))
-        ):
+        limit = min(MAX_NAMES, 10**7 + 100 * min(self.entries, 10 * head.sample.path.stat().st_size))
+        if max(self.shape) > limit:
             raise DataError(
                 f"{self.place}: {max(self.shape):,} nodes is over the limit of {limit:,} for so few entries; "
                 "use an edge list"
@@ -186,12 +182,10 @@ class MatrixMarket(EdgeList):
         for rows in self.head.rows(piece):
             _check_widths(rows, EdgeColumns(0, 1, 2, 3))
             ends = rows.numbers(rows.columns([0, 1])).reshape(-1, 2)
-            if (
-                bad := first_true(~((ends >= 1) & (ends <= self.shape) & (ends == np.floor(ends))).all(axis=1))
-            ) is not None:
-                raise rows.error(
-                    bad, f"an index is not a whole number from 1 to {max(self.shape)}; correct it or the size line"
-                )
+            valid = (ends >= 1) & (ends <= self.shape) & (ends == np.floor(ends))
+            if (bad := first_true(~valid.all(axis=1))) is not None:
+                problem = f"an index is not a whole number from 1 to {max(self.shape)}"
+                raise rows.error(bad, f"{problem}; correct it or the size line")
             yield EdgePart(*_as_ids(ends), None, _weights(rows, 2, self.head.decimal, False) if self.weighted else None)
 
     def check_count(self, edges: int) -> None:
@@ -206,29 +200,26 @@ def _never(row: list[str]) -> bool:
     return False
 
 
+def _format(path: Path, settings: GraphSettings) -> str:
+    if settings.format != "auto" or is_parquet(path):
+        return settings.format
+    refuse_foreign(path, text := opening(path, settings.encoding))
+    if text[:20].lower().lstrip("%").startswith("matrixmarket"):
+        return "matrix-market"
+    return {".mtx": "matrix-market", ".adjlist": "adjacency", ".adj": "adjacency"}.get(plain_suffix(path), "edges")
+
+
 def edge_reader(paths: list[Path], settings: GraphSettings) -> EdgeList:
     """Decides, from the first rows, how all are read."""
-    form, text = str(settings.format), "" if is_parquet(paths[0]) else opening(paths[0], settings.encoding)
-    if form == "auto" and text:
-        refuse_foreign(paths[0], text)
-        suffixes = {".mtx": "matrix-market", ".adjlist": "adjacency", ".adj": "adjacency"}
-        form = (
-            "matrix-market"
-            if text[:20].lower().lstrip("%").startswith("matrixmarket")
-            else suffixes.get(plain_suffix(paths[0]), form)
-        )
+    form = _format(paths[0], settings)
     if form == "matrix-market":
         head = Tabular(paths, settings.model_copy(update={"header": True, "comments": "%#"}), Form(2, _never))
     else:
         head = Tabular(paths, settings, EDGES, any(isinstance(choice, str) for choice in settings.columns))
-    if (
-        form == "adjacency"
-        and settings.header is None
-        and not all(is_number(field) for row in head.sample.rows[5:] or [["a"]] for field in row)
-    ):
-        head = Tabular(
-            paths, settings.model_copy(update={"header": False}), EDGES
-        )  # Rows differ, so only numbers show a header.
+    if form == "adjacency" and settings.header is None:
+        later = [field for row in head.sample.rows[MAX_TITLE_ROWS:] for field in row]
+        if not (later and all(map(is_number, later))):  # Its rows differ anyway, so only numbers can show up a header.
+            head = Tabular(paths, settings.model_copy(update={"header": False}), EDGES)
     if not (head.titles if form == "matrix-market" else head.body):
         raise DataError(f"{named(paths)}: no edges found; each line should hold two ids and, optionally, a weight")
     return {"matrix-market": MatrixMarket, "adjacency": AdjacencyList}.get(form, EdgeList)(head, settings)

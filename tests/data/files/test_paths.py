@@ -79,6 +79,7 @@ def test_a_row_that_starts_every_part_is_a_header_even_among_text_ids(read_graph
         ({"edges.txt": "a b\n", "labels.txt": "a red\n"}, "do not look like parts"),
         ({"1.csv": "from,to,weight\na,b,2\n", "2.csv": "from,to,time\nb,c,1\n"}, "2.csv:1: this header is not that of"),
         ({"source=a/0.csv": "target,n\nb,2\n"}, "only in the folders' names"),
+        ({"1.csv": "1,2\n2,3\n", "2.csv": "x\n3,4\n"}, "2.csv:1: .* too few fields"),
         ({"_SUCCESS": ""}, "no data in it"),
     ],
 )
