@@ -75,8 +75,7 @@ def prepare(arguments: argparse.Namespace, scratch: Path) -> Rows:
     for name, runs in zip(tools, zip(*([run() for run in tools.values()] for _ in SEEDS), strict=True), strict=True):
         yield row(name, 10**7, list(runs))
     write_text_ids(scratch / "edges.txt", 10**8)
-    for ranks, runs in enumerate(zip(*([_prepare(ranks, scratch) for ranks in (1, 2)] for _ in SEEDS), strict=True), 1):
-        yield row(f"{ranks} rank{'s' * (ranks > 1)}", 10**8, list(runs))
+    yield row("2 ranks", 10**8, [_prepare(2, scratch) for _ in SEEDS])
     if (
         train("line", scratch / "run", 2, {"data.path": scratch / "graph", "model.dim": 16, "train.samples": 10**7})[
             "state"
