@@ -76,12 +76,8 @@ def prepare(arguments: argparse.Namespace, scratch: Path) -> Rows:
         yield row(name, 10**7, list(runs))
     write_text_ids(scratch / "edges.txt", 10**8)
     yield row("2 ranks", 10**8, [_prepare(2, scratch) for _ in SEEDS])
-    if (
-        train("line", scratch / "run", 2, {"data.path": scratch / "graph", "model.dim": 16, "train.samples": 10**7})[
-            "state"
-        ]
-        != "finished"
-    ):
+    short = {"data.path": scratch / "graph", "model.dim": 16, "train.samples": 10**7}
+    if train("line", scratch / "run", 2, short)["state"] != "finished":
         sys.exit("the large graph did not train")
 
 
