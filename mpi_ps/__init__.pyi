@@ -15,7 +15,9 @@ from .models.adapters.torch import TorchModel as TorchModel
 from .models.contract import Model as Model
 from .models.contract import Param as Param
 from .models.contract import Step as Step
-from .results.embeddings.vectors import Embeddings as Embeddings
+from .results.embeddings.knowledge import KnowledgeGraph as KnowledgeGraph
+from .results.embeddings.model import Embeddings as Embeddings
+from .results.embeddings.recommender import Recommender as Recommender
 from .results.language.model import LanguageModel as LanguageModel
 from .results.predictor import Predictor as Predictor
 from .workflows.serve import serve as serve

@@ -109,4 +109,5 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
                 f"fit was stopped at step {result.step}, before the end, by a signal or a time limit; "
                 "set run.dir to keep the checkpoints, and call it again to go on"
             )
-        return load(result.run_dir)
+        checkpoint = open_model(result.run_dir)
+        return kind_of(checkpoint).load_whole(checkpoint)

@@ -108,3 +108,38 @@ def cslm(tmp_path, chain):
 def rnnlm(cslm):
     settings = {key: value for key, value in cslm.settings.items() if key != "model__order"}
     return Run("rnnlm", cslm.dir, **settings | {"model__hidden": 32, "train__batch": 32, "optimizer__clip_norm": 1})
+
+
+def _split(folder, rows, pattern):
+    rows = np.random.default_rng(0).permutation(np.unique(rows, axis=0))
+    for name, part in zip(["valid", "test", "train"], np.split(rows, [len(rows) // 20, len(rows) // 10]), strict=True):
+        np.savetxt(folder / f"{name}.tsv", part, pattern)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tastes(tmp_path_factory):
+    """500 users and 400 items, both numbered from 0. A user sees most of the 20 items of its own remainder by 20."""
+    random, users = np.random.default_rng(0), np.arange(500).repeat(25)
+    items = random.integers(20, size=len(users)) * 20 + users % 20
+    return _split(tmp_path_factory.mktemp("tastes"), np.column_stack([users, items]), "%d\t%d")
+
+
+@pytest.fixture
+def recommend(tmp_path, tastes):
+    settings = {"model__dim": 20, "model__negatives": 32, "train__epochs": 16, "train__batch": 1000}
+    return Run("recommend", tmp_path / "run", data__path=tastes / "train.tsv", **settings)
+
+
+@pytest.fixture(scope="session")
+def facts(tmp_path_factory):
+    """400 entities in 40 groups. Relation r leads from a group to some members of the one that is r further on."""
+    head, relation, member = np.random.default_rng(0).integers([400, 3, 10], size=(12_000, 3)).T
+    rows = np.column_stack([head, relation, (head // 10 + relation) * 10 + member])
+    return _split(tmp_path_factory.mktemp("facts"), rows[rows[:, 2] < 400], "e%d\tr%d\te%d")
+
+
+@pytest.fixture
+def triples(tmp_path, facts):
+    settings = {"model__dim": 32, "model__negatives": 32, "train__epochs": 12, "train__batch": 1500}
+    return Run("triples", tmp_path / "run", data__path=facts / "train.tsv", **settings)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 
 from mpi_ps.base.settings import Settings
 from mpi_ps.errors import ConfigError, suggestion
@@ -34,6 +34,11 @@ def dotted_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
         yield prefix + name
         if inner := section_type(field.annotation):
             yield from dotted_keys(inner, f"{prefix}{name}.")
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        yield from flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 class Draft:
@@ -112,6 +117,12 @@ class Draft:
             nearest = get_close_matches(str(error["input"]).lower(), re.findall(r"'([^']+)'", problem), n=1)
             problem += f"; did you mean {nearest[0]}?" if nearest else ""
         raise ConfigError(f"{self.place(key)}: {key} = {error['input']!r}: {problem}")
+
+
+def data_settings(schema: type[S], values: Mapping[str, Any], overrides: Overrides) -> S:
+    """The `data` section alone."""
+    reading: Any = create_model("Reading", __base__=Settings, data=(schema, ...))
+    return Draft({"data": values}, overrides).check(reading).data
 
 
 def _nearest(key: str, valid: list[str]) -> str:

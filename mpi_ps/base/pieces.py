@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from mpi_ps.base.arrays import Array, as_slice, even_part
 
 ZEROS = ""
@@ -18,6 +20,13 @@ class Piece:
     first_column: int = 0
     copy: bool = False  # Another rank holds the same values: it is loaded, but not saved.
     otherwise: str | None = None  # The array to load, or ZEROS, where a checkpoint has none of this name.
+
+
+def places_in(held: range, rows: Array) -> tuple[Array, Array]:
+    """Which of these rows are held, and where among those that are."""
+    places, remainder = np.divmod(rows - held.start, held.step)
+    found = np.flatnonzero((remainder == 0) & (places >= 0) & (places < len(held)))
+    return found, places[found]
 
 
 def share_of(name: str, data: Array, rank: int, ranks: int) -> Piece:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.files import file_checksum
-from mpi_ps.base.pieces import ZEROS, Piece
+from mpi_ps.base.pieces import ZEROS, Piece, places_in
 from mpi_ps.checkpoint.index import INDEX, INDEX_CHECKSUM, read_index
 from mpi_ps.checkpoint.shard import Box
 from mpi_ps.errors import DataError, StorageError
@@ -110,8 +110,23 @@ class Checkpoint:
             with h5py.File(self.folder / shard, locking=False) as file:
                 for box, rows, piece in copies:
                     _copy(file[box.name], box, rows, piece)
+        self._require_same()
+
+    def _require_same(self) -> None:
         if (self.folder / INDEX_CHECKSUM).read_bytes() != self.seal:
             raise Damaged(f"{self.folder}: another job replaced it while it was read; try again")
+
+    def take(self, name: str, rows: Array) -> Array:
+        """Any rows of a matrix. Only the pages that hold them are read."""
+        data = np.empty((len(rows), self.shape(name)[1]), self.arrays[name]["dtype"])
+        for box in self.boxes[name]:
+            found, places = places_in(box.rows, rows)
+            if len(found):
+                with h5py.File(path := self.folder / box.shard, locking=False) as file:
+                    stored = np.memmap(path, data.dtype, "r", file[name].id.get_offset(), file[name].shape)
+                data[found, box.first_column : box.first_column + stored.shape[1]] = stored[box.offset + places]
+        self._require_same()
+        return data
 
     def read(self, name: str, rows: slice = slice(None)) -> Array:
         shape = self.shape(name)

@@ -23,10 +23,9 @@ def train_and_write(
 ) -> int:
     from mpi_ps import api
     from mpi_ps.base.files import require_writable
-    from mpi_ps.checkpoint.reader import open_run
     from mpi_ps.cluster.mpi import launcher
     from mpi_ps.results.embeddings.export import export_vectors
-    from mpi_ps.results.embeddings.vectors import stored_vectors
+    from mpi_ps.workflows.evaluate import embeddings
 
     output: Path = arguments.output
     require_writable(output, "-output")
@@ -36,7 +35,7 @@ def train_and_write(
     if not api.train({}, settings, ranks=arguments.threads if launcher.announced()[1] == 1 else 1).finished:
         return EXIT_RESUMABLE
     if launcher.rank() == 0:
-        vectors = stored_vectors(open_run(run_dir))
+        vectors = embeddings(run_dir, kind).stream()
         export_vectors(
             vectors.preceded_by(first_word) if first_word else vectors, output, "binary" if arguments.binary else "text"
         )

@@ -2,7 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from mpi_ps.cli.options import add_run
+from mpi_ps.cli.options import add_run, add_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,10 +13,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=["text", "binary", "npy", "hdf5", "tsv", "parquet", "npz", "safetensors"],
         help="unset, it follows the suffix (.bin is binary, .h5 is hdf5), and is otherwise word2vec text",
     )
+    add_table(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.workflows.evaluate import export
 
-    written = export(arguments.run, arguments.output, arguments.format)
+    written = export(arguments.run, arguments.output, arguments.format, arguments.table)
     print("wrote", " and ".join(map(str, written)), file=sys.stderr)

@@ -10,7 +10,10 @@ from mpi_ps.errors import StorageError
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="PATH", help="data, a .toml config, a run folder or one checkpoint's")
     parser.add_argument(
-        "--as", dest="kind", choices=["graph", "table", "text", "labels"], help="(default: what the data looks like)"
+        "--as",
+        dest="kind",
+        choices=["graph", "pairs", "triples", "table", "text", "labels"],
+        help="(default: what the data looks like)",
     )
     add_overrides(parser, "data.separator=tab")
     add_json(parser)

@@ -1,25 +1,33 @@
 import argparse
 
-from mpi_ps.cli.options import add_json, add_run, positive, print_values
-from mpi_ps.errors import DataError
+from mpi_ps.cli.options import add_count, add_json, add_output, add_run, add_table, print_values
+from mpi_ps.errors import ConfigError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("name", metavar="WORD", help="a word or a node's id")
-    parser.add_argument("-k", "--count", type=positive, default=10, help="how many to print (%(default)s)")
+    parser.add_argument("name", nargs="?", metavar="WORD", help="a word or an id")
+    parser.add_argument("--all", action="store_true", help="for every id")
+    add_count(parser, 10)
+    add_table(parser)
+    add_output(parser)
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from difflib import get_close_matches
-
     from mpi_ps.workflows.evaluate import embeddings
+    from mpi_ps.workflows.sharing import shared_work
 
-    model = embeddings(arguments.run, "neighbours")
-    if arguments.name not in model:
-        close = get_close_matches(arguments.name, model.ids[:100_000], n=1)
-        raise DataError(
-            f"{arguments.name!r} has no vector in {arguments.run}" + "".join(f"; did you mean {c!r}?" for c in close)
-        )
-    print_values(dict(model.neighbours(arguments.name, arguments.count)), arguments.json)
+    name, count = arguments.name, arguments.count
+    if arguments.all == (name is not None) or (arguments.json and (arguments.all or arguments.output)):
+        raise ConfigError("give either one id or --all; --json is for one id, without -o")
+    with shared_work() as workers:
+        model = embeddings(arguments.run, "neighbours", workers).table(arguments.table)
+        if arguments.all:
+            model.neighbour_lists().write(arguments.output, count)
+            return
+        model.require_vector(name, f"vector in {arguments.run}")
+        if arguments.output:
+            model.write_neighbours(name, count, arguments.output)
+        elif workers.is_root:
+            print_values(dict(model.neighbours(name, count)), arguments.json)

@@ -25,14 +25,14 @@ def add_ranks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--ranks", type=positive, help="start this many ranks on this machine, without mpirun")
 
 
-def on_own_ranks(ranks: int, command: str, overrides: list[str], *paths: Path | None) -> int:
+def on_own_ranks(ranks: int, command: list[str], overrides: list[str], *paths: Path | None) -> int:
     from mpi_ps.cluster.mpi import launcher
     from mpi_ps.cluster.supervision.local_ranks import run_ranks
 
     if launcher.announced()[1] > 1:
         raise ConfigError("-n starts the ranks itself; use either it or mpirun or srun")
     return run_ranks(
-        ranks, [command, *(f"--set={value}" for value in overrides), "--", *map(str, filter(None, paths))]
+        ranks, [*command, *(f"--set={value}" for value in overrides), "--", *map(str, filter(None, paths))]
     )[0]
 
 
@@ -43,6 +43,38 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or one checkpoint's folder")
+
+
+def add_count(parser: argparse.ArgumentParser, default: int, meaning: str = "how many to list") -> None:
+    parser.add_argument("-k", "--count", type=positive, default=default, help=f"{meaning} (%(default)s)")
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, help="a CSV, .tsv or .parquet file (default: standard output)")
+
+
+def add_table(parser: argparse.ArgumentParser) -> None:
+    tables = "context; items or users; entities, relations or reverse-relations"
+    parser.add_argument("--table", metavar="NAME", help=f"of an embedding: {tables} (default: its own vectors)")
+
+
+def add_sweep(parser: argparse.ArgumentParser, meaning: str) -> None:
+    meaning += "; several give every combination"
+    parser.add_argument("--sweep", action="append", default=[], metavar="KEY=A,B,...", help=meaning)
+
+
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="examples, text, pairs or triples (default: the run's test data)")
+    add_count(parser, 20, "the length of the lists that a recommender is scored on")
+    parser.add_argument("--labels", type=Path, help="node classification: lines of an id and its labels")
+    parser.add_argument("--train-share", type=float, default=0.5, help="of the labelled nodes (%(default)s)")
+    parser.add_argument("--edges", type=Path, help="link prediction: held-out edges (default: those of data.holdout)")
+    parser.add_argument("--similarity", type=Path, help="lines of two words and a score")
+    parser.add_argument("--analogies", type=Path, help="lines of four words")
+    parser.add_argument("--restrict", type=positive, default=30_000, help="analogies use this many words (%(default)s)")
+    add_backoff(parser)
+    add_overrides(parser, "data.encoding=cp1252, for reading these files")
+    add_json(parser)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -1,18 +1,20 @@
 import argparse
 from pathlib import Path
 
-from mpi_ps.cli.options import add_overrides, add_run
+from mpi_ps.cli.options import add_output, add_overrides, add_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--data", type=Path, help="examples, with or without labels (default: the run's test data)")
-    parser.add_argument("-o", "--output", type=Path, help="a CSV or .parquet file (default: standard output)")
+    add_output(parser)
     add_overrides(parser, "data.separator=tab, for reading the data")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.kinds.contract import Request
     from mpi_ps.workflows.evaluate import predict
+    from mpi_ps.workflows.sharing import shared_work
 
-    predict(Request.of(arguments), arguments.output)
+    with shared_work() as workers:
+        predict(Request.of(arguments, workers), arguments.output)

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if (arguments.ranks or 1) > 1:
-        return on_own_ranks(arguments.ranks, "prepare", arguments.set, arguments.source, arguments.output)
+        return on_own_ranks(arguments.ranks, ["prepare"], arguments.set, arguments.source, arguments.output)
     from mpi_ps.workflows.prepare import prepare
 
     for folder in prepare(arguments.source, arguments.output, arguments.set):

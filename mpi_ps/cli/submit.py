@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from mpi_ps.cli.options import add_config, positive
+from mpi_ps.cli.options import add_config, add_sweep, positive
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.errors import ConfigError
 
@@ -16,13 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--launcher", choices=["srun", "mpirun"], default="srun", help="(%(default)s)")
     parser.add_argument("--mpi", help="srun's --mpi (default: pmi2 for MPICH and a container, pmix for Open MPI)")
     parser.add_argument("--container", type=Path, metavar="IMAGE", help="an Apptainer image that has mpi-ps")
-    parser.add_argument(
-        "--sweep",
-        action="append",
-        default=[],
-        metavar="KEY=A,B,...",
-        help="an array with a task for each value; several give every combination",
-    )
+    add_sweep(parser, "an array with a task for each value")
     parser.add_argument(
         "--sbatch", action="append", default=[], metavar="OPTION", help="such as --sbatch=--account=lab"
     )
@@ -43,14 +37,14 @@ def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.cluster.slurm.batch_script import BatchJob
     from mpi_ps.cluster.slurm.scheduler import submit
     from mpi_ps.kinds import kind_for
-    from mpi_ps.workflows.sweeps import combinations
+    from mpi_ps.workflows.sweeps import combinations, task_folder
 
     sweep = combinations(arguments.sweep)
     for task, settings in enumerate(sweep or [[]]):  # Refused now, not after hours in the queue.
         kind = kind_for(Draft(arguments.config, arguments.set + settings))
-        config, folder = kind.config, Path(kind.config.run.dir, f"task-{task}" if sweep else "")
+        config, folder = kind.config, Path(kind.config.run.dir)
         if not any(option.startswith("--dependency") for option in arguments.sbatch):  # Else a job may yet write it.
-            kind.require_inputs(folder)
+            kind.require_inputs(task_folder(folder, task) if sweep else folder)
     program = ["mpi-ps"] if arguments.container else launcher.this_program()
     run_dir = Path(config.run.dir).absolute()
     script = BatchJob(

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import create_model
 
-from mpi_ps.base.draft import Draft, Overrides, S
+from mpi_ps.base.draft import data_settings
 from mpi_ps.base.settings import Settings
 from mpi_ps.data.corpus.tokens import CorpusSettings
 from mpi_ps.data.files.dialect import DelimitedSettings
@@ -20,7 +19,8 @@ from mpi_ps.data.files.text import opening
 from mpi_ps.data.graph.columns import EDGES
 from mpi_ps.data.graph.labels import label_head
 from mpi_ps.data.graph.readers import EdgeList, edge_reader
-from mpi_ps.data.graph.settings import GraphSettings, ScoringSettings
+from mpi_ps.data.graph.settings import GraphSettings, PairSettings, ScoringSettings, TripleSettings
+from mpi_ps.data.graph.triples import TripleList, look_like_triples
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.table.columns import TABLES
 from mpi_ps.data.table.readers import table_reader
@@ -57,6 +57,18 @@ def _graph(settings: Any) -> Preview:
     return Preview("graph", paths, [*reader.notes(), directed], lambda: _edges(reader))
 
 
+def _pairs(settings: Any) -> Preview:
+    reader = edge_reader(paths := files_of(settings.path), settings.as_graph())
+    reader.overlap = True  # Shows each id with its side.
+    return Preview("pairs", paths, [note for note in reader.notes() if note.what != "sides"], lambda: _edges(reader))
+
+
+def _triples(settings: Any) -> Preview:
+    reader = TripleList(paths := files_of(settings.path), settings)
+    rows = [[row[i] for i in reader.columns if i < len(row)] for row in reader.head.body[:ROWS]]
+    return Preview("triples", paths, reader.head.notes(), lambda: [["head", "relation", "tail"], *rows])
+
+
 def _table(settings: Any) -> Preview:
     reader = table_reader(sources := any_split(settings.path, settings, "train"), settings)
     return Preview(
@@ -89,15 +101,12 @@ def _text(settings: Any) -> Preview:
 
 KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
     "graph": (GraphSettings, _graph),
+    "pairs": (PairSettings, _pairs),
+    "triples": (TripleSettings, _triples),
     "table": (TableSettings, _table),
     "text": (CorpusSettings, _text),
     "labels": (ScoringSettings, _labels),
 }
-
-
-def _settings(schema: type[S], patterns: Patterns, overrides: Overrides) -> S:
-    reading: Any = create_model("Reading", __base__=Settings, data=(schema, ...))
-    return Draft({"data": {"path": patterns}}, overrides).check(reading).data
 
 
 def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
@@ -110,13 +119,15 @@ def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
             return kind
     if plain_suffix(matches(patterns)[0]) in (".mtx", ".adjlist", ".adj"):
         return "graph"
-    settings = _settings(
-        TableSettings, patterns, [text for key, text in keys.items() if key in DelimitedSettings.model_fields]
+    settings = data_settings(
+        TableSettings, {"path": patterns}, [text for key, text in keys.items() if key in DelimitedSettings.model_fields]
     )
     sources = any_split(patterns, settings, "train")
     if sources[0].format != "csv":
         return "table"
     head = Head([source.path for source in sources], settings.model_copy(update={"quotes": False}), EDGES)
+    if look_like_triples(head):
+        return "triples"
     if head.names and EDGES.known(head.names):
         return "graph"
     if (head.names and TABLES.known(head.names)) or any(
@@ -130,7 +141,7 @@ def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
 def preview(patterns: Patterns, kind: str | None, overrides: list[str]) -> Preview:
     """Without `kind`, the one that the files look like."""
     schema, show = KINDS[kind or _likely_kind(patterns, overrides)]
-    return show(_settings(schema, patterns, overrides))
+    return show(data_settings(schema, {"path": patterns}, overrides))
 
 
 def preview_of(settings: Settings) -> Preview:

@@ -1,6 +1,7 @@
 """Reads word2vec's text and binary formats, and Parquet, into prepared form."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from mpi_ps.data.files.parquet import column_names, is_parquet, parquet_rows
 from mpi_ps.data.files.paths import Piece, open_bytes, plain_suffix
 from mpi_ps.data.files.rows import finite_numbers, first_true, split_rows
 from mpi_ps.data.files.text import RAW, decoded, read_chunks
-from mpi_ps.data.prepared import join_names, save_arrays
+from mpi_ps.data.inputs import Recipe, cached
+from mpi_ps.data.prepared import Prepared, join_names, save_arrays
 from mpi_ps.data.spill.workshop import ArrayWriter, Workshop
 from mpi_ps.errors import DataError
 
@@ -108,3 +110,7 @@ def prepare_vectors(path: Path, encoding: str, shop: Workshop) -> dict[str, Any]
         raise DataError(f"{path}: no vectors found; give a word2vec file or a run folder")
     save_arrays(shop.folder, ids=join_names(names))
     return {"dim": dim}
+
+
+def load_vectors(path: Path, encoding: str, cache: Path) -> Prepared:
+    return cached(cache, "vectors", Recipe([path], encoding, partial(prepare_vectors, path, encoding)))

@@ -141,6 +141,8 @@ cdef class BagRounds:
                     change[c] = change[c] + (copy[c] - original[c])
             # Many changes from one value overshoot when they add up, so a hub gets as little as their mean.
             scale = splat(max(<float>1 / entry[2], min(<float>1, self.batch.work.touch_limit / entry[3])))
+            if is_frozen(&self.batch.work.frozen[table], entry[0]):
+                continue
             for c in range(n):
                 original[c] = original[c] + scale * change[c]
 

@@ -20,6 +20,19 @@ cdef struct Touch:
     int32_t count  # 0 in a free slot.
 
 
+cdef struct Frozen:
+    const uint8_t *flags  # NULL where no row is.
+    Py_ssize_t stride
+
+
+cdef Frozen frozen_rows(const uint8_t[:] flags) noexcept:
+    return Frozen(NULL, 0) if flags is None or not flags.shape[0] else Frozen(&flags[0], flags.strides[0])
+
+
+cdef inline bint is_frozen(const Frozen *frozen, Py_ssize_t row) noexcept nogil:
+    return frozen.flags != NULL and frozen.flags[row * frozen.stride]
+
+
 cdef struct Work:
     vec *source
     vec *target
@@ -35,6 +48,8 @@ cdef struct Work:
     Touch *touches  # Two hash tables, of sources and of targets; NULL when nothing is damped.
     int touch_bits  # Each has 2 to this power of slots.
     float touch_limit
+    Frozen frozen[2]  # Of the sources and of the targets.
+    bint freezing
     bint fused  # Scoring and applying alternate, so each prefetches half of the next group.
 
 
@@ -191,6 +206,8 @@ cdef void count_touches(const Work *w, Py_ssize_t first, Py_ssize_t last) noexce
 
 cdef inline float damping(const Work *w, bint target, int32_t row) noexcept nogil:
     """Changes computed from one stale value overshoot when many add up, so a hub gets touch_limit's worth."""
+    if w.freezing and (is_frozen(&w.frozen[<int>target], row) if row >= 0 else is_frozen(&w.frozen[0], ~row)):
+        return 0
     if w.touches == NULL:
         return 1
     cdef int32_t count = touches_of(w, target, row).count
@@ -288,6 +305,7 @@ cdef class Batch:
     cdef Py_ssize_t rows
     cdef int32_t[:, ::1] bags
     cdef float[::1] scratch, scores
+    cdef object flags
     cdef object bound  # Keeps the arrays that work points into alive.
 
     def __init__(self, Py_ssize_t columns, Py_ssize_t k, Py_ssize_t capacity, float touch_limit):
@@ -301,6 +319,11 @@ cdef class Batch:
         self.copies = self.bag_changes + GROUP * self.work.length
         self.scores = np.zeros((k + 1) * GROUP, np.float32)
         self.touches = np.zeros(1, np.int64)
+
+    def freeze(self, sources, targets):
+        """From now on, no row changes whose flag is set. Each is a flag for every row of its table, or None."""
+        self.flags, self.work.freezing = (sources, targets), sources is not None or targets is not None
+        self.work.frozen[0], self.work.frozen[1] = frozen_rows(sources), frozen_rows(targets)
 
     cdef Py_ssize_t bind(self, float[:, ::1] source, float[:, ::1] target, const int32_t[:, ::1] samples,
                          const int32_t[::1] negatives) except -1:

@@ -8,14 +8,17 @@
 #define LANES 16
 #define EVEN 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
 #define ODD 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#define SWAPPED 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14
 #elif defined(__AVX2__)
 #define LANES 8
 #define EVEN 0, 2, 4, 6, 8, 10, 12, 14
 #define ODD 1, 3, 5, 7, 9, 11, 13, 15
+#define SWAPPED 1, 0, 3, 2, 5, 4, 7, 6
 #else
 #define LANES 4
 #define EVEN 0, 2, 4, 6
 #define ODD 1, 3, 5, 7
+#define SWAPPED 1, 0, 3, 2
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -47,6 +50,13 @@ static inline float sum_lanes(vec x) {
     float total = 0;
     for (int i = 0; i < LANES; i++) total += x[i];
     return total;
+}
+
+/* Quicker than sum_lanes, and rounded otherwise. */
+static inline float sum_by_halves(vec x) {
+#pragma GCC unroll 4
+    for (int count = LANES; count > 1; count /= 2) x = PICK(x, x, EVEN) + PICK(x, x, ODD);
+    return x[0];
 }
 
 /* exp(x) for x <= 0, as 2^n times a Taylor series of the remainder. Below -60 it stays at exp(-60),
@@ -103,6 +113,36 @@ static inline vec square_root(vec x) {
     for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
     return x;
 #endif
+}
+
+/* To about 14 bits where the CPU has an instruction for that. */
+static inline vec inverse_root(vec x) {
+#if LANES == 16
+    return _mm512_rsqrt14_ps(x);
+#else
+    return 1.0f / square_root(x);
+#endif
+}
+
+static inline int any_reaches(vec x, float limit) {
+#if LANES == 16
+    return _mm512_cmp_ps_mask(x, splat(limit), _CMP_GE_OQ) != 0;
+#elif LANES == 8
+    return _mm256_movemask_ps((vec)(x >= limit));
+#else
+    ivec reached = x >= limit;
+    return reached[0] | reached[1] | reached[2] | reached[3];
+#endif
+}
+
+/* Neighbouring lanes are the real and the imaginary part of a complex number. */
+static inline ivec real_lanes(void) { return ((ivec){SWAPPED} & 1) != 0; }
+static inline vec swapped(vec x) { return PICK(x, x, SWAPPED); }
+static inline vec sum_of_pairs(vec x) { return x + swapped(x); }
+static inline vec modulus(vec x) { return square_root(sum_of_pairs(x * x)); }
+static inline vec conjugate(vec x) { return choose(real_lanes(), x, -x); }
+static inline vec complex_product(vec a, vec b) {
+    return choose(real_lanes(), a, swapped(a)) * b + choose(real_lanes(), -swapped(a), a) * swapped(b);
 }
 
 /* 2 for AVX-512, 1 for AVX2, else 0. */

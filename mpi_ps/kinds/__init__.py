@@ -16,6 +16,8 @@ KINDS = {
     "line": "line:Line",
     "word2vec": "word2vec:Word2vec",
     "node2vec": "node2vec:Node2vec",
+    "recommend": "recommend:Recommend",
+    "triples": "triples:Triples",
     "linear": "linear:LinearKind",
     "mlp": "mlp:Mlp",
     "convnet": "convnet:Convnet",

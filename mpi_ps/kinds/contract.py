@@ -1,7 +1,7 @@
 """What a kind of model supplies: a job to train it, and the ways to use what the job saved."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -12,6 +12,7 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.files.paths import MANIFEST, require_file
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.results.workers import Workers
 from mpi_ps.training.config import Config
 from mpi_ps.training.trainer import Course
 
@@ -34,10 +35,13 @@ class Request:
     arpa: Path | None = None
     weight: float | None = None
     tune: Path | None = None
+    count: int = 20
+    workers: Workers = field(default_factory=Workers)
 
     @classmethod
-    def of(cls, arguments: Any) -> "Request":
-        return cls(**{name: value for name, value in vars(arguments).items() if name in cls.__dataclass_fields__})
+    def of(cls, arguments: Any, workers: Workers | None = None) -> "Request":
+        given = {name: value for name, value in vars(arguments).items() if name in cls.__dataclass_fields__}
+        return cls(**given, workers=workers or Workers())
 
 
 class Job:
@@ -50,6 +54,9 @@ class Job:
     smaller = "a smaller model"  # The way out for a job that does not fit in memory.
     identity: dict[str, Any]  # What must not change on resume, by the name that an error gives it.
     facts: dict[str, Any]  # What a reader of the checkpoint needs to know.
+
+    def settle(self, saved: Checkpoint | None) -> None:
+        """Collective. Settles what depends on the checkpoint that the run goes on from, or on what it starts from."""
 
     def require_samples(self) -> None:
         """Called on rank 0. Refuses a run that would train nothing."""
@@ -116,10 +123,14 @@ class Kind(Generic[C]):
         """The trained model, whole in this process."""
         raise NotImplementedError
 
+    def load_whole(self, checkpoint: Checkpoint) -> Any:
+        """Like `load`, for a run that is about to be deleted."""
+        return self.load(checkpoint)
+
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
         raise NotImplementedError
 
-    def export(self, checkpoint: Checkpoint, path: Path, form: str | None) -> list[Path]:
+    def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
         """Returns the files written."""
         raise NotImplementedError
 

@@ -1,26 +1,23 @@
 """LINE: node vectors from edges."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from mpi_ps.base.settings import Count, whole_number
-from mpi_ps.data.files.paths import matches
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.samples.edges import EdgeSamples
 from mpi_ps.kinds.families.embedding import (
-    EmbeddingConfig,
-    EmbeddingJob,
-    EmbeddingKind,
-    EngineSettings,
     VectorSettings,
     make_task,
 )
+from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
 
-SAMPLES_PER_ARC = 100
+SAMPLES_PER_ARC, SAMPLES_PER_NODE = 100, 5000
 TABLES = {  # For each order, the source and target table of each of its models.
     1: [("vertex", "vertex")],
     2: [("vertex", "context")],
@@ -38,40 +35,47 @@ class LineSettings(VectorSettings):
     them down, to the same effect; 0 gives the paper's formula."""
 
 
-class LineTraining(EngineSettings):
+class LineTraining(GraphTraining):
     samples: Count | None = None
     """Edges to draw, as a plain count. Unset, 100 for each arc, and at least a million."""
     passes: Annotated[Count, Field(le=1 << 20)] | None = None
     """For `blocks`: how often the blocks go round. Fewer send less, more mix better. Unset, at least 10."""
 
 
-class LineConfig(EmbeddingConfig):
+class LineConfig(LinkConfig):
     data: GraphSettings
     model: LineSettings
     train: LineTraining
 
 
-class Line(EmbeddingKind[LineConfig]):
+def _default_samples(graph: Prepared, first_release: bool = False) -> int:
+    least = 10**6 if first_release else SAMPLES_PER_NODE * graph.facts["nodes"]
+    return max(10**6, least, SAMPLES_PER_ARC * graph.facts["arcs"])
+
+
+class LineJob(LinkJob):
+    config: LineConfig
+
+    def settle(self, saved: Checkpoint | None) -> None:
+        """A run that took the default length keeps its own."""
+        if saved and not self.config.train.samples and not saved.config["train"]["samples"]:
+            for task in self.tasks:
+                task.samples.length = saved.facts.get("samples") or _default_samples(self.data, first_release=True)
+        self.facts["samples"] = self.tasks[0].samples.length
+        super().settle(saved)
+
+
+class Line(LinkKind[LineConfig]):
     schema = LineConfig
 
-    def job(self, inputs: Inputs) -> EmbeddingJob:
+    def job(self, inputs: Inputs) -> LineJob:
         config, model, train = self.config, self.config.model, self.config.train
         graph = load_graph(config.data, inputs)
-        length = train.samples or max(10**6, SAMPLES_PER_ARC * graph.facts["arcs"])
+        length = train.samples or _default_samples(graph)
         batch = train.batch or min(10**6, 10 ** max(4, len(str(graph.facts["arcs"])) - 1))
         tasks = []
         for source, target in TABLES[model.order]:
             samples = EdgeSamples(graph, length, batch, model.dim, config.run.seed, source == target, train.passes)
             tasks.append(make_task(config, (source, target), graph.facts["nodes"], graph, "degree", samples))
             tasks[-1].offset = model.offset if samples.one_table else 0.0
-        return EmbeddingJob(
-            config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order}
-        )
-
-    def data_paths(self) -> list[Path]:
-        return matches(self.config.data.path)
-
-    def store(self, data: Any, folder: Path) -> None:
-        from mpi_ps.data.graph.from_objects import store_graph
-
-        store_graph(data, self.config.data, folder)
+        return LineJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})

@@ -1,17 +1,15 @@
 """DeepWalk and node2vec: skip-gram on random walks."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from mpi_ps.base.settings import Count
-from mpi_ps.data.files.paths import matches
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import Walks
-from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
+from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
 from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
 
 Bias = Annotated[float, Field(ge=1e-3, le=1e3)]
@@ -28,37 +26,27 @@ class WalkSettings(WindowSettings):
     """A step to a node that is no neighbour of the last one is weighted by 1/q. With p = q = 1 this is DeepWalk."""
 
 
-class WalkTraining(EngineSettings):
+class WalkTraining(GraphTraining):
     walks: Count = 10
     """Walks from each node."""
 
 
-class WalkConfig(WindowConfig):
+class WalkConfig(WindowConfig, LinkConfig):
     data: GraphSettings
     model: WalkSettings
     train: WalkTraining
 
 
-class Node2vec(EmbeddingKind[WalkConfig]):
+class Node2vec(LinkKind[WalkConfig]):
     schema = WalkConfig
 
-    def job(self, inputs: Inputs) -> EmbeddingJob:
+    def job(self, inputs: Inputs) -> LinkJob:
         config, model = self.config, self.config.model
         graph = load_graph(config.data, inputs)
         walks = Walks(graph, config.train.walks, model.length, model.p, model.q, config.run.seed)
         task = window_task(config, "vertex", walks, graph.facts["nodes"], graph, "degree", bags=False)
-        job = EmbeddingJob(
-            config, inputs, graph, [task], "nodes", {"model.kind": model.kind, "model.length": model.length}
-        )
+        job = LinkJob(config, inputs, graph, [task], "nodes", {"model.kind": model.kind, "model.length": model.length})
         # Every rank walks the whole graph.
         job.mapped_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
         job.node_bytes = 8 * graph.facts["arcs"] * ("weights" in graph)
         return job
-
-    def data_paths(self) -> list[Path]:
-        return matches(self.config.data.path)
-
-    def store(self, data: Any, folder: Path) -> None:
-        from mpi_ps.data.graph.from_objects import store_graph
-
-        store_graph(data, self.config.data, folder)

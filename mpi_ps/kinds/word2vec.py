@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count, Positive, Settings
 from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences
 from mpi_ps.data.files.paths import matches
@@ -14,6 +13,7 @@ from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import Epochs
 from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
 from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
+from mpi_ps.results.embeddings.words import WordVectors
 
 LARGE_MODEL_BYTES = 2 << 30
 RATES = {"skipgram": 0.03, "cbow": 0.07}
@@ -59,14 +59,11 @@ class WordConfig(WindowConfig):
 
 
 class WordJob(EmbeddingJob):
+    config: WordConfig
+
     @property
     def bags(self) -> bool:
         return self.tasks[0].samples.bags
-
-    @property
-    def ids(self) -> Array:
-        joined = self.data["ids"]
-        return joined[: np.flatnonzero(joined == 10)[self.tasks[0].rows - 1] + 1]
 
     def engine_for(self, ranks: int) -> str:
         large = self.bags and ranks > 1 and self.tasks[0].rows * self.tasks[0].dim * 8 > LARGE_MODEL_BYTES
@@ -74,7 +71,7 @@ class WordJob(EmbeddingJob):
 
 
 class Word2vec(EmbeddingKind[WordConfig]):
-    schema = WordConfig
+    schema, result = WordConfig, WordVectors
 
     def job(self, inputs: Inputs) -> WordJob:
         config, model = self.config, self.config.model
@@ -82,7 +79,8 @@ class Word2vec(EmbeddingKind[WordConfig]):
         words, stream = config.data.vocabulary_size(corpus["counts"]), Epochs(corpus, config.train.epochs)
         task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
         job = WordJob(config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode})
-        job.units_per_step *= 1 - corpus.facts["lines"] / corpus.facts["tokens"]
+        job.id_lists["ids"] = corpus["ids"][: np.flatnonzero(corpus["ids"] == 10)[words - 1] + 1]
+        job.counted = 1 - corpus.facts["lines"] / corpus.facts["tokens"]
         return job
 
     def data_paths(self) -> list[Path]:

@@ -1,21 +1,19 @@
 """A trained model of table data: its predictions and scores."""
 
-import csv
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.files import text_output
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Batch, Dataset
-from mpi_ps.data.files.parquet import write_parquet
 from mpi_ps.models.contract import Model, Weights
 from mpi_ps.models.params import ParamSettings, means
-from mpi_ps.results.formats import as_cell, format_of
+from mpi_ps.results.listing import Columns, write_listing
 from mpi_ps.results.weights import Trained
+from mpi_ps.results.workers import Workers
 
 
 class Predictor(Trained):
@@ -43,38 +41,28 @@ def _weights_for(model: Trained, batch: Batch) -> Weights:
     return model.weights | {name: model.weights[name][rows] for name, rows in model.model.lookups(batch).items()}
 
 
-def _batches(model: Trained, data: Dataset) -> Iterator[tuple[Weights, Batch]]:
-    for start in range(0, len(data), data.evaluation_batch):
-        batch = data.take(np.arange(start, min(len(data), start + data.evaluation_batch)))
-        yield _weights_for(model, batch), batch
+def _parts(data: Dataset) -> list[range]:
+    return [range(len(data))[start:][: data.evaluation_batch] for start in range(0, len(data), data.evaluation_batch)]
 
 
-def mean_scores(model: Trained, data: Dataset) -> dict[str, float]:
-    return means(
-        {**model.model.evaluate(weights, batch), "size": batch.size} for weights, batch in _batches(model, data)
-    )
+def mean_scores(model: Trained, data: Dataset, workers: Workers) -> dict[str, float]:
+    def sums(part: range) -> dict[str, float]:
+        batch = data.take(np.arange(part.start, part.stop))
+        return {**model.model.evaluate(_weights_for(model, batch), batch), "size": batch.size}
+
+    return means(workers.collect(sums, _parts(data), "scoring"))
 
 
-def _predictions(model: Predictor, data: Dataset) -> Iterator[dict[str, Any]]:
-    """Columns, for some examples at a time."""
+def write_predictions(model: Predictor, data: Dataset, path: Path | None, workers: Workers) -> None:
+    """A row for each example."""
     names = model.classes or []
-    for weights, batch in _batches(model, data):
-        values = model.model.predict(weights, batch).reshape(batch.size, -1)
-        if values.shape[1] == len(names):
-            best = [names[i] for i in values.argmax(axis=1).tolist()]
-            yield {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
-        else:
-            yield {f"output_{i}": column for i, column in enumerate(values.T)}
 
+    def columns(part: range) -> Columns:
+        batch = data.take(np.arange(part.start, part.stop))
+        values = model.model.predict(_weights_for(model, batch), batch).reshape(batch.size, -1)
+        if values.shape[1] != len(names):
+            return {f"output_{i}": column for i, column in enumerate(values.T)}
+        best = [names[i] for i in values.argmax(axis=1).tolist()]
+        return {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
 
-def write_predictions(model: Predictor, data: Dataset, path: Path | None) -> None:
-    """A row for each example: Parquet, or CSV to a file or to standard output."""
-    if path and format_of(path) == "parquet":
-        write_parquet(path, _predictions(model, data))
-        return
-    with text_output(path) as stream:
-        out = csv.writer(stream, lineterminator="\n")
-        for number, columns in enumerate(_predictions(model, data)):
-            out.writerows([columns] * (number == 0))
-            cells = (map(as_cell if name == "prediction" else "{:.7g}".format, own) for name, own in columns.items())
-            out.writerows(zip(*cells, strict=True))
+    write_listing(path, columns, _parts(data), "predicting", workers)

@@ -159,7 +159,7 @@ class Trainer:
         finished = state.step >= self.total or bool(state.ended_by)
         self._save()
         self.store.advance(wait=True)
-        self._show("finished" if finished else "stopped")
+        self._show("finished" if finished else "stopped", None if finished else stop_reason)
         return None if finished else stop_reason
 
     def _span(self, steps: range) -> tuple[Span, str | None]:
@@ -309,7 +309,11 @@ class Trainer:
             constants = [share_of(name, values, rank, ranks) for name, values in self.course.constants.items()]
             self.store.save(self.engine.pieces() + constants, {**self.course.header, "state": asdict(self.state)})
 
-    def _show(self, state: str) -> None:
+    def _show(self, state: str, stopped_by: str | None = None) -> None:
         if self.progress:
-            saves = {"last_checkpoint": self.store.committed, "checkpoint_stall": self.store.copy_seconds}
+            saves: dict[str, Any] = {
+                "last_checkpoint": self.store.committed,
+                "checkpoint_stall": self.store.copy_seconds,
+            }
+            saves |= {"stopped_by": stopped_by} if stopped_by else {}
             self.progress.show(self.meter.progress(state, self.state.step) | saves, self.meter.by_rank)

@@ -1,18 +1,30 @@
 """Using a trained run: each step finds the run's kind, and asks it."""
 
 import logging
+import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from mpi_ps.base.draft import data_settings
 from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders, newest_good, open_run
+from mpi_ps.data.graph.settings import ScoringSettings
+from mpi_ps.data.vector_files import load_vectors
+from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_in, kind_of
 from mpi_ps.kinds.contract import Request
-from mpi_ps.kinds.families.embedding import EmbeddingKind
+from mpi_ps.kinds.families.embedding import EmbeddingKind, score_vectors
 from mpi_ps.kinds.families.language import LanguageKind
 from mpi_ps.kinds.families.served import ServedKind
 from mpi_ps.kinds.families.table import TableKind
-from mpi_ps.results.embeddings.vectors import Embeddings
+from mpi_ps.results.embeddings.knowledge import KnowledgeGraph
+from mpi_ps.results.embeddings.linked import Recommending
+from mpi_ps.results.embeddings.links import NodeEmbeddings
+from mpi_ps.results.embeddings.model import Embeddings, Origin
+from mpi_ps.results.embeddings.tables import Tables
+from mpi_ps.results.embeddings.words import WordVectors
 from mpi_ps.results.language.scorer import Scorer
+from mpi_ps.results.workers import Workers
 from mpi_ps.training.report.status import planned_steps
 
 log = logging.getLogger(__name__)
@@ -37,19 +49,36 @@ def open_model(run: Path) -> Checkpoint:
     return checkpoint
 
 
+def open_shared(request: Request) -> Checkpoint:
+    """One checkpoint for all the workers, though a running job may save a newer one."""
+    return request.workers.on_root(partial(open_model, request.run))
+
+
+def _score_file(request: Request) -> dict[str, float]:
+    """Of vectors that another tool wrote."""
+    encoding = data_settings(ScoringSettings, {"path": ""}, request.set).encoding
+    with tempfile.TemporaryDirectory() as scratch:
+        stored = load_vectors(request.run, encoding, Path(scratch))
+        tables = Tables({name: stored[name] for name in ("ids", "vectors")})
+        facts = {"vectors": ["vectors"], "contexts": ["vectors"]}
+        return score_vectors(NodeEmbeddings(Origin(tables, facts, workers=request.workers)), request)
+
+
 def evaluate(request: Request) -> dict[str, float]:
-    checkpoint = open_model(request.run)
+    if request.run.is_file():
+        return _score_file(request)
+    checkpoint = open_shared(request)
     scores, progress = kind_of(checkpoint).score(checkpoint, request), _unfinished_at(checkpoint, request.run)
     return scores | ({"unfinished_at_step": progress[0]} if progress else {})
 
 
-def export(run: Path, path: Path, form: str | None) -> list[Path]:
+def export(run: Path, path: Path, form: str | None, table: str | None = None) -> list[Path]:
     checkpoint = open_model(run)
-    return kind_of(checkpoint).export(checkpoint, path, form)
+    return kind_of(checkpoint).export(checkpoint, path, form, table)
 
 
 def predict(request: Request, output: Path | None) -> None:
-    checkpoint = open_model(request.run)
+    checkpoint = open_shared(request)
     kind_in(TableKind, checkpoint, "predict").predict(checkpoint, request, output)
 
 
@@ -58,9 +87,31 @@ def language_scorer(request: Request, purpose: str) -> Scorer:
     return kind_in(LanguageKind, checkpoint, purpose).scorer(checkpoint, request)
 
 
-def embeddings(run: Path, purpose: str) -> Embeddings:
-    checkpoint = open_model(run)
-    return kind_in(EmbeddingKind, checkpoint, purpose).load(checkpoint)
+def embeddings(run: Path, purpose: str, workers: Workers | None = None) -> Embeddings:
+    checkpoint = open_shared(Request(run, [], workers=workers or Workers()))
+    return kind_in(EmbeddingKind, checkpoint, purpose).open(checkpoint, workers)
+
+
+def recommender(run: Path, workers: Workers) -> Recommending:
+    model = embeddings(run, "recommend", workers)
+    if not isinstance(model, Recommending) or isinstance(model, WordVectors):
+        raise ConfigError(
+            f"recommend needs a run on pairs or on a graph, and {run} is neither; see complete or neighbours"
+        )
+    return model
+
+
+def knowledge_graph(run: Path) -> KnowledgeGraph:
+    if not isinstance(model := embeddings(run, "complete"), KnowledgeGraph):
+        raise ConfigError(f"complete needs a run on triples, and {run} is none; see recommend or neighbours")
+    return model
+
+
+def is_embedding(run: Path) -> bool:
+    """By its newest config, which needs no pass over the model."""
+    with suppress(Damaged, IndexError):
+        return isinstance(kind_of(Checkpoint(checkpoint_folders(run)[0])), EmbeddingKind)
+    return isinstance(kind_of(open_run(run)), EmbeddingKind)
 
 
 def replay_log(run: Path, output: Path) -> tuple[int, int]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.draft import ConfigSource, Draft, Overrides
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Forecast
 from mpi_ps.errors import ConfigError
@@ -34,6 +35,8 @@ def plan(
     kind = kind_for(Draft(source, overrides))
     config = kind.config
     job = kind.job(Inputs(Path(config.run.dir)))
+    folders = checkpoint_folders(Path(config.run.dir))
+    job.settle(Checkpoint(folders[0]) if folders else None)
     job.probe()
     shape = ranks, config.cluster.ranks_per_node or ranks_per_node
     forecast = job.forecast(*shape)

@@ -1,14 +1,12 @@
 """Prepares a job's data ahead of the job, so that no queued node waits for the parsing."""
 
 import glob
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.draft import Draft, Overrides
 from mpi_ps.base.helper import promptly
-from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.mpi.session import session
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import Stopped, Stops
@@ -17,6 +15,7 @@ from mpi_ps.data.inputs import Inputs
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Kind
+from mpi_ps.workflows.sharing import is_launched
 
 
 def _request(source: Path, output: Path | None, overrides: Overrides) -> tuple[Kind[Any], Path | None]:
@@ -30,7 +29,7 @@ def _request(source: Path, output: Path | None, overrides: Overrides) -> tuple[K
 
 def prepare(source: Path, output: Path | None, overrides: Overrides) -> list[Path]:
     """Under a launcher, every rank takes part. Returns the folders."""
-    if launcher.announced()[1] == 1 or "mpi4py.MPI" in sys.modules:  # Or one rank of a running job calls this.
+    if not is_launched():
         kind, output = _request(source, output, overrides)
         promptly(partial(kind.job, inputs := Inputs(Path(kind.config.run.dir), None, output)))
         return sorted(inputs.used)

@@ -3,9 +3,9 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mpi_ps.base.draft import flattened
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_of
@@ -24,13 +24,8 @@ _INCIDENTAL = re.compile(
 _STOP_RULES = {"train.patience", "train.min_lr", "train.callbacks"}
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-
-
 def _differences(saved: Checkpoint, config: Config) -> dict[str, str]:
-    then, now = (dict(_flat(own.model_dump(mode="json"))) for own in (kind_of(saved).config, config))
+    then, now = (dict(flattened(own.model_dump(mode="json"))) for own in (kind_of(saved).config, config))
 
     def shown(value: Any) -> str:
         return "unset" if value is None else json.dumps(value)

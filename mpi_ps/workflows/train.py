@@ -81,6 +81,7 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
     store = Store(run_dir, config.checkpoint, world)
     saved = store.newest()
     with world.alike():
+        job.settle(saved)
         state, finished = resumed_state(job, saved) if saved else (State(), False)
     store.clear_after(state.step)
     if finished:

@@ -175,6 +175,17 @@ class World:
         self.wait(self.comm.Iallreduce(own, result, MPI.MAX))
         return int(result[0])
 
+    def sum_in_order(self, array: Array) -> Array:
+        """The sum over the ranks, rounded alike on every MPI library: each rank adds up one part."""
+        if self.size == 1 or not array.size:
+            return array.copy()
+        parts = np.resize(array, (self.size, -(-array.size // self.size)))
+        arrived = np.empty_like(parts)
+        self.wait(self.comm.Ialltoall(parts, arrived))
+        own = arrived.sum(axis=0)
+        self.transfer(self.comm.Iallgather(own, parts))
+        return parts.reshape(-1)[: array.size].reshape(array.shape)
+
     def first_where(self, condition: bool) -> int | None:
         """The lowest rank on which it holds."""
         lowest = -self.largest(-self.rank if condition else -self.size)

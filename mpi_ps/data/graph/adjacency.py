@@ -1,28 +1,34 @@
 """A graph in prepared form: adjacency rows, with nodes numbered from the highest degree down."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array, as_slice, chunks
 from mpi_ps.data.files.paths import files_of, is_prepared
 from mpi_ps.data.graph.build import prepare_graph
-from mpi_ps.data.graph.settings import GraphSettings
+from mpi_ps.data.graph.pairs import prepare_pairs
+from mpi_ps.data.graph.settings import LinkSettings, PairSettings, TripleSettings
+from mpi_ps.data.graph.triples import prepare_triples
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import ConfigError
 
 
 def arcs_in(graph: Prepared, part: range) -> tuple[Array, Array | None]:
-    """Some of the (source, target) pairs, and their weights."""
+    """Some of the (source, target) pairs, and their weights or their relations."""
     offsets, pairs = graph["offsets"], np.empty((len(part), 2), np.int32)
     if part:
         first, last = np.searchsorted(offsets, [part.start, part.stop - 1], side="right") - 1
         lengths = np.diff(np.clip(offsets[first : last + 2], part.start, part.stop))
         pairs[:, 0] = np.repeat(np.arange(first, last + 1, dtype=np.int32), lengths)
         pairs[:, 1] = graph["targets"][as_slice(part)]
+    if "relations" in graph:
+        return pairs, graph["relations"][as_slice(part)].astype(np.float32)
     return pairs, graph["weights"][as_slice(part)] if "weights" in graph else None
 
 
@@ -32,12 +38,21 @@ def arcs(graph: Prepared) -> Iterator[tuple[Array, Array | None]]:
         yield arcs_in(graph, range(part.start, part.stop))
 
 
-def load_graph(settings: GraphSettings, inputs: Inputs) -> Prepared:
+def preparer(settings: LinkSettings) -> tuple[str, Callable[[list[Path], Any, Workshop], dict[str, Any]]]:
+    """The kind of prepared data that these settings lead to, and what makes it."""
+    if isinstance(settings, TripleSettings):
+        return "triples", prepare_triples
+    return ("pairs", prepare_pairs) if isinstance(settings, PairSettings) else ("graph", prepare_graph)
+
+
+def load_graph(settings: LinkSettings, inputs: Inputs) -> Prepared:
+    kind, prepare = preparer(settings)
+
     def locate() -> Recipe:
         paths = files_of(settings.path)
-        return Recipe(paths, settings.deciding(), partial(prepare_graph, paths, settings), settings.memory)
+        return Recipe(paths, settings.deciding(), partial(prepare, paths, settings), settings.memory)
 
-    graph = inputs.prepared("graph", settings.deciding(), locate)
+    graph = inputs.prepared(kind, settings.deciding(), locate)
     if isinstance(settings.path, str) and is_prepared(Path(settings.path)):
         had = {
             "directed": graph.facts["directed"],
@@ -45,7 +60,7 @@ def load_graph(settings: GraphSettings, inputs: Inputs) -> Prepared:
             "holdout": "heldout" in graph,
         }
         for key in had:
-            if getattr(settings, key) and not had[key]:
+            if getattr(settings, key, None) and not had[key]:
                 raise ConfigError(
                     f"{settings.path} was prepared without data.{key}; prepare it again with that setting"
                 )

@@ -22,14 +22,32 @@ def _runs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool, weig
         for pairs, weights in segment.read():
             weights = np.ones(len(pairs), np.float32) if weighted and weights is None else weights
             source, target = rows.take(pairs if weights is None else pairs[weights > 0]).T
-            back = np.flatnonzero(source == target) if both_ways else slice(None)  # The arcs that have no way back.
-            keys = np.concatenate([pack(source, target), np.delete(pack(target, source), back)])
-            if weights is None:
-                yield store_run(shop, "arcs", keys)
-            else:
-                yield store_run(
-                    shop, "arcs", keys, weights=np.concatenate([live := weights[weights > 0], np.delete(live, back)])
-                )
+            keys, columns = pack(source, target), {} if weights is None else {"weights": weights[weights > 0]}
+            if both_ways:
+                loops = np.flatnonzero(source == target)
+                keys = np.concatenate([keys, np.delete(pack(target, source), loops)])
+                columns = {name: np.concatenate([own, np.delete(own, loops)]) for name, own in columns.items()}
+            yield store_run(shop, "arcs", keys, None, **columns)
+
+
+def _typed_runs(shop: Workshop, places: Places, nodes: Ordering, relations: Array) -> Iterator[Run]:
+    """Relation r is 2r on the way from head to tail, and 2r + 1 on the way back."""
+    for segment in places.own:
+        rows = nodes.rows_of(segment)
+        for pairs, own in segment.read():
+            assert own is not None
+            (head, tail), forward = rows.take(pairs).T, 2 * relations[own.astype(int)]
+            keys = np.concatenate([pack(head, tail), pack(tail, head)])
+            yield store_run(shop, "arcs", keys, weights=np.concatenate([forward, forward + 1]))
+
+
+def _distinct(keys: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """For arcs that have a relation in place of a weight."""
+    assert weights is not None
+    order = np.lexsort([weights, keys])
+    keys, relations = keys[order], weights[order]
+    fresh = (np.diff(keys, prepend=-1) != 0) | (np.diff(relations, prepend=-1) != 0)
+    return keys[fresh], relations[fresh]
 
 
 def _merged(keys: Array, weights: Array | None) -> tuple[Array, Array | None]:
@@ -58,20 +76,27 @@ def _pad(weights: ArrayWriter, rows: int) -> None:
         weights.append(np.ones(part.stop - part.start, np.float32))
 
 
-def write_arcs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool) -> tuple[int, bool]:
-    """Collective. Returns their number, and whether they differ in weight."""
-    given = any(shop.each(lambda: any(weights for segment in places.own for _, weights in segment.blocks)))
-    runs, writers = Sorted(shop.each(lambda: list(_runs(shop, places, nodes, both_ways, given)))), list[ArrayWriter]()
+def write_arcs(
+    shop: Workshop, places: Places, nodes: Ordering, both_ways: bool, relations: Array | None = None
+) -> tuple[int, bool]:
+    """Collective. Returns their number, and whether they differ in weight.
+
+    With `relations`, an edge's weight is an index into it, and arcs keep their relation in place of a weight.
+    """
+    if relations is None:
+        given = any(shop.each(lambda: any(weights for segment in places.own for _, weights in segment.blocks)))
+        own, combine, column = _runs(shop, places, nodes, both_ways, given), _merged, ("weights", "f4")
+    else:
+        own, combine, column = _typed_runs(shop, places, nodes, relations), _distinct, ("relations", "i4")
+    runs, writers = Sorted(shop.each(lambda: list(own))), list[ArrayWriter]()
 
     def merge() -> tuple[Stored, Stored, set[float]]:
         shop.drop("blocks")
-        writers.extend(
-            shop.writer(*pair) for pair in [("offsets", np.int64), ("targets", np.int32), ("weights", np.float32)]
-        )
+        writers.extend([shop.writer("offsets", np.int64), shop.writer("targets", np.int32), shop.writer(*column)])
         (offsets, targets, all_weights), extremes = writers, set[float]()
         for low, high in runs.ranges(shop, ARC_BYTES):
             records = runs.read((low, high))
-            keys, weights = _merged(records.pop(KEYS), records.pop("weights", None))
+            keys, weights = combine(records.pop(KEYS), records.pop("weights", None))
             first, last = (
                 default if key is None else -(-int(key) >> 32) for key, default in [(low, 0), (high, nodes.count + 1)]
             )
@@ -95,9 +120,9 @@ def write_arcs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool)
         shop.drop("arcs")
         shop.join("offsets", offsets, lambda part: part + sum(counts[: shop.rank]))
         shop.join("targets", targets)
-        if weighted:
+        if weighted or relations is not None:
             _pad(writers[2], counts[shop.rank])
-            shop.place("weights", np.float32, counts, writers[2].stored.parts())
+            shop.place(*column, counts, writers[2].stored.parts())
 
     shop.each(join)
-    return sum(counts), weighted
+    return sum(counts), weighted and relations is None

@@ -17,6 +17,7 @@ from mpi_ps.data.files.rows import name_spans, shown
 from mpi_ps.data.graph.arcs import pack, write_arcs
 from mpi_ps.data.graph.readers import EdgePart, edge_reader
 from mpi_ps.data.graph.settings import SIDES, GraphSettings
+from mpi_ps.data.graph.sides import users_first, write_sides
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, fold_names, order_names
 from mpi_ps.data.spill.runs import KEYS, Sorted, store_run
@@ -41,6 +42,10 @@ class Edges:
     both_ways: bool
     apart: bool = False  # Whether no id may be both a source and a target.
     check_count: Callable[[int], None] = lambda edges: None
+    # For triples, whose "weights" are this rank's numbers for their relations, from 1. Collective, once all are read:
+    # the final number for each of those.
+    relations: Callable[[], Array] | None = None
+    two_tables: bool = False  # Whether users and items are numbered apart. Their ids are tagged, and users are sources.
 
 
 def _scramble(values: Array) -> Array:
@@ -57,17 +62,21 @@ class _Degrees:
     top: int  # Every weight is below 2 to this power.
     digits: int
     apart: bool
+    weighted: bool
 
     @classmethod
-    def of(cls, lightest: float, heaviest: float, apart: bool) -> "_Degrees":
+    def of(cls, lightest: float, heaviest: float, edges: Edges) -> "_Degrees":
+        lightest, heaviest = (1, 1) if edges.relations else (lightest, heaviest)
         top, bottom = math.frexp(heaviest)[1], math.frexp(lightest)[1] - 24
-        return cls(top, -(-(top - bottom) // DIGIT_BITS), apart)
+        return cls(top, -(-(top - bottom) // DIGIT_BITS), edges.apart, not edges.relations)
 
     def sums(self, segment: Segment) -> Array:
         sums = np.zeros((self.digits + 2 * self.apart, segment.count), np.int64)
         for pairs, weights in segment.read():
             loops = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
-            rest = np.ldexp(np.ones(len(pairs)) if weights is None else weights.astype(float), -self.top)
+            rest = np.ldexp(
+                weights.astype(float) if self.weighted and weights is not None else np.ones(len(pairs)), -self.top
+            )
             for total in sums[: self.digits]:
                 rest, digits = np.modf(rest * 2.0**DIGIT_BITS)
                 np.add.at(total, pairs.ravel(), np.repeat(digits := digits.astype(np.int64), 2))
@@ -113,17 +122,19 @@ def _number_edges(shop: Workshop, edges: Edges) -> tuple[Places, _Degrees]:
     edges.check_count(sum(counts))
     if not max(heaviest):
         raise _nothing_to_train(edges)
-    return segments.line_up(list(sizes)), _Degrees.of(min(lightest), max(heaviest), edges.apart)
+    return segments.line_up(list(sizes)), _Degrees.of(min(lightest), max(heaviest), edges)
 
 
 def _nothing_to_train(edges: Edges) -> DataError:
     return DataError(f"{edges.place}: no edge with a weight above zero to train on; add edges")
 
 
-def _split_off(shop: Workshop, places: Places, share: float) -> dict[int, list[tuple[Stored, Stored]]]:
+def _split_off(
+    shop: Workshop, places: Places, share: float, relations: Array | None
+) -> dict[int, list[tuple[Stored, Stored]]]:
     """Takes a share of the node pairs out of the segments; both directions and all repeats of a pair go together.
 
-    Returns, by segment, the keys that order them and the pairs.
+    Returns, by segment, the keys that order them and the pairs, with any relation in a third column.
     """
     appearance, held = order_names(shop, places, Measure(), "appearance"), dict[int, list[tuple[Stored, Stored]]]()
 
@@ -136,9 +147,9 @@ def _split_off(shop: Workshop, places: Places, share: float) -> dict[int, list[t
                     source != target
                 )
                 out &= True if weights is None else weights > 0
-                held[segment.index].append(
-                    (shop.put(pack(source[out], target[out]), "held"), shop.put(pairs[out], "held"))
-                )
+                kinds = [] if relations is None or weights is None else [relations[weights[out].astype(int)]]
+                arrays = pack(source[out], target[out]), np.column_stack([pairs[out], *kinds])
+                held[segment.index].append((shop.put(arrays[0], "held"), shop.put(arrays[1], "held")))
                 kept.append(
                     (shop.put(pairs[~out], "blocks"), None if weights is None else shop.put(weights[~out], "blocks"))
                 )
@@ -148,18 +159,22 @@ def _split_off(shop: Workshop, places: Places, share: float) -> dict[int, list[t
     return held
 
 
-def _write_held(shop: Workshop, places: Places, nodes: Ordering, held: dict[int, list[tuple[Stored, Stored]]]) -> None:
+def _write_held(
+    shop: Workshop, places: Places, nodes: Ordering, held: dict[int, list[tuple[Stored, Stored]]], width: int
+) -> None:
     def store() -> Iterator[Any]:
         for segment in places.own:
             rows = nodes.rows_of(segment)
-            yield from (
-                store_run(shop, "held", keys.read(), pairs=rows[pairs.read()]) for keys, pairs in held[segment.index]
-            )
+            for keys, stored in held[segment.index]:
+                pairs = stored.read()
+                pairs[:, :2] = rows[pairs[:, :2]]
+                yield store_run(shop, "held", keys.read(), pairs=pairs)
 
     def merge() -> Stored:
-        out = shop.writer("heldout", np.int32, (2,))
+        out = shop.writer("heldout", np.int32, (width,))
         for records in map(runs.read, runs.ranges(shop, 100)):
-            out.append(records["pairs"][np.unique(records[KEYS], return_index=True)[1]])
+            keys = np.column_stack([records[KEYS], records["pairs"][:, 2:]]) if width > 2 else records[KEYS]
+            out.append(records["pairs"][np.unique(keys, return_index=True, axis=0)[1]])
         return out.stored
 
     runs = Sorted(shop.each(lambda: list(store())))
@@ -168,9 +183,11 @@ def _write_held(shop: Workshop, places: Places, nodes: Ordering, held: dict[int,
 
 def build_graph(shop: Workshop, edges: Edges, holdout: float) -> dict[str, Any]:
     places, degrees = _number_edges(shop, edges)
-    held = _split_off(shop, places, holdout) if holdout else None
+    relations = edges.relations() if edges.relations else None
+    held = _split_off(shop, places, holdout, relations) if holdout else None
     # Blocks take every n-th row. Ties are scrambled so that a pattern in the file cannot line up with that.
-    nodes = order_names(shop, places, Measure(degrees.sums, degrees.value, _scramble, degrees.check))
+    measure = Measure(degrees.sums, degrees.value, _scramble, degrees.check)
+    nodes = order_names(shop, places, users_first(measure) if edges.two_tables else measure)
     if _ON_BOTH_SIDES in nodes.findings:
         raise _SidesOverlap
     if not nodes.highest:
@@ -183,13 +200,23 @@ def build_graph(shop: Workshop, edges: Edges, holdout: float) -> dict[str, Any]:
         shop.join("ids", nodes.names)
         shop.join("degree", nodes.values, lambda degree: degree / nodes.highest)
 
-    shop.each(write_nodes)
+    facts = {"nodes": nodes.count, "directed": not edges.both_ways}
+    sizes = f"{nodes.count:,} {'entities' if edges.relations else 'nodes'}"
+    if edges.two_tables:
+        nodes = write_sides(shop, nodes)
+        facts |= {"users": nodes.count, "items": facts["nodes"] - nodes.count}
+        sizes = f"{facts['users']:,} users, {facts['items']:,} items"
+    else:
+        shop.each(write_nodes)
     if held is not None:
-        _write_held(shop, places, nodes, held)
-    arcs, weighted = write_arcs(shop, places, nodes, edges.both_ways)
-    kind = f"{'un' * edges.both_ways}directed, {'un' * (not weighted)}weighted"
-    log.info(f"{edges.place}: {nodes.count:,} nodes and {arcs:,} arcs ({kind})")
-    return {"nodes": nodes.count, "arcs": arcs, "directed": not edges.both_ways}
+        _write_held(shop, places, nodes, held, 2 + bool(edges.relations))
+    arcs, weighted = write_arcs(shop, places, nodes, edges.both_ways, relations)
+    kind = f"{'un' * edges.both_ways}directed, " * (not edges.two_tables) + f"{'un' * (not weighted)}weighted"
+    count = (
+        f"{arcs // 2:,} triples" if edges.relations else f"{arcs:,} {'pairs' if edges.two_tables else 'arcs'} ({kind})"
+    )
+    log.info(f"{edges.place}: {sizes} and {count}")
+    return facts | {"arcs": arcs}
 
 
 def prepare_graph(paths: list[Path], settings: GraphSettings, shop: Workshop) -> dict[str, Any]:

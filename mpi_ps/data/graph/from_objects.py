@@ -1,5 +1,6 @@
 """A NetworkX graph, a SciPy matrix, a pandas or Arrow table, or rows of edges as a prepared graph."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from scipy import sparse
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.parquet import is_frame, saved_frame
 from mpi_ps.data.files.rows import name_spans
+from mpi_ps.data.graph.adjacency import preparer
 from mpi_ps.data.graph.build import Edges, build_graph, prepare_graph
 from mpi_ps.data.graph.readers import MAX_WEIGHT, EdgePart
-from mpi_ps.data.graph.settings import SIDES, GraphSettings
+from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.prepared import join_names, write_prepared
 from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
@@ -67,6 +69,37 @@ def _write_graph(data: Any, settings: GraphSettings, shop: Workshop) -> dict[str
     facts = build_graph(shop, Edges(lambda: [part], "the graph", not one_way), settings.holdout)
     tagged = str(nodes[0]).startswith(SIDES[0]) and not hasattr(data, "is_directed")
     return facts | ({"bipartite": True, "tagged": tagged} if tagged or settings.bipartite else {})
+
+
+def as_frame(data: Any, names: Sequence[str]) -> Any:
+    """Rows or a sparse matrix as a table with these columns of ids, and any weights after them."""
+    import pyarrow as pa
+
+    if is_frame(data):
+        return data
+    if sparse.issparse(data) and len(names) == 2:
+        entries = sparse.coo_array(data)
+        return pa.table({names[0]: entries.row, names[1]: entries.col, "weight": entries.data.astype(float)})
+    rows = list(data.edges(data="weight", default=1) if hasattr(data, "is_directed") else data)
+    if not rows or not all(
+        hasattr(row, "__len__") and not isinstance(row, str) and len(row) in (len(names), 3) for row in rows
+    ):
+        raise DataError(f"give a table, or rows of ({', '.join(names)}{'[, weight]' * (len(names) == 2)})")
+    columns: dict[str, Any] = {name: [str(_whole(row[i])) for row in rows] for i, name in enumerate(names)}
+    if any(len(row) > len(names) for row in rows):
+        columns["weight"] = [str((*row, 1)[2]) for row in rows]
+    return pa.table(columns)
+
+
+def store_rows(data: Any, names: Sequence[str], settings: LinkSettings, folder: Path) -> None:
+    """Pairs or triples."""
+    kind, prepare = preparer(settings)
+
+    def build(shop: Workshop) -> dict[str, Any]:
+        with saved_frame(as_frame(data, names), shop.spill) as path:
+            return prepare([path], settings, shop)
+
+    write_prepared(folder, kind, build, memory=settings.memory)
 
 
 def store_graph(data: Any, settings: GraphSettings, folder: Path) -> None:

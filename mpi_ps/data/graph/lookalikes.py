@@ -67,7 +67,7 @@ def _is_matrix(head: Head) -> bool:
     )
 
 
-def _are_triples(head: Head) -> bool:
+def are_triples(head: Head) -> bool:
     if head.width != 3 or head.names:
         return False
     first, middle, last = (set(head.values(i)) for i in range(3))
@@ -89,10 +89,11 @@ def refuse_lookalikes(head: Head) -> None:
             "this looks like a dense adjacency matrix; save it with scipy.io.mmwrite as a sparse one, or give that "
             "to mpi_ps.fit. If it is an edge list, set data.columns"
         )
-    if _are_triples(head):
+    if are_triples(head):
         raise head.error(
-            "the rows look like triples of head, relation and tail; data.columns = [1, 3] links heads to tails and "
-            "ignores the relations. If the second column is the target, set data.columns = [1, 2]"
+            "the rows look like triples of head, relation and tail; triples.toml trains on those, and data.columns = "
+            "[1, 3] links heads to tails and ignores the relations. If the second column is the target, "
+            "set data.columns = [1, 2]"
         )
 
 

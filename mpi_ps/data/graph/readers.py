@@ -46,9 +46,12 @@ class EdgePart:
         return numbers.reshape(-1, 2) if self.pairs is None else numbers[self.pairs]
 
 
-def _ids(rows: Rows, spans: Array, owner: Array | None = None) -> Array:
+def checked_ids(rows: Rows, spans: Array, owner: Array | None = None) -> Array:
     if (bad := first_true(spans[:, 0] == spans[:, 1])) is not None:
-        raise rows.error(bad // 2 if owner is None else owner[bad], "an id is empty; fill it in or remove the row")
+        raise rows.error(
+            bad * len(rows) // len(spans) if owner is None else owner[bad],
+            "an id is empty; fill it in or remove the row",
+        )
     return spans
 
 
@@ -107,7 +110,7 @@ class EdgeList:
             _check_widths(rows, columns)
             if columns.weight is not None:
                 weights = _weights(rows, columns.weight, decimal, columns.optional_weight)
-            yield EdgePart(rows.text, _ids(rows, rows.columns([columns.source, columns.target])), None, weights)
+            yield EdgePart(rows.text, checked_ids(rows, rows.columns([columns.source, columns.target])), None, weights)
 
     def check_count(self, edges: int) -> None:
         """Given those of all pieces."""
@@ -126,7 +129,7 @@ class AdjacencyList(EdgeList):
             spans, owner = rows.fields_from(0)
             leading = np.diff(owner, prepend=-1) > 0
             pairs = np.column_stack([np.flatnonzero(leading)[owner[~leading]], np.flatnonzero(~leading)])
-            yield EdgePart(rows.text, _ids(rows, spans, owner), pairs, None, ~leading)
+            yield EdgePart(rows.text, checked_ids(rows, spans, owner), pairs, None, ~leading)
 
 
 def _as_ids(numbers: Array) -> tuple[Array, Array]:

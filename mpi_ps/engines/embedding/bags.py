@@ -46,6 +46,8 @@ class BagEngine(Engine):
         marks = team.zeros((2, team.size, 2, native.BAG_MARK_WORDS), np.uint64)
         copied = team.zeros((team.size, 2, capacity + 1, 2), np.int32)
         batch = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
+        flags = [task.frozen.get(table) for table in (task.source, task.target)]
+        batch.freeze(*(None if own is None else np.pad(own, (0, team.size * capacity)) for own in flags))
         self.kernel = native.BagRounds(team.gate, batch, self.tables, task.rows, marks, copied)
         for piece in self.pieces():
             task.initialise(piece)

@@ -1,13 +1,14 @@
 """The block engine: ranks train disjoint blocks of rows and pass blocks on, so no two ever touch one row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 from mpi_ps.base import rng
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.engines.contract import Engine, Rate, Stats
-from mpi_ps.engines.embedding.cells import CellTrainer
+from mpi_ps.engines.embedding.cells import CellTrainer, NegativeSampling
+from mpi_ps.engines.embedding.ranking import RankingTask, SampledSoftmax
 from mpi_ps.engines.embedding.rotation import Rotation
 from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes, Tournament, round_parts
 from mpi_ps.engines.embedding.task import Task
@@ -25,52 +26,61 @@ def choose_layout(task: Task, ranks: int, apart: bool = False) -> Layout:
     return layout
 
 
+def trainer_for(task: Task) -> type[CellTrainer]:
+    return SampledSoftmax if isinstance(task, RankingTask) else NegativeSampling
+
+
 class BlockEngine(Engine):
     def __init__(
-        self, task: Task, team: Team, nodes: Sequence[int], trainer: type[CellTrainer], halved: bool = False
+        self,
+        task: Task,
+        team: Team,
+        nodes: Sequence[int],
+        halved: bool = False,
+        trainer: type[CellTrainer] | None = None,
     ) -> None:
         self.task, self.world, self.total_steps = task, team.world, task.total_steps
         self.layout = choose_layout(task, self.world.size, len(set(nodes)) > 1)
         self.feed = task.samples.for_blocks(self.layout, self.world)
-        self.rotation = Rotation(task, self.layout, team, nodes, trainer.state, halved)
-        self.trainer = trainer(task, self.rotation.held, self.world)
+        self.rotation = Rotation(task, self.layout, team, nodes, halved)
+        self.trainer = (trainer or trainer_for(task))(task, self.rotation.held, self.world)
         self.open_pass = -1
         for piece in self.pieces():
             task.initialise(piece)
 
     def pieces(self) -> list[Piece]:
-        return self.rotation.pieces()
+        return self.rotation.pieces() + self.trainer.pieces()
 
     def settle(self) -> None:
         self.rotation.settle()
 
     def run(self, steps: range, rate: Rate) -> Stats:
         """A block may still be on its way at the end, since its journey can take longer than a span."""
-        stats, rotation, rounds = Stats(), self.rotation, self.feed.passes * self.layout.rounds
-        transfers, steps_per_round = rotation.transfers, self.task.samples.length / self.task.samples.batch / rounds
-        for round_, start, stop in self._parts(steps, rounds):
-            if round_ // self.layout.rounds != self.open_pass:
-                self.open_pass = round_ // self.layout.rounds
-                stats.bytes_sent += self.feed.open(self.open_pass)
-            if self.world.rank >= self.layout.ranks:
-                continue
-            rotation.bring(round_)
-            for cell in self.layout.cells(self.world.rank, round_):
-                samples = self.feed.draw(self.open_pass, cell, start, stop)
-                for at in range(0, len(samples), SLICE):
-                    now = rate((round_ + start + (stop - start) * at / len(samples)) * steps_per_round)
-                    counter = rng.key(round_, *cell, int(start * 2**40), at)
-                    self.trainer.meanwhile = transfers.advance if transfers.completed < transfers.added else None
-                    stats.loss += self.trainer.train(*rotation.blocks(cell), samples[at : at + SLICE], now, counter)
-                stats.samples += len(samples)
-            if stop == 1:
-                rotation.end(round_)
+        stats, transfers, rounds = Stats(), self.rotation.transfers, self.feed.passes * self.layout.rounds
+        for step in steps:  # Cut at every step, so that the result is the same wherever spans end.
+            bounds = (Fraction(unit * rounds, self.task.samples.length) for unit in self.task.units(step))
+            for part in round_parts(*bounds):
+                self._train(*part, rate, stats)
+            stats.bytes_sent += self.trainer.end_step()
         stats.bytes_sent, transfers.bytes_sent = stats.bytes_sent + transfers.bytes_sent, 0
         return stats
 
-    def _parts(self, steps: range, rounds: int) -> Iterator[tuple[int, float, float]]:
-        # Cut at every step, so that the result is the same wherever spans end.
-        for step in steps:
-            yield from round_parts(
-                *(Fraction(unit * rounds, self.task.samples.length) for unit in self.task.units(step))
-            )
+    def _train(self, round_: int, start: float, stop: float, rate: Rate, stats: Stats) -> None:
+        rotation, transfers, rounds = self.rotation, self.rotation.transfers, self.feed.passes * self.layout.rounds
+        steps_per_round = self.task.samples.length / self.task.samples.batch / rounds
+        if round_ // self.layout.rounds != self.open_pass:
+            self.open_pass = round_ // self.layout.rounds
+            stats.bytes_sent += self.feed.open(self.open_pass)
+        if self.world.rank >= self.layout.ranks:
+            return
+        rotation.bring(round_)
+        for cell in self.layout.cells(self.world.rank, round_):
+            samples = self.feed.draw(self.open_pass, cell, start, stop)
+            for at in range(0, len(samples), SLICE):
+                now = rate((round_ + start + (stop - start) * at / len(samples)) * steps_per_round)
+                counter = rng.key(round_, *cell, int(start * 2**40), at)
+                self.trainer.meanwhile = transfers.advance if transfers.completed < transfers.added else None
+                stats.loss += self.trainer.train(*rotation.blocks(cell), samples[at : at + SLICE], now, counter)
+            stats.samples += len(samples)
+        if stop == 1:
+            rotation.end(round_)

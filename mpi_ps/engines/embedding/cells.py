@@ -1,10 +1,10 @@
 """What trains one cell: the samples between a block of sources and a block of targets."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
+from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.rotation import Block
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, groups_of, needs_damping, padded
@@ -14,8 +14,6 @@ POLL_SAMPLES = 1 << 12
 
 
 class CellTrainer:
-    state: ClassVar[Sequence[str]] = ()  # The optimiser state that each row carries; it starts at zero.
-
     def __init__(self, task: Task, blocks: Iterable[Block], world: World | None) -> None:
         """Collective, but for a trial without a world. `blocks` are those that start their travels on this rank."""
         self.task = task
@@ -24,6 +22,14 @@ class CellTrainer:
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         """Updates both blocks and returns the summed loss. Its randomness must follow from `counter`."""
         raise NotImplementedError
+
+    def end_step(self) -> int:
+        """Collective. Returns the bytes that this rank sent."""
+        return 0
+
+    def pieces(self) -> list[Piece]:
+        """What it trains besides the blocks."""
+        return []
 
 
 class NegativeSampling(CellTrainer):
@@ -46,6 +52,7 @@ class NegativeSampling(CellTrainer):
             # With one table and negatives from the other block alone, the two blocks would just move apart as wholes.
             own = task.draw_negatives(source.alias, len(samples), counter, source.number)
             negatives[counter % 2 :: 2] = ~own[counter % 2 :: 2]
+        self.kernel.freeze(task.frozen_in(task.source, source.rows), task.frozen_in(task.target, target.rows))
         loss, size = 0.0, POLL_SAMPLES if self.meanwhile else len(samples)
         for at in range(0, len(samples), size):
             part = samples[at : at + size], negatives[groups_of(at) * task.negatives :]

@@ -64,6 +64,8 @@ class ColumnEngine(Engine):
             self.tables = {name: aligned_zeros((task.rows, width)) for name in (task.source, task.target)}
             limit = min(TOUCH_LIMIT, 2 * task.rows)  # With few rows, all changes point the same way.
             self.kernels = [native.Batch(width, task.negatives, self.batch, limit) for _ in range(2)]
+            for kernel in self.kernels:
+                kernel.freeze(task.frozen.get(task.source), task.frozen.get(task.target))
             self.alias = rng.alias_table(task.noise(range(task.rows)))
         for piece in self.pieces():
             task.initialise(piece)

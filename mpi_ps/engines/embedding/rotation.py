@@ -106,18 +106,15 @@ class Transfers:
 
 
 class Rotation:
-    def __init__(
-        self, task: Task, layout: Layout, team: Team, nodes: Sequence[int], state: Sequence[str], halved: bool
-    ) -> None:
-        """`team` is this node's ranks. `state` names what an optimiser keeps for each value. With `halved`, a block is
-        rounded to 16 bits whenever it is to leave its node."""
-        self.task, self.layout, self.team, self.state, self.halved = task, layout, team, state, halved
+    def __init__(self, task: Task, layout: Layout, team: Team, nodes: Sequence[int], halved: bool) -> None:
+        """`team` is this node's ranks. With `halved`, a block is rounded to 16 bits whenever it leaves its node."""
+        self.task, self.layout, self.team, self.halved = task, layout, team, halved
         self.rank, self.nodes, self.holders = team.world.rank, np.array(nodes), layout.first_holders()
         self.transfers, self.round = Transfers(team.world), -1
         # How often each block has changed hands; and, for the node to see, how often that was completed.
         self.moves, self.landed = np.zeros_like(self.holders), team.zeros(self.holders.shape, np.int64)
         here = np.flatnonzero(self.nodes[self.holders] == nodes[self.rank]).tolist()
-        capacity, columns, layers = len(self._rows(0)), padded(task.dim), 1 + len(state)
+        capacity, columns, layers = len(self._rows(0)), padded(task.dim), 1 + len(task.state)
         size = capacity * (layers * columns + 2)  # All have one size, so that one can take another's place.
         allocate = team.zeros if len(set(self.holders[here])) > 1 else aligned_zeros
         pool = allocate((len(here), padded(size)))
@@ -127,7 +124,7 @@ class Rotation:
         }
         self.resident: Block | None = None  # With two tables, this rank's sources.
         if self.rank < layout.ranks and task.source != task.target:
-            rows = range(self.rank, task.rows, layout.source_blocks)
+            rows = range(self.rank, task.rows_of(task.source), layout.source_blocks)
             self.resident = Block(rows, aligned_zeros((layers * len(rows) * columns,)), len(rows), columns, layers)
 
     def _rows(self, block: int) -> range:
@@ -143,13 +140,7 @@ class Rotation:
     def pieces(self) -> list[Piece]:
         task = self.task
         held = [(task.target, block) for block in self.held] + ([(task.source, self.resident)] if self.resident else [])
-        return [
-            Piece(name, (task.rows, task.dim), block.rows, layer[: len(block.rows), : task.dim])
-            for table, block in held
-            for name, layer in zip(
-                [table, *(f"optimizer/{table}/{state}" for state in self.state)], block.layers, strict=True
-            )
-        ]
+        return [piece for table, block in held for piece in task.pieces(table, block.rows, block.layers)]
 
     def bring(self, round_: int) -> None:
         """Waits for this round's blocks, and sends off those that are free until the next round."""

@@ -1,13 +1,13 @@
 """What an embedding engine is asked to train, whatever the model: tables, samples and noise."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, as_slice
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
@@ -70,14 +70,37 @@ class Samples(Protocol):
 class Task:
     source: str
     target: str  # The same as `source` for a model with one table.
-    rows: int
+    rows: int  # Of the targets.
     dim: int
     negatives: int
-    noise: Callable[[range], Array]  # The weights by which these rows are drawn as negatives.
+    noise: Callable[[range | Array], Array]  # The weights by which these rows are drawn as negatives.
     samples: Samples
     seed: int
     spread: float = 0.5  # First values are uniform within this over dim.
     offset: float = 0.0  # Added to every dot product.
+    sizes: dict[str, int] = field(default_factory=dict)  # The rows of tables that have another number than `rows`.
+    frozen: dict[str, Array] = field(default_factory=dict)  # By table, a flag for each row that must not change.
+    state: ClassVar[Sequence[str]] = ()  # What the optimiser keeps for each value; it starts at zero.
+
+    @property
+    def tables(self) -> list[str]:
+        return list(dict.fromkeys([self.source, self.target, *self.sizes]))
+
+    def rows_of(self, table: str) -> int:
+        return self.sizes.get(table, self.rows)
+
+    def frozen_in(self, table: str, rows: range) -> Array | None:
+        return self.frozen[table][as_slice(rows)] if table in self.frozen else None
+
+    def pieces(self, table: str, rows: range, layers: Array) -> list[Piece]:
+        """`layers` holds these rows' vectors, and then each state."""
+        names, shape = [table, *(f"optimizer/{table}/{state}" for state in self.state)], (self.rows_of(table), self.dim)
+        return [Piece(name, shape, rows, own[: len(rows), : self.dim]) for name, own in zip(names, layers, strict=True)]
+
+    @property
+    def table_bytes(self) -> int:
+        """Of the sources and the targets in memory."""
+        return sum(map(self.rows_of, {self.source, self.target})) * 4 * padded(self.dim) * (1 + len(self.state))
 
     @property
     def total_steps(self) -> int:
@@ -127,6 +150,10 @@ class SideBySide(Engine):
     def settle(self) -> None:
         for engine in self.engines:
             engine.settle()
+
+    def restored(self, step: int) -> None:
+        for engine in self.engines:
+            engine.restored(step)
 
     def close(self) -> None:
         self.team.close()

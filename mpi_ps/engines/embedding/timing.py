@@ -4,8 +4,7 @@ import time
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import aligned_zeros
-from mpi_ps.engines.embedding.blocks import SLICE, choose_layout
-from mpi_ps.engines.embedding.cells import NegativeSampling
+from mpi_ps.engines.embedding.blocks import SLICE, choose_layout, trainer_for
 from mpi_ps.engines.embedding.rotation import Block
 from mpi_ps.engines.embedding.samples.windows import MOST_SCANNING
 from mpi_ps.engines.embedding.task import Task, padded
@@ -14,9 +13,9 @@ SECONDS = 0.5
 MOST_BYTES = 1 << 30  # Of a block, since this may run on a login node.
 
 
-def _block(task: Task, number: int, blocks: int) -> Block:
-    rows, columns = range(number, task.rows, blocks), padded(task.dim)
-    block = Block(rows, aligned_zeros((len(rows) * (columns + 2),)), len(rows), columns, 1)
+def _block(task: Task, table: str, number: int, blocks: int) -> Block:
+    rows, columns, layers = range(number, task.rows_of(table), blocks), padded(task.dim), 1 + len(task.state)
+    block = Block(rows, aligned_zeros((len(rows) * (layers * columns + 2),)), len(rows), columns, layers)
     rng.fill_uniform(block.vectors, number, rows, -0.1, 0.1)
     return block
 
@@ -26,9 +25,13 @@ def compute_seconds(task: Task, ranks: int, apart: bool) -> float:
     few = max(min(ranks, MOST_SCANNING), task.rows * padded(task.dim) * 4 // MOST_BYTES + 1)
     layout = choose_layout(task, few, apart)
     feed, cell = task.samples.for_trial(layout), layout.cells(0, 0)[0]
-    target = _block(task, cell[1], layout.target_blocks)
-    source = target if task.source == task.target and layout.ranks == 1 else _block(task, cell[0], layout.source_blocks)
-    trainer = NegativeSampling(task, [source, target], None)
+    target = _block(task, task.target, cell[1], layout.target_blocks)
+    source = (
+        target
+        if task.source == task.target and layout.ranks == 1
+        else _block(task, task.source, cell[0], layout.source_blocks)
+    )
+    trainer = trainer_for(task)(task, [source, target], None)
     steps = max(1, round(task.total_steps / feed.passes / layout.rounds))  # That a cell takes.
     opening = training = 0.0
     opened = trained = step = 0

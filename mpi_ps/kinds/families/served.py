@@ -2,11 +2,10 @@
 
 import logging
 import math
-import re
 import tracemalloc
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -33,8 +32,9 @@ from mpi_ps.engines.ps.settings import ServerSettings
 from mpi_ps.engines.ps.shard import Shard
 from mpi_ps.engines.ps.topology import arrange
 from mpi_ps.engines.ps.update_log import replay
-from mpi_ps.errors import ConfigError, suggestion
+from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Job, Kind, Request
+from mpi_ps.kinds.families.validation import Validating
 from mpi_ps.models.contract import Model, Step, Supplement
 from mpi_ps.models.params import ParamSettings, settle_params
 from mpi_ps.results.weights import Trained, export_weights
@@ -47,10 +47,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_VALUES = 1 << 38
-_FALLING = re.compile(
-    r"(.*[^a-z])?(.*loss|.*error|err|perplexity|ppl|r?msl?e|s?map?e|nll|.*entropy|cost|[wc]er)([^a-z].*)?"
-)
-_RISING = re.compile(r"(.*[^a-z])?(acc|accuracy|auc|f1|precision|recall|r2|ndcg|mrr|hits|bleu)([^a-z].*)?")
 Width = Annotated[Count, Field(le=1 << 20)]
 Widths = Annotated[list[Width], Field(max_length=256)]
 
@@ -64,21 +60,13 @@ class ModelSettings(Settings):
     """Changes to single parameters, as `[model.params.NAME]`; a name may hold `*`."""
 
 
-class Training(Settings):
+class Training(Validating):
     epochs: Count = 10
     """Passes over the training data."""
     batch: Annotated[Count, Field(le=1 << 24)] = 128
     """Examples in a step, over all the workers of a group."""
-    validate_every: Count | None = None
-    """Steps between validations. Unset, one epoch. The best model by validation is kept."""
     test_every: Count | None = None
     """Steps between scores on the test data. Unset, only at the end."""
-    monitor: str = "loss"
-    """The validation score that picks the best model."""
-    direction: Literal["min", "max"] | None = None
-    """Whether the monitored score should fall or rise. Unset, its name decides: losses and errors fall, others rise."""
-    patience: Count | None = None
-    """Ends the run after this many validations in a row without a better score."""
     min_lr: NonNegative = 0.0
     """Ends the run when the rate has fallen below this."""
     callbacks: list[str] = []
@@ -119,10 +107,8 @@ class ServedJob(Job):
             raise ConfigError("the run would train nothing, as every parameter is frozen; change model.params")
         self.slices = Slices(own)
         own = {name: param for name, param in own.items() if not isinstance(param, Supplement)}
-        if "valid" not in splits and (train.patience or config.schedule.kind in ("divide", "recover")):
-            raise ConfigError(
-                "train.patience and the divide and recover schedules need validation data; set data.valid"
-            )
+        if "valid" not in splits:
+            train.refuse_without_data(config.schedule)
         if config.schedule.kind == "recover" and config.cluster.update_log == "disk":
             raise ConfigError(
                 "the recover schedule goes back to an earlier model, which a log cannot replay; use divide"
@@ -187,26 +173,12 @@ class ServedJob(Job):
             if split in self.splits
         }
         course = Course(header, self.unit, self.units_per_step, evaluations=evaluations, callbacks=self.callbacks)
-        course.monitor, course.patience, course.rate_floor = train.monitor, train.patience, train.min_lr
+        course.rate_floor = train.min_lr
         if valid := self.splits.get("valid"):
-            course.rising = self._rising(list(self.engine.evaluate(Subset(valid, range(min(2, len(valid)))))))
-            course.best_by = f"{'max' if course.rising else 'min'} {train.monitor} on {valid.fingerprint}"
+            train.watch(course, list(self.engine.evaluate(Subset(valid, range(min(2, len(valid)))))), valid.fingerprint)
         elif train.monitor != "loss":
             log.warning("train.monitor has no effect without validation data; set data.valid")
         return course
-
-    def _rising(self, scores: list[str]) -> bool:
-        monitor, direction = self.config.train.monitor, self.config.train.direction
-        if monitor not in scores:
-            raise ConfigError(f"train.monitor = {monitor!r} is no score of this model; {suggestion(monitor, scores)}")
-        rising = direction == "max" if direction else not _FALLING.fullmatch(monitor.lower())
-        guessed = rising and not direction and not _RISING.fullmatch(monitor.lower())
-        choice = f"the best model is the one with the {'highest' if rising else 'lowest'} validation {monitor}"
-        log.log(
-            logging.WARNING if guessed else logging.INFO,
-            choice + ' (train.direction = "min" turns that round)' * guessed,
-        )
-        return rising
 
     @property
     def units_per_step(self) -> float:
@@ -260,7 +232,9 @@ class ServedKind(Kind[C]):
     def trained(self, checkpoint: Checkpoint) -> Trained:
         return Trained(checkpoint, self.saved_model(checkpoint), self.config.model.params)
 
-    def export(self, checkpoint: Checkpoint, path: Path, form: str | None) -> list[Path]:
+    def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
+        if table:
+            raise ConfigError("--table picks among an embedding's tables; leave it out to export all the weights")
         trained = self.trained(checkpoint)
         return export_weights(trained.model.exported(trained.weights), path, form)
 

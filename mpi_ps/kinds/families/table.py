@@ -34,6 +34,7 @@ from mpi_ps.kinds.families.served import (
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model
 from mpi_ps.results.predictor import Predictor, mean_scores, write_predictions
+from mpi_ps.results.workers import Workers
 
 
 class HiddenSettings(ModelSettings):
@@ -94,7 +95,7 @@ class TableJob(ServedJob):
     def finish(self) -> None:
         if outputs := self.config.train.outputs:
             write_predictions(
-                self.load(open_run(Path(self.config.run.dir))), _most_held_out(self.splits), Path(outputs)
+                self.load(open_run(Path(self.config.run.dir))), _most_held_out(self.splits), Path(outputs), Workers()
             )
 
 
@@ -180,8 +181,8 @@ class TableKind(ServedKind[C]):
         if request.arpa:
             raise ConfigError(f"--arpa needs a language model, and {request.run} is a {self.config.model.kind} run")
         with self._examples(checkpoint, request, labelled=True) as (model, examples):
-            return mean_scores(model, examples) | {"examples": len(examples)}
+            return mean_scores(model, examples, request.workers) | {"examples": len(examples)}
 
     def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:
         with self._examples(checkpoint, request, labelled=False) as (model, examples):
-            write_predictions(model, examples, output)
+            write_predictions(model, examples, output, request.workers)

@@ -16,6 +16,17 @@ def draw_vectors(checkpoint: Checkpoint, axes: Any) -> None:
     vectors = np.pad(vectors - vectors.mean(axis=0), [(0, 0), (0, 1)])
     points = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, :-3:-1]
     axes.scatter(points[:, 0], points[:, 1], s=5, alpha=0.5, linewidths=0)
-    for name, point in zip(split_names(checkpoint.read("ids"))[:NAMED_POINTS], points, strict=False):
-        axes.annotate("".join(filter(str.isprintable, name))[:24], point, fontsize=8)
     axes.set(xticks=[], yticks=[])
+    axes.figure.draw_without_rendering()
+    frame, taken = axes.get_window_extent(), list[Any]()
+    for name, point in zip(split_names(checkpoint.read("ids"))[: 8 * NAMED_POINTS], points, strict=False):
+        label = axes.annotate("".join(filter(str.isprintable, name))[:24], point, fontsize=8, in_layout=False)
+        box = label.get_window_extent().expanded(1.25, 1.4)  # A browser's font may be wider.
+        if (
+            len(taken) == NAMED_POINTS
+            or box.count_overlaps(taken)
+            or not all(frame.contains(*end) for end in box.get_points())
+        ):
+            label.remove()
+        else:
+            taken.append(box)

@@ -11,7 +11,8 @@ from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.errors import DataError
-from mpi_ps.results.embeddings.vectors import Embeddings, unit_length
+from mpi_ps.results.embeddings.vectors import NamedVectors, dots, unit_length
+from mpi_ps.results.workers import Workers
 
 
 def _rows_by_word(ids: list[str]) -> dict[str, int]:
@@ -22,7 +23,7 @@ def _has_no_score(row: list[str]) -> bool:
     return not any(map(is_number, row[2:]))
 
 
-def similarity(model: Embeddings, path: Path, settings: DelimitedSettings) -> dict[str, float]:
+def similarity(model: NamedVectors, path: Path, settings: DelimitedSettings) -> dict[str, float]:
     """Spearman's correlation between the file's scores and the cosines, over pairs whose words both have vectors."""
     from scipy.stats import spearmanr
 
@@ -39,7 +40,7 @@ def similarity(model: Embeddings, path: Path, settings: DelimitedSettings) -> di
     if len(pairs := [pair for pair in pairs if None not in pair]) < 3:
         raise DataError(f"{path}: only {len(pairs)} of {total} pairs have vectors; give lines of two words and a score")
     first, second, scores = map(list, zip(*pairs, strict=True))
-    cosines = np.einsum("ij,ij->i", unit_length(model.vectors[first]), unit_length(model.vectors[second]))
+    cosines = dots(unit_length(model.vectors[first]), unit_length(model.vectors[second]))
     return {
         "similarity": float(spearmanr(scores, cosines)[0]),
         "pairs": len(pairs),
@@ -47,7 +48,9 @@ def similarity(model: Embeddings, path: Path, settings: DelimitedSettings) -> di
     }
 
 
-def analogies(model: Embeddings, path: Path, settings: DelimitedSettings, limit: int) -> dict[str, float]:
+def analogies(
+    model: NamedVectors, path: Path, settings: DelimitedSettings, limit: int, workers: Workers
+) -> dict[str, float]:
     """The share of `a b c d` lines where d is nearest to b - a + c among the `limit` commonest other words."""
     row_of, questions = _rows_by_word(model.ids[:limit]), []
     sections = settings.model_copy(update={"comments": settings.comments + ":"})
@@ -61,12 +64,15 @@ def analogies(model: Embeddings, path: Path, settings: DelimitedSettings, limit:
         raise DataError(f"{path}: none of its {len(questions)} questions has vectors for all four words")
     vectors = unit_length(model.vectors[:limit])
     spelling = np.array([row_of[word.lower()] for word in model.ids[:limit]])
-    others, right = np.flatnonzero(spelling != np.arange(len(spelling))), 0
-    for part in chunks(len(known), len(vectors) // 2):
+    others = np.flatnonzero(spelling != np.arange(len(spelling)))
+
+    def answer(part: slice) -> int:
         a, b, c, d = known[part].T
         cosines = (vectors[b] - vectors[a] + vectors[c]) @ vectors.T
         for given in (a, b, c):
             cosines[np.arange(len(d)), given] = -np.inf
             cosines[:, others] = np.where(spelling[others] == given[:, None], -np.inf, cosines[:, others])
-        right += int((spelling[cosines.argmax(axis=1)] == d).sum())
+        return int((spelling[cosines.argmax(axis=1)] == d).sum())
+
+    right = sum(workers.collect(answer, list(chunks(len(known), len(vectors) // 2)), "answering analogies"))
     return {"analogy": right / len(known), "questions": len(known), "questions_unknown": len(questions) - len(known)}

@@ -16,12 +16,15 @@ from matplotlib.figure import Figure
 from mpi_ps.base.draft import Draft
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.training.report.metrics import read_metrics
+from mpi_ps.training.report.outcome import Outcome, outcome_of
 from mpi_ps.training.report.status import read_status
 
 _STYLE = (
     "body{font:16px system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem;color:#222}"
     "main{display:grid;grid-template-columns:repeat(auto-fit,minmax(22rem,1fr));gap:1rem}"
     "svg{width:100%;height:auto}pre{background:#f4f4f4;padding:1rem;overflow:auto}h2{font-size:1.1rem}"
+    "th,td{padding:.15rem 1.5rem .15rem 0;text-align:left;font-weight:400;font-variant-numeric:tabular-nums}"
+    "td{font-weight:600}main{margin-bottom:1rem}"
 )
 
 
@@ -30,8 +33,9 @@ def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None
         if points := [(record["step"], record[name]) for record in records if record.get(name) is not None]:
             axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 30 else "", label=name.replace("_", " "))
     axes.set_xlabel("step")
+    axes.locator_params(axis="x", integer=True, nbins=6)
     if len(axes.lines) > 1:
-        axes.legend(frameon=False)
+        axes.figure.legend(ncols=3, frameon=False, loc="outside upper center")
 
 
 def _times(axes: Axes, ranks: list[dict[str, Any]]) -> None:
@@ -45,9 +49,9 @@ def _times(axes: Axes, ranks: list[dict[str, Any]]) -> None:
         values = [rank.get(f"{key}_seconds", 0) for rank in ranks]
         axes.bar(range(len(ranks)), values, bottom=below, label=label)
         below = below + values
-    axes.set(xlabel="rank", ylabel="seconds", ylim=(0, 1.2 * below.max(initial=1e-3)))
+    axes.set(xlabel="rank", ylabel="seconds", ylim=(0, 1.05 * below.max(initial=1e-3)))
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    axes.legend(ncols=4, fontsize=8, frameon=False, loc="upper center")
+    axes.figure.legend(ncols=4, fontsize=9, frameon=False, loc="outside upper center")
 
 
 def _section(title: str, draw: Any, *arguments: Any) -> str:
@@ -61,6 +65,25 @@ def _section(title: str, draw: Any, *arguments: Any) -> str:
     return f"<section><h2>{escape(title)}</h2><svg{text.getvalue().partition('<svg')[2]}</section>"
 
 
+def _table(title: str, rows: Mapping[str, str]) -> str:
+    cells = "".join(f"<tr><th>{escape(name)}<td>{escape(value)}" for name, value in rows.items())
+    return f"<section><h2>{escape(title)}</h2><table>{cells}</table></section>" * bool(rows)
+
+
+def _result(outcome: Outcome) -> str:
+    def label(name: str) -> str:
+        later = name.startswith("test_") and outcome.test_step != outcome.step
+        return (
+            "training loss" if name == "loss" else name.replace("_", " ")
+        ) + f", at step {outcome.test_step}" * later
+
+    scores = {label(name): f"{value:.4f}" for name, value in outcome.scores.items() if value is not None}
+    total = sum(outcome.seconds.values())
+    times = {name: f"{own:,.1f} s ({own / total:.0%})" for name, own in outcome.seconds.items() if total}
+    model = f"The {'best' if outcome.is_best else 'newest'} model, of step {outcome.step or 0:,}"
+    return f"<main>{_table(model, scores)}{_table('Where the time went, for the mean rank', times)}</main>"
+
+
 def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Callable[[Axes], None]]]) -> str:
     status, records = read_status(run_dir), read_metrics(run_dir)
     checkpoint = open_run(run_dir) if status["last_checkpoint"] is not None else None
@@ -72,14 +95,17 @@ def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Cal
     for score in sorted(
         {name.partition("_")[2] for r in records for name in r if name.startswith(("valid_", "test_"))} - {"loss"}
     ):
-        sections.append(_section(score.capitalize(), _curves, records, [f"valid_{score}", f"test_{score}"]))
+        sections.append(
+            _section(score.replace("_", " ").capitalize(), _curves, records, [f"valid_{score}", f"test_{score}"])
+        )
     sections += [_section(*picture) for picture in (pictures(checkpoint) if checkpoint else {}).items()]
     title = escape(run_dir.resolve().name)
     line = f"{status['state'].capitalize()} at step {status.get('step', 0):,} of {status.get('total_steps', 0):,}."
+    outcome = outcome_of(run_dir)
     failure = f"<pre>{escape(status['failure'])}</pre>" if status["failure"] else ""
     config = f"<h2>Config</h2><pre>{escape(tomli_w.dumps(Draft(checkpoint.config).values))}</pre>" if checkpoint else ""
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1><p>{escape(line)}</p>{failure}"
-        f"<main>{''.join(sections)}</main>{config}</html>\n"
+        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1><p>{escape(line)} {escape(outcome.ending)}</p>"
+        f"{failure}{_result(outcome)}<main>{''.join(sections)}</main>{config}</html>\n"
     )

@@ -27,7 +27,7 @@ graph = open_prepared(Path(sys.argv[1]), "graph")
 with session() as world:
     task = Task("vertex", sys.argv[2], 600, 3, 5, None, EdgeSamples(graph, 50_000, 1000, 3, 0), 0)
     nodes = find_nodes(world, int(sys.argv[4]))
-    engine = BlockEngine(task, node_team(world, nodes), nodes, Counting)
+    engine = BlockEngine(task, node_team(world, nodes), nodes, trainer=Counting)
     samples = sum(world.allgather(engine.run(range(50), lambda step: 0).samples))
     engine.settle()
     arrays = {}

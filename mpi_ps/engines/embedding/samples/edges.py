@@ -1,4 +1,4 @@
-"""LINE's samples: edges drawn by weight."""
+"""Edges drawn by weight."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -95,15 +95,19 @@ class EdgeCells:
         cursors = self.starts[:-1].copy()
         for pairs, weights in own():
             native.bin_pairs(pairs, weights, cell_of, buckets, cursors, self.edges, sorted_weights)
+        self.alias: Array | None = None
+        self.shares = self._weigh(sizes, sorted_weights) / total
+
+    def _weigh(self, sizes: Array, weights: Array | None) -> Array:
+        """Returns each bucket's weight."""
         mass = sizes.astype(np.float64)
-        self.alias = None
-        if sorted_weights is not None:
+        if weights is not None:
             self.alias = np.empty((len(self.edges), 2), np.uint32)
             for i in np.flatnonzero(sizes).tolist():
                 part = slice(self.starts[i], self.starts[i + 1])
-                mass[i] = (bucket := sorted_weights[part].astype(np.float64)).sum()
+                mass[i] = (bucket := weights[part].astype(np.float64)).sum()
                 native.build_alias(bucket, self.alias[part])
-        self.shares = mass / total
+        return mass
 
     def draw(self, count: float, counter: int, cell: tuple[int, int], start: float, stop: float) -> Array:
         """A share of the cell's part of `count` draws from the whole graph, bucket after bucket."""
@@ -157,7 +161,10 @@ class EdgeSamples:
         return self.fixed_passes or max(fewest, ample, affordable // layout.ranks)
 
     def cost(self, layout: Layout) -> SampleCost:
-        memory = (self.graph.facts["arcs"] * (16 if "weights" in self.graph else 8) + self.batch * 8) // layout.ranks
+        memory = (
+            self.graph.facts["arcs"] * (16 if "weights" in self.graph or "relations" in self.graph else 8)
+            + self.batch * 8
+        ) // layout.ranks
         return SampleCost(self.batch, 8, self.passes(layout), memory, memory)
 
     def for_blocks(self, layout: Layout, world: World) -> EdgeFeed:

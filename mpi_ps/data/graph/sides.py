@@ -1,0 +1,59 @@
+"""Users and items are ordered together, users first, and then each side is numbered from 0."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.graph.settings import SIDES
+from mpi_ps.data.spill.names import Measure, Ordering, Segment
+from mpi_ps.data.spill.workshop import Stored, Workshop
+
+_LEAST = 1e-100
+
+
+def users_first(degrees: Measure) -> Measure:
+    """A user's value is its degree, and an item's minus the inverse of that."""
+
+    def sums(segment: Segment) -> Array:
+        initials = segment.names.read()[segment.starts.read()[:-1]]
+        return np.column_stack([degrees.sums(segment), initials == ord(SIDES[0][0])])
+
+    def value(sums: Array) -> Array:
+        degree = degrees.value(sums)
+        return np.where(sums[:, -1], degree, -1 / np.maximum(degree, _LEAST))
+
+    return replace(degrees, sums=sums, value=value)
+
+
+class _BySide(Ordering):
+    """`count` is that of the users."""
+
+    def rows_of(self, segment: Segment) -> Array:
+        rows = super().rows_of(segment)
+        return np.where(rows < self.count, rows, rows - self.count)
+
+
+def write_sides(shop: Workshop, nodes: Ordering) -> Ordering:
+    """Collective. Writes `user_ids`, the items' `ids` and the items' `degree`."""
+
+    def split() -> list[Stored]:
+        users, items, rest = shop.writer("user_ids", np.uint8), shop.writer("ids", np.uint8), b""
+        for part in nodes.names[shop.rank].parts():
+            lines, _, rest = (rest + part.tobytes()).rpartition(b"\n")
+            first, tag, second = (b"\n" + lines).partition(b"\n" + SIDES[1].encode())
+            for out, side, text in zip([users, items], SIDES, [first, tag + second], strict=True):
+                if lines and text:
+                    out.append(np.frombuffer(text.replace(b"\n" + side.encode(), b"\n")[1:] + b"\n", np.uint8))
+        degree = shop.writer("degree", float)
+        for values in nodes.values[shop.rank].parts():
+            degree.append(-1 / values[values < 0] / nodes.highest)
+        return [users.stored, items.stored, degree.stored]
+
+    def join() -> None:
+        for name, own in parts.items():
+            shop.join(name, own)
+
+    parts = dict(zip(["user_ids", "ids", "degree"], zip(*shop.each(split), strict=True), strict=True))
+    shop.each(join)
+    return _BySide(nodes.count - sum(map(len, parts["degree"])), origins=nodes.origins, rows=nodes.rows)

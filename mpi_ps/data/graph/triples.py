@@ -1,0 +1,146 @@
+"""Triples of head, relation and tail: a graph whose arcs have a relation, and each a twin for the way back."""
+
+import logging
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.files.head import Head, find, summary
+from mpi_ps.data.files.header import Form, Row
+from mpi_ps.data.files.paths import Piece, named
+from mpi_ps.data.files.rows import first_true, folded, name_spans, shown
+from mpi_ps.data.files.tabular import Tabular
+from mpi_ps.data.graph.build import Edges, build_graph
+from mpi_ps.data.graph.lookalikes import are_triples
+from mpi_ps.data.graph.readers import EdgePart, checked_ids
+from mpi_ps.data.graph.settings import TripleSettings
+from mpi_ps.data.prepared import join_names, save_arrays, split_names
+from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
+
+log = logging.getLogger(__name__)
+
+MAX_RELATIONS = 100_000  # Every rank has them all.
+_TAIL = "(entity|node)?(id|name|label)?"
+_ROLES = {
+    "head": re.compile(rf"(head|subject|subj|source|src|from|start|lhs){_TAIL}|(entity|node|e)1|[hs]"),
+    "relation": re.compile(
+        r"(relation(ship)?|rel|predicate|pred|property|(meta)?edge)(type)?(id|name)?|type|label|[rp]"
+    ),
+    "tail": re.compile(rf"(tail|object|obj|target|dst|to|end|rhs){_TAIL}|(entity|node|e)2|[to]"),
+}
+_SET_COLUMNS = "set data.columns to the columns of the head, the relation and the tail"
+
+
+def _named_roles(names: Row) -> list[int | None]:
+    return [find(pattern, names) for pattern in _ROLES.values()]
+
+
+def _is_known(row: Row) -> bool:
+    return _named_roles(row).count(None) < 2
+
+
+TRIPLES = Form(3, _is_known)
+
+
+def look_like_triples(head: Head) -> bool:
+    """Of a file that was opened as an edge list."""
+    return are_triples(head) or (head.width == 3 and _named_roles(head.names or head.sample.rows[0]) == [0, 1, 2])
+
+
+def _refuse_other_order(head: Head, columns: list[int]) -> None:
+    """Relations are few, and are no entities."""
+    first, middle, last = (set(head.values(column)) for column in columns)
+    for few, entities, order in [(last, first, [0, 2, 1]), (first, last, [1, 0, 2])]:
+        if len(middle) > max(3 * len(few), len(head.body) / 8) and middle & entities:
+            raise head.error(
+                f"{head.label(columns[order[1]])} looks more like the relation than {head.label(columns[1])} does; "
+                f"{_SET_COLUMNS}, such as {[columns[i] + 1 for i in order]}"
+            )
+
+
+def _default_columns(head: Head) -> list[int]:
+    head.refuse_partitions(_ROLES["relation"])
+    found, columns = _named_roles(head.names), head.columns
+    if _is_known(head.names):
+        others = [column for column in columns if column not in found]
+        if None in found and len(others) != 1:
+            raise head.error(f"the header does not name the {list(_ROLES)[found.index(None)]}; {_SET_COLUMNS}")
+        return [others[0] if column is None else column for column in found]
+    if len(columns) == 4 and set(head.values(columns[3])) == {"."}:  # N-Triples.
+        return columns[:3]
+    if len(columns) != 3:
+        raise head.error(f"{len(columns)} fields where a triple has 3; set data.separator, or {_SET_COLUMNS}")
+    _refuse_other_order(head, columns)
+    return columns
+
+
+class TripleList:
+    def __init__(self, paths: list[Path], settings: TripleSettings) -> None:
+        self.head = head = Tabular(paths, settings, TRIPLES, any(isinstance(own, str) for own in settings.columns))
+        if not head.body:
+            raise DataError(f"{named(paths)}: no triples found; each line should hold a head, a relation and a tail")
+        self.columns = [head.pick(choice, "data.columns") for choice in settings.columns] or _default_columns(head)
+        if len(set(self.columns)) != 3:
+            raise head.error(f"a triple needs three columns; {_SET_COLUMNS}")
+        for role, column in zip(_ROLES, self.columns, strict=True):
+            head.use(role, "data.columns", column)
+        below = {field for row in head.body[1:] for field in row}
+        if below and not head.titles and head.header is None and below.isdisjoint(head.body[0]):
+            log.info(f"{head.sample.place(0)}: read as a triple, not as a header (data.header = true overrides)")
+
+    def parts(self, piece: Piece) -> Iterator[tuple[Array, Array]]:
+        """A text, and spans[triple, (head, relation, tail)] in it."""
+        width = max(self.head.width, len(self.head.names))
+        for rows in self.head.rows(piece):
+            if (bad := first_true((rows.counts <= max(self.columns)) | (rows.counts > width))) is not None:
+                raise rows.error(
+                    bad,
+                    f"{shown(' '.join(rows.strings(bad)))} has {rows.counts[bad]} fields, and the first rows {width}; "
+                    "correct or remove the row, quote ids that hold the separator, or set data.separator",
+                )
+            yield rows.text, checked_ids(rows, rows.columns(self.columns)).reshape(-1, 3, 2)
+
+
+def _too_many(place: str) -> DataError:
+    return DataError(f"{place}: over {MAX_RELATIONS:,} relations, which is the limit; check data.columns")
+
+
+def _number_relations(shop: Workshop, own: native.NameTable, place: str, facts: dict[str, Any]) -> Array:
+    """Collective. Relations are in the order of their names."""
+    names = sorted(set().union(*shop.each(lambda: split_names(own.stored()[0]))))
+    if len(names) > MAX_RELATIONS:
+        raise _too_many(place)
+    spellings: dict[str, str] = {}
+    if twin := next((name for name in names if spellings.setdefault(folded(name), name) != name), None):
+        twins = f"{shown(spellings[folded(twin)])} and {shown(twin)}"
+        log.warning(f"{place}: {twins} are two relations; spell them alike if they are one")
+    joined, everyones, facts["relations"] = join_names(names), native.NameTable(), len(names)
+    shop.on_root(lambda: save_arrays(shop.folder, relation_ids=joined))
+    everyones.number(joined, name_spans(joined), True)
+    return np.insert(everyones.number(own.stored()[0], name_spans(own.stored()[0]), False), 0, -1)
+
+
+def prepare_triples(paths: list[Path], settings: TripleSettings, shop: Workshop) -> dict[str, Any]:
+    reader, relations, facts = shop.on_root(lambda: TripleList(paths, settings)), native.NameTable(), dict[str, Any]()
+    log.info(summary(paths, reader.head.notes()))
+    shop.fit_to(paths)
+
+    def parts() -> Iterator[EdgePart]:
+        for piece in reader.head.pieces(shop.rank, shop.size):
+            for text, spans in reader.parts(piece):
+                numbers = relations.number(text, spans[:, 1].copy(), True)
+                if len(relations) > MAX_RELATIONS:
+                    raise _too_many(named(paths))
+                yield EdgePart(text, spans[:, ::2].reshape(-1, 2).copy(), None, (numbers + 1).astype(np.float32))
+
+    edges = Edges(
+        parts, named(paths), False, relations=partial(_number_relations, shop, relations, named(paths), facts)
+    )
+    return build_graph(shop, edges, settings.holdout) | facts

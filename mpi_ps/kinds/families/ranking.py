@@ -1,0 +1,69 @@
+"""What recommenders and knowledge graphs share: a softmax over shared negatives, for some epochs."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import Field
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.settings import Count
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.ranking import RankingTask
+from mpi_ps.engines.embedding.samples.epochs import EpochSamples
+from mpi_ps.kinds.families.embedding import VectorSettings, noise_from
+from mpi_ps.kinds.families.graph import LinkConfig, LinkJob, LinkKind, LinkTraining
+from mpi_ps.results.embeddings.model import Embeddings
+
+STEP_SAMPLES = 1 << 10, 1 << 20  # The least and the most, unless train.batch says otherwise.
+
+Negatives = Annotated[Count, Field(le=1 << 14)]
+
+
+class RankingSettings(VectorSettings):
+    negatives: Negatives = 256
+    """Negatives for each sample. The samples of a group share theirs."""
+    group: Annotated[Count, Field(le=1 << 14)] = 256
+    """The most samples that share their negatives, and make one update."""
+
+
+class RankingTraining(LinkTraining):
+    epochs: Count = 30
+    """Passes over the data."""
+    passes: Annotated[Count, Field(le=1 << 20)] | None = None
+    """How often the blocks go round. Fewer send less, more mix better. Unset, a few times in an epoch."""
+
+
+class RankingConfig(LinkConfig):
+    model: RankingSettings
+    train: RankingTraining
+
+
+C = TypeVar("C", bound=RankingConfig)
+
+
+def ranking_task(
+    config: RankingConfig, graph: Prepared, tables: tuple[str, str], rows: int, **more: Any
+) -> RankingTask:
+    model, train, arcs, seed = config.model, config.train, graph.facts["arcs"], config.run.seed
+    batch = train.batch or min(STEP_SAMPLES[1], max(STEP_SAMPLES[0], 1 << (arcs // 8).bit_length()))
+    samples = EpochSamples(graph, train.epochs * arcs, batch, model.dim, seed, fixed_passes=train.passes)
+    noise = noise_from(graph, "degree", rows, model.noise_power)
+    return RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, group=model.group, **more)
+
+
+class RankingJob(LinkJob):
+    def _held_for_validation(self) -> Array | None:
+        return self.data["heldout"] if self.facts["heldout"] else None
+
+
+class RankingKind(LinkKind[C]):
+    columns: ClassVar[tuple[str, ...]]
+
+    def load(self, checkpoint: Checkpoint) -> Embeddings:
+        return self.load_whole(checkpoint)
+
+    def store(self, data: Any, folder: Path) -> None:
+        from mpi_ps.data.graph.from_objects import store_rows
+
+        store_rows(data, self.columns, self.config.data, folder)

@@ -1,0 +1,67 @@
+"""A recommender: vectors for users and items, from the pairs that were seen."""
+
+import os
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.graph.adjacency import load_graph
+from mpi_ps.data.graph.settings import PairSettings
+from mpi_ps.data.inputs import Inputs
+from mpi_ps.engines.contract import RateSettings
+from mpi_ps.kinds.families.graph import some_of
+from mpi_ps.kinds.families.ranking import (
+    RankingConfig,
+    RankingJob,
+    RankingKind,
+    RankingSettings,
+    RankingTraining,
+    ranking_task,
+)
+from mpi_ps.results.embeddings.recommender import Recommender
+
+
+class RecommendSettings(RankingSettings):
+    kind: Literal["recommend"]
+    """A softmax over the cosines of users and items."""
+    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.1
+    """Cosines are divided by this. A lower one fits the seen pairs more closely."""
+    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Negatives are drawn by an item's weight to this power; 0 is uniform."""
+
+
+class RecommendTraining(RankingTraining):
+    monitor: str = "recall_at_20"
+    """The validation score that picks the best model: `recall_at_K` or `ndcg_at_K`."""
+
+
+class RecommendConfig(RankingConfig):
+    data: PairSettings
+    model: RecommendSettings
+    train: RecommendTraining
+    optimizer: RateSettings = RateSettings(lr=0.1)
+
+
+class RecommendJob(RankingJob):
+    result = Recommender
+
+    def _to_validate_on(self, examples: Array) -> Array:
+        users = np.unique(examples[:, 0])
+        return examples[np.isin(examples[:, 0], users[some_of(len(users))])]
+
+
+class Recommend(RankingKind[RecommendConfig]):
+    schema, result, columns = RecommendConfig, Recommender, ("user", "item")
+
+    def job(self, inputs: Inputs) -> RecommendJob:
+        config, model = self.config, self.config.model
+        pairs = load_graph(config.data, inputs)
+        users, items = pairs.facts["users"], pairs.facts["items"]
+        task = ranking_task(config, pairs, ("user", "item"), items, sizes={"user": users}, scale=1 / model.temperature)
+        task.first_bound = float(os.environ.get("INIT", 0.1))
+        task.correction = float(os.environ.get("CORR", 1))
+        job = RecommendJob(config, inputs, pairs, [task], "pairs", {"model.kind": model.kind})
+        job.facts["vectors"] = ["item"]
+        return job

@@ -1,0 +1,113 @@
+"""What the models of edges, pairs and triples share: the graph that they were trained on, and rows to score them on."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.draft import Overrides
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.data.files.parquet import saved_frame
+from mpi_ps.data.files.paths import MANIFEST
+from mpi_ps.data.graph.examples import numbered
+from mpi_ps.data.graph.from_objects import as_frame
+from mpi_ps.data.prepared import Prepared, open_prepared
+from mpi_ps.errors import DataError
+from mpi_ps.results.embeddings.lists import Lists, Scored
+from mpi_ps.results.embeddings.model import Embeddings
+
+
+def training_graph(checkpoint: Checkpoint, kind: str) -> Prepared | None:
+    folders = [path.parent for path in checkpoint.folder.parents[1].glob(f"prepared/{kind}-*/{MANIFEST}")]
+    folders += [path.parent for path in Path(str(checkpoint.config["data"]["path"])).glob(MANIFEST)]
+    graphs = (open_prepared(folder, kind) for folder in folders)
+    return next((graph for graph in graphs if graph.fingerprint in checkpoint.identity.values()), None)
+
+
+class Linked(Embeddings):
+    """Examples are rows of a source, a target and any relation. An unknown id has a number past its table's end."""
+
+    @property
+    def _graph(self) -> Prepared:
+        if self.origin.graph is None:
+            run = self.origin.config.get("run", {}).get("dir", "the model")
+            raise DataError(
+                f"{run}: the prepared data that it was trained on is gone; run mpi-ps prepare on its config"
+            )
+        return self.origin.graph
+
+    def examples(self, names: Array) -> Array:
+        numbers = numbered(names, [self._tables.whole(side._ids) for side in self._sides()])  # noqa: SLF001
+        return numbers[:, [0, -1, 1][: numbers.shape[1]]]
+
+    def _are_known(self, examples: Array) -> Array:
+        sides = self._sides()
+        return np.all(examples < np.array([len(side) for side in (sides[0], sides[-1], *sides[1:-1])]), axis=1)
+
+    def _split(self, name: str) -> Array:
+        """`valid`, `test` or `heldout`; it may be empty."""
+        if name == "heldout" and self.origin.facts.get(name):
+            return self._graph[name]
+        return self._tables.whole(name) if name in self._tables else np.empty((0, len(self._columns)), np.int32)
+
+    def _read(self, data: Any, overrides: Overrides) -> Array:
+        settings = self._reading(overrides)
+        if isinstance(data, str | os.PathLike):
+            return self.examples(np.concatenate(list(self._named_rows(data, settings))))
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            saved_frame(as_frame(data, self._columns), Path(scratch)) as path,
+        ):
+            return self._read(path, overrides)
+
+    def _default_examples(self) -> Array:
+        return next(filter(len, map(self._split, ["test", "valid"])), self._split("heldout"))
+
+    def require_known(self, examples: Array, place: str = "the data to score") -> Array:
+        """Which of them have no unknown id. Some must."""
+        if not (known := self._are_known(examples)).any():
+            columns = ", ".join(self._columns)
+            raise DataError(
+                f"{place}: no row of ({columns}) has only ids of this run; check the file, and data.columns"
+            )
+        return known
+
+    @staticmethod
+    def score_names(k: int) -> list[str]:
+        """Those that `measure` gives."""
+        raise NotImplementedError
+
+    def measure(self, examples: Array, k: int = 20, baselines: bool = False) -> dict[str, float]:
+        raise NotImplementedError
+
+    def _measure_data(self, data: Any, k: int, overrides: Overrides, required: bool) -> dict[str, float]:
+        if data is None and not required and self.origin.graph is None:
+            return {}
+        examples = self._default_examples() if data is None else self._read(data, overrides)
+        if not len(examples) and (data is not None or self.origin.facts.get("heldout")):
+            raise DataError("there is nothing held out to score; check the file, or raise data.holdout")
+        return self.measure(examples, k, baselines=True) if len(examples) else {}
+
+
+class Recommending(Linked):
+    def recommendation_lists(self) -> Lists:
+        raise NotImplementedError
+
+    @cached_property
+    def _lists(self) -> Lists:
+        return self.recommendation_lists()
+
+    def row_to_recommend_for(self, user: object) -> Array:
+        return np.array([self._sides()[0].require(user)])
+
+    def recommend(self, user: object, count: int = 20) -> Scored:
+        """The best targets that it has no link to yet, best first."""
+        return next(self._lists.each(count, self.row_to_recommend_for(user)))[1]
+
+    def recommend_all(self, count: int = 20) -> Iterator[tuple[str, Scored]]:
+        return self._lists.each(count)

@@ -1,0 +1,103 @@
+"""Users' and items' vectors: the items that each user has not seen, ranked by cosine."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.base.draft import Overrides, data_settings
+from mpi_ps.data.graph.settings import LinkSettings, PairSettings
+from mpi_ps.kernels import native
+from mpi_ps.results.embeddings.linked import Recommending
+from mpi_ps.results.embeddings.lists import Lists
+from mpi_ps.results.embeddings.model import Embeddings, Origin
+from mpi_ps.results.embeddings.search import Known, Ranker, arcs_from, leaving_out
+from mpi_ps.results.embeddings.tables import Rows
+from mpi_ps.results.embeddings.vectors import NamedVectors, dots
+
+log = logging.getLogger(__name__)
+
+
+def _codes(pairs: Array) -> Array:
+    return pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1]
+
+
+def _by_popularity(rows: Rows) -> Array:
+    """Items are in that order. The bits of floats count like whole numbers, so none are rounded alike."""
+    return -(np.asarray(rows, np.int64) + 0x00800000).astype(np.int32).view(np.float32)[:, None]
+
+
+class Recommender(Recommending):
+    """Its own ids and vectors are the items'."""
+
+    _columns = "user", "item"
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(origin, ["item"])
+        self.users, self.items = Embeddings(origin, ["user"], "user_ids"), self
+
+    @cached_property
+    def tables(self) -> dict[str, Embeddings]:
+        return {"items": self, "users": self.users}
+
+    def _sides(self) -> Sequence[NamedVectors]:
+        return self.users, self
+
+    def _reading(self, overrides: Overrides) -> LinkSettings:
+        return data_settings(PairSettings, self.origin.config["data"], overrides)
+
+    def _score_rows(self, rows: Array) -> Array:
+        return dots(self.users.unit_rows(rows[:, 0]), self.unit_rows(rows[:, 1]))
+
+    def _ranker(self, scored: Array) -> Ranker:
+        """A user has seen the pairs of training and of validation, but for those that are being scored."""
+        graph, held = self._graph, np.concatenate([self._split("valid"), self._split("heldout")])
+        held = held[~np.isin(_codes(held), scored)]
+
+        def seen(users: Array) -> Known:
+            (owners, arcs), own = arcs_from(graph, users), held[np.isin(held[:, 0], users)]
+            return leaving_out(users, np.append(owners, own[:, 0]), np.append(graph["targets"][arcs], own[:, 1]))
+
+        return Ranker(self._tables, "item", self.users.unit_rows, self.unit_rows, seen, self._workers)
+
+    def recommendation_lists(self) -> Lists:
+        return Lists(self._ranker(np.empty(0)), ("user", "item", "score"), self.users.ids, self.ids)
+
+    def _gains(self, ranker: Ranker, wanted: Array, k: int, users: Array) -> Array:
+        """The sums of the users' recall and NDCG."""
+        found = users[:, None] << 32 | ranker.best(users, k)[0]
+        hits = wanted.take(np.searchsorted(wanted, found), mode="clip") == found
+        sizes = np.searchsorted(wanted, (users + 1) << 32) - np.searchsorted(wanted, users << 32)
+        gains = 1 / np.log2(np.arange(2, k + 2))
+        ndcg = hits @ gains[: hits.shape[1]] / gains.cumsum()[np.minimum(sizes, k) - 1]
+        return np.array([(hits.sum(axis=1) / sizes).sum(), ndcg.sum()])
+
+    @staticmethod
+    def score_names(k: int) -> list[str]:
+        return [f"recall_at_{k}", f"ndcg_at_{k}"]
+
+    def measure(self, examples: Array, k: int = 20, baselines: bool = False) -> dict[str, float]:
+        """Means over the users of the examples. A user or an item that training never saw is a miss."""
+        wanted, known = np.unique(_codes(examples)), self.require_known(examples)
+        users, rankers, scores = np.unique(wanted >> 32), {"": self._ranker(wanted)}, {}
+        if baselines:
+            rankers["popularity_"] = replace(
+                rankers[""], queries=lambda own: np.ones((len(own), 1)), targets=_by_popularity
+            )
+        for name, ranker in rankers.items():
+            parts = ranker.parts(users[users < len(self.users)], k)
+            sums = np.sum(self._workers.collect(partial(self._gains, ranker, wanted, k), parts, "ranking"), axis=0)
+            scores[f"{name}recall_at_{k}"], scores[f"{name}ndcg_at_{k}"] = (sums / len(users)).tolist()
+        if not baselines:
+            return scores
+        pairs = examples[known].astype(np.int64)
+        if seen := native.look_up_pairs(self._graph["offsets"], self._graph["targets"], pairs, False).sum():
+            log.warning(f"{seen:,} of the pairs were trained on; they are never recommended, so they count as misses")
+        return scores | {
+            "users": len(users),
+            "pairs": len(wanted),
+            "pairs_unknown": len(np.unique(_codes(examples[~known]))),
+        }

@@ -1,0 +1,114 @@
+import csv
+import json
+from collections import Counter, defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from support import assert_same_bits, cli, errors
+
+import mpi_ps
+
+
+def by_user(*paths):
+    found = defaultdict(set)
+    for user, item in (line.split() for path in paths for line in path.read_text().splitlines()):
+        found[user].add(item)
+    return found
+
+
+def unseen_in_order(model, user, seen):
+    cosines = model.vectors @ model.users[user] / np.linalg.norm(model.vectors, axis=1)
+    return [model.ids[row] for row in np.argsort(-cosines) if model.ids[row] not in seen[user]]
+
+
+def recall_and_ndcg(lists, wanted, k):
+    gains = 1 / np.log2(np.arange(2, k + 2))
+    hits = {user: np.isin(lists(user)[:k], list(items)) for user, items in wanted.items()}
+    recall = np.mean([hits[user].sum() / len(items) for user, items in wanted.items()])
+    return recall, np.mean([hits[user] @ gains / gains[: len(items)].sum() for user, items in wanted.items()])
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(("ranks", "per_node"), [(0, ""), (3, ""), (2, 1)])
+def test_tastes_are_found_and_a_stop_changes_no_bit(recommend, tastes, ranks, per_node):
+    whole = recommend.fork("whole", cluster__ranks_per_node=per_node, data__valid=tastes / "valid.tsv")
+    whole.train(ranks)
+    stopped = whole.fork("stopped")
+    stopped.train(ranks, code=75, run__stop_at_step=37)
+    stopped.train(ranks)
+    assert_same_bits(stopped.arrays(), whole.arrays())
+    scores = whole.score("--data", tastes / "test.tsv")
+    assert scores["recall_at_20"] > 0.95 and scores["popularity_recall_at_20"] < 0.1
+    best = max(record.get("valid_recall_at_20", 0) for record in whole.metrics())
+    assert whole.score()["recall_at_20"] == pytest.approx(best, abs=1e-9)
+
+
+def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tastes, tmp_path):
+    recommend.train(2, train__epochs=1)
+    model, seen = mpi_ps.load(recommend.dir), by_user(tastes / "train.tsv")
+    assert (len(model.users), len(model.items)) == (500, 400)
+    (tmp_path / "test.tsv").write_text((tastes / "test.tsv").read_text() + "7\tnew\nnew\t7\nnew\t8\n")
+    wanted, scores = by_user(tmp_path / "test.tsv"), recommend.score("--data", tmp_path / "test.tsv", "-k", 7)
+    expected = recall_and_ndcg(lambda u: unseen_in_order(model, u, seen) if u != "new" else [""] * 7, wanted, 7)
+    assert [scores["recall_at_7"], scores["ndcg_at_7"]] == pytest.approx(expected) and scores["pairs_unknown"] == 3
+    counts = Counter(item for items in seen.values() for item in items)
+    assert [counts[item] for item in model.ids] == sorted(counts.values(), reverse=True)
+    popular = recall_and_ndcg(
+        lambda u: [i for i in model.ids if i not in seen[u] and u != "new"] or [""] * 7, wanted, 7
+    )
+    assert [scores["popularity_recall_at_7"], scores["popularity_ndcg_at_7"]] == pytest.approx(popular)
+    assert (
+        json.loads(cli("eval", recommend.dir, "--data", tmp_path / "test.tsv", "-k7", "--json", ranks=3).out) == scores
+    )
+    assert model.evaluate(tmp_path / "test.tsv", k=7) == scores
+
+    cli("recommend", recommend.dir, "-k", 5, "-o", tmp_path / "alone.csv")
+    cli("recommend", recommend.dir, "-k", 5, "-o", tmp_path / "ranks.parquet", ranks=2)
+    table = pd.read_csv(tmp_path / "alone.csv", dtype={"user": str, "item": str})
+    assert table.groupby("user")["item"].agg(list).to_dict() == {
+        u: unseen_in_order(model, u, seen)[:5] for u in model.users
+    }
+    assert pd.read_parquet(tmp_path / "ranks.parquet")["item"].tolist() == table["item"].tolist()
+    listed = json.loads(cli("recommend", recommend.dir, "7", "-k", 1000, "--json").out)
+    assert listed == dict(model.recommend(7, 1000)) and len(listed) == 400 - len(seen["7"])
+    assert model.score([(7, next(iter(listed))), (7, "new")]) == pytest.approx(
+        [max(listed.values()), np.nan], nan_ok=True
+    )
+    assert "'7x' has no vector; did you mean '7'" in errors(cli("recommend", recommend.dir, "7x", code=65, ranks=2))[0]
+
+
+def test_held_out_pairs_validate_end_the_run_by_patience_and_are_not_recommended(recommend, tastes):
+    settings = {"data__holdout": 0.1, "train__epochs": 400, "train__validate_every": 10, "train__patience": 2}
+    assert "ended by train.patience" in recommend.train(2, **settings, train__monitor="ndcg_at_5").err
+    scores = {record["step"]: record["valid_ndcg_at_5"] for record in recommend.metrics()}
+    model, seen = mpi_ps.load(recommend.dir), by_user(tastes / "train.tsv")
+    assert model.step == max(scores, key=scores.get) == max(scores) - 20
+    assert all(seen[user].isdisjoint(dict(items)) for user, items in model.recommend_all())
+    assert "need validation data" in recommend.fork("none").train(code=2, train__patience=2).err
+
+
+def test_a_heavier_pair_ranks_higher():
+    rows = [(user, item, 30 if item == user % 8 else 1) for user in range(40) for item in range(8)]
+    model = mpi_ps.fit("recommend", rows, {"model.dim": 16, "train.epochs": 200})
+    scores = model.score([row[:2] for row in rows]).reshape(40, 8)
+    assert scores.argmax(axis=1).tolist() == [user % 8 for user in range(40)] and model.recommend(0) == []
+
+
+def test_a_matrix_a_table_with_the_item_first_and_rows_fit_alike():
+    pairs = np.unique(np.random.default_rng(0).integers(30, size=(300, 2)), axis=0)
+    forms = [
+        sparse.csr_array((np.ones(len(pairs)), pairs.T)),
+        pd.DataFrame(pairs[:, ::-1], columns=["movieId", "userId"]),
+    ]
+    first, *others = (mpi_ps.fit("recommend", data, {"model.dim": 8}) for data in [pairs, *forms])
+    assert all(list(other.recommend_all(3)) == list(first.recommend_all(3)) for other in others)
+    assert first.evaluate([(0, first.recommend(0, 1)[0][0])], k=1)["recall_at_1"] == 1
+
+
+def test_an_id_that_looks_like_a_formula_is_written_as_text(recommend, tmp_path):
+    (tmp_path / "p.csv").write_text('user,item\n=1+1,a\nbob,"@x,y"\n')
+    recommend.train(data__path=tmp_path / "p.csv")
+    rows = list(csv.reader(cli("recommend", recommend.dir).out.splitlines()))
+    assert sorted(row[:3] for row in rows[1:]) == [["'=1+1", "1", "'@x,y"], ["bob", "1", "a"]]
