@@ -13,6 +13,10 @@ PAGE, README = ROOT / "docs/benchmarks.md", ROOT / "README.md"
 HEADLINES = {
     "second_order": "LINE",
     "deepwalk": "DeepWalk",
+    "recommend": "Recommendations",
+    "wn18rr": "Triples, WN18RR",
+    "codex": "Triples, CoDEx-M",
+    "neighbours": "All neighbours",
     "skipgram": "Skip-gram",
     "cbow": "CBOW",
     "mlp": "MLP",

@@ -15,12 +15,21 @@ import line
 import network
 import page
 import preparing
+import ranking
 import scaling
 import words
 
 PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow),
     *(dense.mlp, language.cslm, language.rnnlm),
+    *(
+        ranking.recommend,
+        ranking.wn18rr,
+        ranking.codex,
+        ranking.neighbours,
+        ranking.link_ranking,
+        ranking.ranking_ranks,
+    ),
     *(scaling.second_rank, network.second_node, scaling.many_ranks, scaling.span_work),
     *(language.perplexity, dense.accuracy, line.large, line.growth, dense.exchange, dense.sparse, kernels.kernels),
     *(preparing.prepare, preparing.libsvm),
@@ -30,12 +39,13 @@ PARTS = [
 
 def main() -> None:
     parts, parser = {part.__name__: part for part in PARTS}, argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with graphs/, text/ and tables/")
+    parser.add_argument("data", type=Path, help="a folder with graphs/, pairs/, triples/, text/ and tables/")
     parser.add_argument("--images", type=Path, help="a folder with Fashion-MNIST's four .gz files")
     parser.add_argument("--clicks", type=Path, help="a click log in LIBSVM format")
     parser.add_argument("--line-binary", type=Path, help="the original C++ LINE")
     parser.add_argument("--grape-python", type=Path, help="a Python that has grape installed")
     parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
+    parser.add_argument("--peer-python", type=Path, default=sys.executable, help="a Python that has the other peers")
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts), help="the tables to measure")
     arguments = parser.parse_args()
     needs = {

@@ -183,8 +183,10 @@ class SoftmaxSteps:
     def __init__(self, score: str, columns: int, batch: int, k: int, scale: float, penalty: float) -> None: ...
     def train(
         self,
-        tables: list[Array],
-        frozen: list[Array | None],
+        source: Any,
+        target: Any,
+        hubs: Any,
+        relations: Any,
         samples: Array,
         negatives: Array,
         weights: Array,

@@ -16,6 +16,8 @@ cdef struct Layers:
     vec *values
     Py_ssize_t state  # From a row to its sums of squared gradients.
     Frozen frozen
+    Py_ssize_t first, step  # Row i here is row first + i * step of its table.
+    Py_ssize_t hubs  # So many of the table's first rows lie with the hubs, and not here.
 
 
 cdef struct Slot:  # A row that the batch uses.
@@ -50,7 +52,7 @@ cdef class SoftmaxSteps:
     cdef Score score
     cdef Py_ssize_t n, columns, batch, k, stride, used, distinct
     cdef float scale, penalty
-    cdef Layers source, target, relations
+    cdef Layers source, target, hubs, relations
     cdef vec *negatives
     cdef vec *queries
     cdef vec *query_grads
@@ -85,6 +87,8 @@ cdef class SoftmaxSteps:
         return <float *>((<size_t>&array[0] + 63) & ~<size_t>63)
 
     cdef inline int32_t slot_of(self, const Layers *table, Py_ssize_t number) noexcept nogil:
+        if table.first + number * table.step < table.hubs:
+            table, number = &self.hubs, table.first + number * table.step
         cdef vec *row = table.values + number * self.n
         cdef uint64_t at = random_bits(<size_t>row, 0) >> (64 - self.slot_bits)
         while self.slot_at[at] >= 0 and self.slots[self.slot_at[at]].row != row:
@@ -107,14 +111,20 @@ cdef class SoftmaxSteps:
 
     cdef void take_negatives(self, const int32_t *rows, const float *weights, Py_ssize_t count) noexcept nogil:
         """A row that was drawn again adds its weight to the first draw's."""
-        cdef Py_ssize_t n = self.n, j, c
+        cdef Py_ssize_t n = self.n, j, c, slot
         cdef const vec *row
         cdef vec length
         memset(&self.slot_at[0], 255, sizeof(int32_t) << self.slot_bits)
         memset(self.bias, 0, self.k * sizeof(float))
         self.used = 0
         for j in range(count):
-            self.bias[self.slot_of(&self.target, rows[j]) if rows[j] >= 0 else self.slot_of(&self.source, ~rows[j])] += weights[j]
+            if rows[j] >= 0:
+                slot = self.slot_of(&self.target, rows[j])
+            elif ~rows[j] < self.target.hubs:
+                slot = self.slot_of(&self.hubs, ~rows[j])
+            else:
+                slot = self.slot_of(&self.source, ~rows[j] - self.target.hubs)
+            self.bias[slot] += weights[j]
         self.distinct, self.used = self.used, self.k
         for j in range(self.distinct):
             self.fetch(self.slots[min(j + ROWS_AHEAD, self.distinct - 1)].row)
@@ -275,23 +285,29 @@ cdef class SoftmaxSteps:
                 self.step(i, rate)
         return loss
 
-    cdef Layers layers(self, float[:, :, ::1] table, const uint8_t[:] frozen) except *:
+    cdef Layers layers(self, part, Py_ssize_t hubs) except *:
+        cdef float[:, :, ::1] table = part.layers
         require(table.shape[0] == 2 and table.shape[2] == self.columns, "a table must be (2, rows, columns)")
-        return Layers(<vec *>&table[0, 0, 0], table.shape[1] * self.n, frozen_rows(frozen))
+        cdef Layers layers = Layers(NULL, table.shape[1] * self.n, frozen_rows(part.frozen), part.rows.start, part.rows.step, hubs)
+        if table.shape[1]:
+            layers.values = <vec *>&table[0, 0, 0]
+        return layers
 
-    def train(self, list tables, list frozen, const int32_t[:, ::1] samples, const int32_t[:, ::1] negatives,
+    def train(self, source, target, hubs, relations, const int32_t[:, ::1] samples, const int32_t[:, ::1] negatives,
               const float[:, ::1] weights, float rate):
         """Takes a step for each row of negatives, on an equal share of the samples. Returns the summed loss.
 
-        `tables` are those of the sources, the targets and any relations, and `frozen` has each one's flags or None.
-        A negative is a row of the targets or, written as ~row, of the sources. It stands for `weights` rows.
+        Each table has `rows`, their `layers` of values and squares, and `frozen` flags or None. The hubs stand in for
+        the first rows of the targets' table, which with relations is the sources' too.
+        A negative is a row of the targets or, written as ~row, of the hubs followed by the sources.
+        It stands for `weights` rows.
         """
         cdef Py_ssize_t steps = negatives.shape[0], count = samples.shape[0], width = samples.shape[1], i, first
-        require(len(tables) == width == 2 + (self.score != COSINE), "a sample names a row of each table")
+        require(width == 2 + (self.score != COSINE), "a sample names a row of each table")
         require(count <= steps * self.batch and steps <= count and negatives.shape[1] <= self.k, "the batches have another size")
         require(weights.shape[0] == steps and weights.shape[1] == negatives.shape[1], "each negative needs a weight")
-        self.source, self.target = self.layers(tables[0], frozen[0]), self.layers(tables[1], frozen[1])
-        self.relations = self.layers(tables[width - 1], frozen[width - 1])
+        self.source, self.target = self.layers(source, len(hubs.rows) * (width > 2)), self.layers(target, len(hubs.rows))
+        self.hubs, self.relations = self.layers(hubs, 0), self.layers(relations, 0)
         cdef double loss = 0
         cdef unsigned int mode
         with nogil:

@@ -17,7 +17,7 @@ from mpi_ps.kinds.families.embedding import (
 )
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
 
-SAMPLES_PER_ARC, SAMPLES_PER_NODE = 100, 5000
+SAMPLES_PER_ARC, SAMPLES_PER_NODE = 100, 1000
 TABLES = {  # For each order, the source and target table of each of its models.
     1: [("vertex", "vertex")],
     2: [("vertex", "context")],
@@ -37,7 +37,8 @@ class LineSettings(VectorSettings):
 
 class LineTraining(GraphTraining):
     samples: Count | None = None
-    """Edges to draw, as a plain count. Unset, 100 for each arc, and at least a million."""
+    """Edges to draw, as a plain count. Unset, the most of: 100 for each arc, 1,000 for each node, a million,
+    and 4,000 for each node up to ten million. A run keeps the default that it began with."""
     passes: Annotated[Count, Field(le=1 << 20)] | None = None
     """For `blocks`: how often the blocks go round. Fewer send less, more mix better. Unset, at least 10."""
 
@@ -49,8 +50,9 @@ class LineConfig(LinkConfig):
 
 
 def _default_samples(graph: Prepared, first_release: bool = False) -> int:
-    least = 10**6 if first_release else SAMPLES_PER_NODE * graph.facts["nodes"]
-    return max(10**6, least, SAMPLES_PER_ARC * graph.facts["arcs"])
+    """A sparse graph needs more for each arc, and a small one more still."""
+    by_arcs, by_nodes = max(10**6, SAMPLES_PER_ARC * graph.facts["arcs"]), SAMPLES_PER_NODE * graph.facts["nodes"]
+    return by_arcs if first_release else max(by_arcs, by_nodes, min(10**7, 4 * by_nodes))
 
 
 class LineJob(LinkJob):

@@ -1,6 +1,5 @@
 """A recommender: vectors for users and items, from the pairs that were seen."""
 
-import os
 from typing import Annotated, Literal
 
 import numpy as np
@@ -21,12 +20,15 @@ from mpi_ps.kinds.families.ranking import (
     ranking_task,
 )
 from mpi_ps.results.embeddings.recommender import Recommender
+from mpi_ps.training.schedule import ScheduleSettings
+
+FIRST_BOUND = 0.1  # Only angles count, so this and the rate together set the size of a step.
 
 
 class RecommendSettings(RankingSettings):
     kind: Literal["recommend"]
     """A softmax over the cosines of users and items."""
-    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.1
+    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.085
     """Cosines are divided by this. A lower one fits the seen pairs more closely."""
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Negatives are drawn by an item's weight to this power; 0 is uniform."""
@@ -42,6 +44,7 @@ class RecommendConfig(RankingConfig):
     model: RecommendSettings
     train: RecommendTraining
     optimizer: RateSettings = RateSettings(lr=0.1)
+    schedule: ScheduleSettings = ScheduleSettings()
 
 
 class RecommendJob(RankingJob):
@@ -60,8 +63,7 @@ class Recommend(RankingKind[RecommendConfig]):
         pairs = load_graph(config.data, inputs)
         users, items = pairs.facts["users"], pairs.facts["items"]
         task = ranking_task(config, pairs, ("user", "item"), items, sizes={"user": users}, scale=1 / model.temperature)
-        task.first_bound = float(os.environ.get("INIT", 0.1))
-        task.correction = float(os.environ.get("CORR", 1))
+        task.first_bound = FIRST_BOUND
         job = RecommendJob(config, inputs, pairs, [task], "pairs", {"model.kind": model.kind})
         job.facts["vectors"] = ["item"]
         return job

@@ -48,7 +48,7 @@ class TripleConfig(RankingConfig):
     data: TripleSettings
     model: TripleModel
     train: TripleTraining
-    optimizer: RateSettings = RateSettings(lr=0.1)
+    optimizer: RateSettings = RateSettings(lr=0.4)
 
 
 class TripleJob(RankingJob):

@@ -43,7 +43,7 @@ class BlockEngine(Engine):
         self.layout = choose_layout(task, self.world.size, len(set(nodes)) > 1)
         self.feed = task.samples.for_blocks(self.layout, self.world)
         self.rotation = Rotation(task, self.layout, team, nodes, halved)
-        self.trainer = (trainer or trainer_for(task))(task, self.rotation.held, self.world)
+        self.trainer = (trainer or trainer_for(task))(task, self.rotation.held, self.layout, self.world)
         self.open_pass = -1
         for piece in self.pieces():
             task.initialise(piece)
@@ -53,6 +53,10 @@ class BlockEngine(Engine):
 
     def settle(self) -> None:
         self.rotation.settle()
+        self.trainer.settle(self.rotation.held)
+
+    def restored(self, step: int) -> None:
+        self.trainer.restored(self.rotation.held)
 
     def run(self, steps: range, rate: Rate) -> Stats:
         """A block may still be on its way at the end, since its journey can take longer than a span."""

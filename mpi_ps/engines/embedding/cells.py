@@ -7,6 +7,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.rotation import Block
+from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, groups_of, needs_damping, padded
 from mpi_ps.kernels import native
 
@@ -14,7 +15,7 @@ POLL_SAMPLES = 1 << 12
 
 
 class CellTrainer:
-    def __init__(self, task: Task, blocks: Iterable[Block], world: World | None) -> None:
+    def __init__(self, task: Task, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
         """Collective, but for a trial without a world. `blocks` are those that start their travels on this rank."""
         self.task = task
         self.meanwhile: Callable[[], object] | None = None  # While set, call it every fraction of a millisecond.
@@ -27,6 +28,12 @@ class CellTrainer:
         """Collective. Returns the bytes that this rank sent."""
         return 0
 
+    def settle(self, blocks: Iterable[Block]) -> None:
+        """Brings this rank's blocks up to date."""
+
+    def restored(self, blocks: Iterable[Block]) -> None:
+        """Collective. The blocks and its pieces were overwritten."""
+
     def pieces(self) -> list[Piece]:
         """What it trains besides the blocks."""
         return []
@@ -35,8 +42,8 @@ class CellTrainer:
 class NegativeSampling(CellTrainer):
     """Plain descent on the logistic loss, against negatives from the blocks in hand."""
 
-    def __init__(self, task: Task, blocks: Iterable[Block], world: World | None) -> None:
-        super().__init__(task, blocks, world)
+    def __init__(self, task: Task, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
+        super().__init__(task, blocks, layout, world)
         self.kernel = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
         damped = False
         for block in blocks:

@@ -5,7 +5,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array, even_part
 from mpi_ps.engines.contract import Forecast
 from mpi_ps.engines.embedding.columns import column_roles
-from mpi_ps.engines.embedding.ranking import RELATIONS
+from mpi_ps.engines.embedding.ranking import RELATIONS, RankingTask, hub_rows
 from mpi_ps.engines.embedding.rotation import PARTS_IN_FLIGHT, STAGING_BYTES
 from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
 from mpi_ps.engines.embedding.task import Task, padded
@@ -30,14 +30,15 @@ def _departures(layout: Layout, ranks_per_node: int) -> Array:
 
 def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: int, halved: bool) -> None:
     row_bytes, ranks = padded(task.dim) * 4 * (1 + len(task.state)), layout.ranks
-    relations = 2 * task.sizes.get(RELATIONS[0], 0) * row_bytes
+    hubs = hub_rows(task, layout.target_blocks) * isinstance(task, RankingTask)
+    copies = (2 * task.sizes.get(RELATIONS[0], 0) + hubs) * row_bytes
     cost, rows = task.samples.cost(layout), -(-task.rows // layout.target_blocks)
     block_bytes = rows * ((row_bytes >> halved) + 8)
     swaps = _departures(layout, ranks_per_node) * cost.passes / task.total_steps
     for rank in range(ranks):
         forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"1 row in {ranks} of {task.rows:,}"
-        forecast.memory[rank] += (task.table_bytes + 8 * task.rows) // ranks + cost.block_memory + 6 * relations
-        forecast.send(rank, 2 * relations * (ranks - 1) / ranks, _share_off_node(rank, range(ranks), ranks_per_node))
+        forecast.memory[rank] += (task.table_bytes + 8 * task.rows) // ranks + cost.block_memory + 6 * copies
+        forecast.send(rank, 2 * copies * (ranks - 1) / ranks, _share_off_node(rank, range(ranks), ranks_per_node))
         forecast.mapped[rank] += 2 * rows * (row_bytes + 8) * (min(ranks, ranks_per_node) - 1)
         forecast.send(rank, float(swaps[rank]) * block_bytes, 1)
         forecast.send(

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array, aligned_zeros, even_part
+from mpi_ps.base.arrays import Array, as_slice, even_part
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.cells import CellTrainer
+from mpi_ps.engines.embedding.copies import Copies, Part
 from mpi_ps.engines.embedding.rotation import Block
+from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.task import Task, padded
 from mpi_ps.kernels import native
 
 RELATIONS = "relation", "reverse_relation"
+MOST_HUBS = 512
+FROM_SOURCES = 1 / 8  # Of the other negatives, with one table. More would teach a head to shun its own block.
 
 
 @dataclass
@@ -25,7 +30,6 @@ class RankingTask(Task):
     scale: float = 1.0
     penalty: float = 0.0
     first_bound: float = 1e-3 * math.sqrt(3)
-    correction: float = 1.0  # The power of a negative's weight, which is the rows that it stands for.
     state = ("squares",)
 
     def initialise(self, piece: Piece) -> None:
@@ -36,89 +40,104 @@ class RankingTask(Task):
             piece.data[:] = 0
 
 
-class Relations:
-    """Every rank trains its own copy for a step. Row 2r is relation r, and row 2r + 1 its reverse."""
-
-    def __init__(self, task: RankingTask, world: World | None) -> None:
-        self.task, self.world, self.rows = task, world, range(task.rows_of(RELATIONS[0]))
-        self.layers = aligned_zeros((2, 2 * len(self.rows), padded(task.dim)))
-        flags = task.frozen_in(RELATIONS[0], self.rows)
-        self.frozen = None if flags is None else flags.repeat(2)
-        self.uses, self.before = np.zeros(2 * len(self.rows)), self.layers[:, :0]
-
-    def pieces(self) -> list[Piece]:
-        pieces = [self.task.pieces(name, self.rows, self.layers[:, i::2]) for i, name in enumerate(RELATIONS)]
-        for piece in pieces[0] + pieces[1]:
-            piece.copy = bool(self.world and self.world.rank)
-        return pieces[0] + pieces[1]
-
-    def use(self, rows: Array) -> None:
-        if self.world and self.world.size > 1:
-            self.before = self.before if self.uses.any() else self.layers.copy()
-            self.uses += np.bincount(rows, minlength=len(self.uses))
-
-    def merge(self) -> int:
-        """The copies head for the same value, so their changes are averaged; squared gradients add up."""
-        if not self.world or self.world.size == 1:
-            return 0
-        before = self.before if self.uses.any() else self.layers
-        uses = self.world.sum_in_order(self.uses)
-        used = np.flatnonzero(uses)
-        changes = self.layers[:, used] - (start := before[:, used])
-        changes[0] *= (self.uses[used] / uses[used]).astype(np.float32)[:, None]
-        self.layers[:, used], self.uses[:] = start + self.world.sum_in_order(changes), 0
-        return 2 * (changes.nbytes + uses.nbytes) * (self.world.size - 1) // self.world.size
+def hub_rows(task: Task, blocks: int) -> int:
+    """Negatives from one block never compare the commonest targets with each other, so those are on every rank."""
+    return min(MOST_HUBS, task.rows // 4) * (blocks > 1)
 
 
 class SampledSoftmax(CellTrainer):
-    """AdaGrad on a softmax over the target and negatives from the blocks in hand."""
+    """AdaGrad on a softmax over the target, and negatives from the hubs and from the blocks in hand.
+
+    Row 2r of the relations is relation r, and row 2r + 1 its reverse.
+    """
 
     task: RankingTask
 
-    def __init__(self, task: RankingTask, blocks: Iterable[Block], world: World | None) -> None:
-        super().__init__(task, blocks, world)
-        self.kernel = native.SoftmaxSteps(
-            task.score, padded(task.dim), task.group, task.negatives, task.scale, task.penalty
-        )
-        self.relations = Relations(task, world) if RELATIONS[0] in task.sizes else None
+    def __init__(self, task: RankingTask, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
+        super().__init__(task, blocks, layout, world)
+        columns, self.world = padded(task.dim), world
+        self.kernel = native.SoftmaxSteps(task.score, columns, task.group, task.negatives, task.scale, task.penalty)
+        relations, hubs = range(task.sizes.get(RELATIONS[0], 0)), range(hub_rows(task, layout.target_blocks))
+        frozen = task.frozen_in(RELATIONS[0], relations)
+        self.relations = Copies(2 * len(relations), columns, None if frozen is None else frozen.repeat(2), world)
+        self.hubs = Copies(len(hubs), columns, task.frozen_in(task.target, hubs), world)
         total = 0.0
         for block in blocks:
-            block.alias[:] = rng.alias_table(noise := task.noise(block.rows))
-            total += noise.sum()
-        self.total_noise = float(world.sum_in_order(np.array([total]))[0]) if world else total
+            noise = task.noise(block.rows)
+            noise[: len(self._hubs_in(block))] = 0
+            block.alias[:], total = rng.alias_table(noise), total + noise.sum()
+        self.block_noise = float(world.sum_in_order(np.array([total]))[0]) if world else total
+        self.hub_alias, self.hub_noise = (
+            rng.alias_table(task.noise(hubs) if hubs else np.ones(1)),
+            task.noise(hubs).sum(),
+        )
+        share = self.hub_noise / (self.hub_noise + self.block_noise)
+        self.hub_draws = min(task.negatives - 1, math.ceil(task.negatives * share))
 
-    def _negatives(self, blocks: list[Block], groups: int, counter: int) -> tuple[Array, Array]:
-        """For each group: rows of the first block, then ~rows of any second; and how many rows each stands for."""
-        task, drawn, noise = self.task, [], []
-        for i, block in enumerate(blocks):
-            rows = np.empty((groups, len(even_part(task.negatives, len(blocks) - 1 - i, len(blocks)))), np.int32)
-            native.draw_indices(block.alias, rng.key(task.seed, "negatives", counter, block.number), rows.reshape(-1))
-            drawn.append(~rows if i else rows)
-            noise.append(task.noise(rows * block.rows.step + block.rows.start))
-        weights = self.total_noise / task.negatives / np.maximum(np.hstack(noise), self.total_noise * 1e-15)
-        return np.hstack(drawn), (weights**task.correction).astype(np.float32)
+    def _hubs_in(self, block: Block) -> range:
+        return range(block.rows.start, len(self.hubs.rows), block.rows.step)
+
+    def _draw(
+        self, alias: Array, rows: range, noise: float, shape: tuple[int, int], counter: int
+    ) -> tuple[Array, Array]:
+        """Places among some rows; and how many rows each stands for, given the noise of all that are like them."""
+        drawn = np.empty(shape, np.int32)
+        native.draw_indices(
+            alias, rng.key(self.task.seed, "negatives", counter, rows.start, rows.step), drawn.reshape(-1)
+        )
+        own = self.task.noise(drawn * rows.step + rows.start)  # Zero only in a block that has nothing to draw.
+        weights = np.divide(noise / max(1, shape[1]), own, out=np.zeros(shape), where=own > 0)
+        return drawn, weights.clip(1e-30, 1e30).astype(np.float32)
+
+    def _negatives(self, source: Block, target: Block, groups: int, counter: int) -> tuple[Array, Array]:
+        hubs, rest = len(self.hubs.rows), self.task.negatives - self.hub_draws
+        own = int(rest * FROM_SOURCES) * (self.task.source == self.task.target and source is not target)
+        draws = [(target.alias, target.rows, self.block_noise * (1 - own / rest), rest - own)]
+        draws += [(self.hub_alias, self.hubs.rows, self.hub_noise, self.hub_draws)]
+        draws += [(source.alias, source.rows, self.block_noise * own / rest, own)]
+        rows, weights = zip(*(self._draw(*draw, (groups, count), counter) for *draw, count in draws), strict=True)
+        return np.hstack([rows[0], ~rows[1], ~(hubs + rows[2])]), np.hstack(weights)
 
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         task, groups = self.task, -(-len(samples) // self.task.group)
-        # Negatives from both blocks of one table keep the scores of all blocks comparable.
-        both = task.source == task.target and source is not target
-        negatives, weights = self._negatives([target, source][: 1 + both], groups, counter)
-        tables = [source.layers, target.layers]
-        frozen = [task.frozen_in(task.source, source.rows), task.frozen_in(task.target, target.rows)]
-        if self.relations:
-            self.relations.use(samples[:, 2])
-            tables, frozen = [*tables, self.relations.layers], [*frozen, self.relations.frozen]
+        negatives, weights = self._negatives(source, target, groups, counter)
+        sides = [(task.source, source), (task.target, target)]
+        for (table, block), rows in zip(sides, samples.T, strict=False):
+            if table == task.target:
+                self.hubs.use(rows * block.rows.step + block.rows.start)
+        self.relations.use(samples[:, -1])
+        tables = [Part(block.rows, block.layers, task.frozen_in(table, block.rows)) for table, block in sides]
+        train = partial(self.kernel.train, tables[0], tables[1], self.hubs, self.relations)
         if not self.meanwhile:
-            return self.kernel.train(tables, frozen, samples, negatives, weights, rate)
+            return train(samples, negatives, weights, rate)
         loss = 0.0
         for i in range(groups):
-            part = samples[len(samples) * i // groups : len(samples) * (i + 1) // groups]
-            loss += self.kernel.train(tables, frozen, part, negatives[i : i + 1], weights[i : i + 1], rate)
+            loss += train(
+                samples[as_slice(even_part(len(samples), i, groups))], negatives[i : i + 1], weights[i : i + 1], rate
+            )
             self.meanwhile()
         return loss
 
     def end_step(self) -> int:
-        return self.relations.merge() if self.relations else 0
+        return self.relations.merge() + self.hubs.merge()
+
+    def settle(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            hubs = self._hubs_in(block)
+            block.layers[:, : len(hubs)] = self.hubs.layers[:, as_slice(hubs)]
+
+    def restored(self, blocks: Iterable[Block]) -> None:
+        self.hubs.layers[...] = 0
+        for block in blocks:
+            hubs = self._hubs_in(block)
+            self.hubs.layers[:, as_slice(hubs)] = block.layers[:, : len(hubs)]
+        if self.world:
+            self.hubs.layers[...] = self.world.sum_in_order(self.hubs.layers)
+        self.hubs.rebase()
+        self.relations.rebase()
 
     def pieces(self) -> list[Piece]:
-        return self.relations.pieces() if self.relations else []
+        rows, pieces = range(len(self.relations.rows) // 2), list[Piece]()
+        for i, name in enumerate(RELATIONS if rows else ()):
+            pieces += self.task.pieces(name, rows, self.relations.layers[:, i::2])
+        return [replace(piece, copy=bool(self.world and self.world.rank)) for piece in pieces]

@@ -31,7 +31,7 @@ def compute_seconds(task: Task, ranks: int, apart: bool) -> float:
         if task.source == task.target and layout.ranks == 1
         else _block(task, task.source, cell[0], layout.source_blocks)
     )
-    trainer = trainer_for(task)(task, [source, target], None)
+    trainer = trainer_for(task)(task, [source, target], layout, None)
     steps = max(1, round(task.total_steps / feed.passes / layout.rounds))  # That a cell takes.
     opening = training = 0.0
     opened = trained = step = 0

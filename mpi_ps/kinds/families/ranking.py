@@ -46,7 +46,7 @@ def ranking_task(
     config: RankingConfig, graph: Prepared, tables: tuple[str, str], rows: int, **more: Any
 ) -> RankingTask:
     model, train, arcs, seed = config.model, config.train, graph.facts["arcs"], config.run.seed
-    batch = train.batch or min(STEP_SAMPLES[1], max(STEP_SAMPLES[0], 1 << (arcs // 8).bit_length()))
+    batch = train.batch or min(STEP_SAMPLES[1], max(STEP_SAMPLES[0], 1 << (arcs // 16).bit_length()))
     samples = EpochSamples(graph, train.epochs * arcs, batch, model.dim, seed, fixed_passes=train.passes)
     noise = noise_from(graph, "degree", rows, model.noise_power)
     return RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, group=model.group, **more)

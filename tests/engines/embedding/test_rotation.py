@@ -15,7 +15,7 @@ from pathlib import Path
 import sys
 
 class Counting(CellTrainer):
-    state = ("visits", "rows")
+
 
     def train(self, source, target, samples, rate, counter):
         for block, touched in [(source, samples[:, 0]), (target, samples[:, 1])]:
@@ -26,6 +26,7 @@ class Counting(CellTrainer):
 graph = open_prepared(Path(sys.argv[1]), "graph")
 with session() as world:
     task = Task("vertex", sys.argv[2], 600, 3, 5, None, EdgeSamples(graph, 50_000, 1000, 3, 0), 0)
+    task.state = "visits", "rows"
     nodes = find_nodes(world, int(sys.argv[4]))
     engine = BlockEngine(task, node_team(world, nodes), nodes, trainer=Counting)
     samples = sum(world.allgather(engine.run(range(50), lambda step: 0).samples))
