@@ -15,6 +15,7 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     np.savetxt(folder / "text.txt", random.zipf(1.2, (5000, 20)) % 3000, "%d")
     np.savez(folder / "table.npz", x=random.random((2000, 196), np.float32), y=random.integers(5, size=2000))
     (folder / "clicks").write_text("".join(f"{i % 2} {i * 97}:1 {i % 50}:1\n" for i in range(3000)))
+    np.savetxt(folder / "triples.txt", random.integers([2000, 5, 2000], size=(20_000, 3)), "e%d r%d e%d")
     graph, epochs = {"data.path": folder / "edges.txt", "train.samples": 10**11}, {"train.epochs": 10**6}
     text, dense = {"data.path": folder / "text.txt", **epochs}, {"data.path": folder / "table.npz", **epochs}
     clicks = {"data.path": folder / "clicks", **epochs}
@@ -36,6 +37,13 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
         "node2vec": ("node2vec", {"data.path": folder / "edges.txt", "train.walks": 10**6, "train.batch": 10**4}),
         "CBOW": ("word2vec", text | {"model.mode": "cbow"}),
         "CBOW, columns": ("word2vec", text | {"model.mode": "cbow", "train.engine": "columns"}),
+        "subwords": ("fasttext", text | {"model.dim": 16}),
+        "recommend": ("recommend", {"data.path": folder / "edges.txt", "model.dim": 16, **epochs}),
+        "triples": ("triples", {"data.path": folder / "triples.txt", "model.dim": 16, **epochs}),
+        "factorisation machine": (
+            "fm",
+            clicks | {"data.valid_share": 0, "train.patience": "", "optimizer.kind": "ftrl"},
+        ),
         "convnet": ("convnet", dense),
         **{kind: (kind, dense | {"model.hidden": [64, 8]}) for kind in ("rbm", "autoencoder")},
         "cslm": ("cslm", text | {"model.dim": 16, "model.hidden": [32], "train.batch": 256}),

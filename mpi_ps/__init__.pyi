@@ -15,6 +15,8 @@ from .models.adapters.torch import TorchModel as TorchModel
 from .models.contract import Model as Model
 from .models.contract import Param as Param
 from .models.contract import Step as Step
+from .models.scores import Auc as Auc
+from .models.scores import Score as Score
 from .results.embeddings.knowledge import KnowledgeGraph as KnowledgeGraph
 from .results.embeddings.model import Embeddings as Embeddings
 from .results.embeddings.recommender import Recommender as Recommender

@@ -125,12 +125,7 @@ class Updates:
         sizes: Array,
         rates: Array,
         scales: Array,
-        kind: str,
-        clip: float,
-        decay: float,
-        beta1: float,
-        beta2: float,
-        epsilon: float,
+        optimizers: list[tuple[str, float, float, float, float, float]],
         version: int,
     ) -> None: ...
 
@@ -151,6 +146,10 @@ class DenseSteps:
     ) -> None: ...
     def run(self, x: Array, targets: Array, keys: Array, updates: Updates) -> float: ...
 
+# factors.pxi
+class Factors:
+    def __init__(self, memory: Array, at: int, rank: int, most_rows: int, partials: Array) -> None: ...
+
 # sparse.pxi
 class SparseSteps:
     def __init__(
@@ -167,6 +166,7 @@ class SparseSteps:
         counts: Array,
         targets: Array,
         partials: Array,
+        factors: Factors | None = None,
     ) -> None: ...
     def run(
         self,
@@ -175,6 +175,7 @@ class SparseSteps:
         starts: Array,
         stops: Array,
         targets: Array,
+        weights: Array | None,
         updates: Updates,
     ) -> float: ...
 
@@ -229,6 +230,21 @@ def walk(
     out: Array,
 ) -> None: ...
 def build_row_aliases(offsets: Array, weights: Array, out: Array) -> None: ...
+
+# subwords.pxi
+def hash_ngrams(names: Array, shortest: int, longest: int, buckets: int) -> tuple[Array, Array]: ...
+def subtract_from_rows(rows: Array, places: Array, out: Array, slots: Array) -> None: ...
+
+class Members:
+    def __init__(self, table: Array, starts: Array, members: Array) -> None: ...
+    def compose(self, words: Array, out: Array, places: Array, first_column: int) -> None: ...
+    def spread(self, words: Array, changes: Array, loads: Array, limit: float) -> None: ...
+
+# categories.pxi
+def name_categories(text: Array, cells: Array, marks: Array, separators: Array) -> tuple[Array, Array]: ...
+def join_features(
+    numbers: Array, gaps: Array, names: Array, features: Array | None, first: int
+) -> tuple[Array, Array, Array | None]: ...
 
 # fields.pxi
 def split_fields(

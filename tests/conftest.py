@@ -143,3 +143,26 @@ def facts(tmp_path_factory):
 def triples(tmp_path, facts):
     settings = {"model__dim": 32, "model__negatives": 32, "train__epochs": 12, "train__batch": 1500}
     return Run("triples", tmp_path / "run", data__path=facts / "train.tsv", **settings)
+
+
+@pytest.fixture(scope="session")
+def visits(tmp_path_factory):
+    """A click is likely where the remainders of the site and the ad agree, which only pairs of columns can tell."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("visits")
+    for name, size in [("train", 4000), ("test", 1000)]:
+        site, ad, age = random.integers([12, 10, 60], size=(size, 3)).T
+        click = random.random(size) < 0.05 + 0.8 * (site % 2 == ad % 2) + 0.1 * (ad < 3)
+        rows = (f"r{i},s{site[i]},a{ad[i]},{age[i] or ''},{1 + i % 3},{click[i]:d}\n" for i in range(size))
+        (folder / f"{name}.csv").write_text("id,site,ad,age,views,click\n" + "".join(rows))
+    return folder
+
+
+@pytest.fixture
+def fm(tmp_path, visits):
+    settings = {"train__batch": 100, "train__epochs": 4, "train__patience": "", "data__valid_share": 0}
+    return Run("fm", tmp_path / "run", data__path=visits / "train.csv", optimizer__lr=0.2, **settings)
+
+
+@pytest.fixture
+def fasttext(word2vec):
+    return Run("fasttext", word2vec.dir, **word2vec.settings, model__buckets=5000, model__min_n=2)

@@ -92,3 +92,22 @@ class Lookup(mpi_ps.Model):
 
 def id_pairs():
     return [(np.array([i, 19 - i]), float(i % 2)) for i in range(20)]
+
+
+class Largest(mpi_ps.Score):
+    def __init__(self, value):
+        self.largest = value
+
+    def __add__(self, other):
+        return Largest(max(self.largest, other.largest))
+
+    def value(self):
+        return self.largest
+
+
+class WithWorst(SoftmaxRegression):
+    directions = {"worst": "min"}
+
+    def evaluate(self, weights, batch):
+        misses = 1 - self.predict(weights, batch)[range(batch.size), batch.y]
+        return super().evaluate(weights, batch) | {"worst": Largest(misses.max())}

@@ -79,6 +79,7 @@ class Checkpoint:
         self.checksums = {shard.name: shard.checksum for shard in shards}
         self.arrays: dict[str, dict[str, Any]] = {}
         self.boxes: dict[str, list[Box]] = defaultdict(list)
+        self.layouts: dict[tuple[str, str], tuple[int, tuple[int, ...]]] = {}
         for shard in shards:
             self.arrays.update(shard.arrays)
             for box in shard.boxes:
@@ -116,15 +117,34 @@ class Checkpoint:
         if (self.folder / INDEX_CHECKSUM).read_bytes() != self.seal:
             raise Damaged(f"{self.folder}: another job replaced it while it was read; try again")
 
+    def _stored(self, shard: str, name: str) -> tuple[int, tuple[int, ...]]:
+        """Where a shard's part of an array starts in the file, and its shape."""
+        if (shard, name) not in self.layouts:
+            with h5py.File(self.folder / shard, locking=False) as file:
+                self.layouts[shard, name] = file[name].id.get_offset(), file[name].shape
+        return self.layouts[shard, name]
+
     def take(self, name: str, rows: Array) -> Array:
-        """Any rows of a matrix. Only the pages that hold them are read."""
-        data = np.empty((len(rows), self.shape(name)[1]), self.arrays[name]["dtype"])
-        for box in self.boxes[name]:
-            found, places = places_in(box.rows, rows)
-            if len(found):
-                with h5py.File(path := self.folder / box.shard, locking=False) as file:
-                    stored = np.memmap(path, data.dtype, "r", file[name].id.get_offset(), file[name].shape)
-                data[found, box.first_column : box.first_column + stored.shape[1]] = stored[box.offset + places]
+        """Any rows. Only the pages that hold them are read, and only a few are mapped at a time."""
+        data, order = np.empty((len(rows), *self.shape(name)[1:]), self.arrays[name]["dtype"]), np.argsort(rows)
+        boxes, rows, by_shard = self.boxes[name], rows[order], defaultdict(list)
+        for box, (low, high) in zip(
+            boxes, np.searchsorted(rows, [(box.start, box.stop) for box in boxes]), strict=True
+        ):
+            if low < high:
+                found, places = places_in(box.rows, rows[low:high])
+                by_shard[box.shard, box.first_column].append((order[low + found], box.offset + places))
+        for (shard, first), parts in by_shard.items():
+            (offset, shape), (found, places) = self._stored(shard, name), map(np.concatenate, zip(*parts, strict=True))
+            row_bytes, columns = (
+                math.prod(shape[1:]) * data.itemsize,
+                [slice(first, first + size) for size in shape[1:2]],
+            )
+            for part in chunks(shape[0], row_bytes // 4):
+                if len(own := np.flatnonzero((places >= part.start) & (places < part.stop))):
+                    size = part.stop - part.start, *shape[1:]
+                    window = np.memmap(self.folder / shard, data.dtype, "r", offset + part.start * row_bytes, size)
+                    data[:, *columns][found[own]] = window[places[own] - part.start]
         self._require_same()
         return data
 

@@ -19,6 +19,7 @@ class DataInfo:
     outputs: int  # Classes, or the values to predict.
     classes: list[str] | None = None  # None for regression or unlabelled data.
     sparse: bool = False  # Inputs come as a SciPy CSR array.
+    one_hot: bool = False  # Some inputs stand for the values of categorical columns.
 
     @property
     def features(self) -> int:
@@ -31,6 +32,7 @@ class Batch:
     y: Any  # Class numbers, or float targets of shape (examples, outputs); None without labels.
     index: Array  # The examples' numbers in the data.
     size: int  # How many terms the loss sums: examples, or the words in them.
+    weight: Array | None = None  # Of each example, where data.weight is set. Over all the data their mean is 1.
 
 
 def shuffled(count: int, places: Array, *purpose: int | str) -> Array:
@@ -44,6 +46,7 @@ class Dataset:
     evaluation_batch = 512
     mapped_bytes = 0
     uneven = False  # Whether an example can be several rows, as a sentence is.
+    weighted = False
     fingerprint = ""  # Changes with the content, where that can be known.
 
     def __len__(self) -> int:
@@ -51,6 +54,10 @@ class Dataset:
 
     def take(self, examples: Array) -> Batch:
         raise NotImplementedError
+
+    def ids(self, examples: Array) -> dict[str, list[str]]:
+        """The column that predictions keep, if there is one."""
+        return {}
 
     def sizes_of(self, examples: Array) -> Array:
         """Where `uneven`: the rows that each example gives a batch."""
@@ -75,6 +82,7 @@ class Subset(Dataset):
     def __init__(self, data: Dataset, places: range) -> None:
         self.data, self.places, self.mapped_bytes = data, places, data.mapped_bytes * len(places) // len(data)
         self.fingerprint = f"{data.fingerprint} {places}"
+        self.evaluation_batch = max(self.evaluation_batch, data.evaluation_batch)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -82,6 +90,10 @@ class Subset(Dataset):
     def take(self, examples: Array) -> Batch:
         data, examples = self.stored(examples)
         return data.take(examples)
+
+    def ids(self, examples: Array) -> dict[str, list[str]]:
+        data, examples = self.stored(examples)
+        return data.ids(examples)
 
     def stored(self, examples: Array) -> tuple[Dataset, Array]:
         return self.data.stored(shuffled(len(self.data), examples + self.places.start, "split"))

@@ -10,7 +10,8 @@ import numpy as np
 
 from mpi_ps.base.draft import data_settings
 from mpi_ps.base.settings import Settings
-from mpi_ps.data.corpus.tokens import CorpusSettings
+from mpi_ps.data.corpus.rules import AS_WRITTEN
+from mpi_ps.data.corpus.tokens import CorpusSettings, WordTextSettings
 from mpi_ps.data.files.dialect import DelimitedSettings
 from mpi_ps.data.files.head import Head, Note
 from mpi_ps.data.files.paths import Patterns, files_of, matches, plain_suffix
@@ -22,8 +23,8 @@ from mpi_ps.data.graph.readers import EdgeList, edge_reader
 from mpi_ps.data.graph.settings import GraphSettings, PairSettings, ScoringSettings, TripleSettings
 from mpi_ps.data.graph.triples import TripleList, look_like_triples
 from mpi_ps.data.prepared import split_names
-from mpi_ps.data.table.columns import TABLES
 from mpi_ps.data.table.readers import table_reader
+from mpi_ps.data.table.roles import TABLES
 from mpi_ps.data.table.sources import TableSettings, any_split
 from mpi_ps.kernels import native
 
@@ -90,13 +91,19 @@ def _labels(settings: Any) -> Preview:
 
 def _text(settings: Any) -> Preview:
     paths = files_of(settings.path)
-    lines = next(filter(None, (opening(path, settings.encoding).strip() for path in paths)), "").split("\n")
+    rules = getattr(settings, "rules", AS_WRITTEN)
+    starts = (opening(path, settings.encoding, rules.errors).strip() for path in paths)
+    lines = rules.apply(next(filter(None, starts), "")).split("\n")
+    notes = [Note("words", "split at ASCII white space")]
+    notes += [
+        Note(key, str(value).lower(), f"data.{key}") for key, value in vars(rules).items() if hasattr(settings, key)
+    ]
     rows = [
         [" | ".join(words[:12]) + " ..." * (len(words) > 12)]
         for line in lines[:100]
         if (words := re.findall(r"[^ \t\v\f]+", line[:2000]))
     ]
-    return Preview("text", paths, [Note("words", "split at ASCII white space")], lambda: [["words"], *rows[:ROWS]])
+    return Preview("text", paths, notes, lambda: [["words"], *rows[:ROWS]])
 
 
 KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
@@ -104,7 +111,7 @@ KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
     "pairs": (PairSettings, _pairs),
     "triples": (TripleSettings, _triples),
     "table": (TableSettings, _table),
-    "text": (CorpusSettings, _text),
+    "text": (WordTextSettings, _text),
     "labels": (ScoringSettings, _labels),
 }
 
@@ -146,4 +153,6 @@ def preview(patterns: Patterns, kind: str | None, overrides: list[str]) -> Previ
 
 def preview_of(settings: Settings) -> Preview:
     """Of a config's data."""
+    if isinstance(settings, CorpusSettings):
+        return _text(settings)
     return next(show for schema, show in KINDS.values() if isinstance(settings, schema))(settings)

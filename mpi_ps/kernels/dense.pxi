@@ -146,7 +146,7 @@ cdef class DenseSteps:
                     multiply(by_rows(layer.partials + self.gate.index * self.extent(layer), layer.stride), by_rows(layer.bias, 0),
                              by_rows(layer.x, layer.x_stride), by_rows(layer.weights, layer.outputs), size, layer.rows, layer.outputs)
                     self.gate.cross()
-                loss += to_slopes(self.loss, last.partials, self.gate.size, self.extent(last), &targets[done, 0], size,
+                loss += to_slopes(self.loss, last.partials, self.gate.size, self.extent(last), &targets[done, 0], NULL, size,
                                   last.outputs, last.grad)
                 updates.begin(step)
                 for i in range(self.depth - 1, -1, -1):

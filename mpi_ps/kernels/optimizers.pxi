@@ -1,9 +1,9 @@
 # Sums gradients and updates weights and optimiser state in one pass over memory. The formulas are PyTorch's.
 
 cdef enum Kind:
-    SGD, MOMENTUM, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMW
+    SGD, MOMENTUM, NESTEROV, ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMW, FTRL
 
-OPTIMIZERS = {"sgd": 0, "momentum": 1, "nesterov": 1, "adagrad": 1, "rmsprop": 1, "adadelta": 2, "adam": 2, "adamw": 2}
+OPTIMIZERS = {"sgd": 0, "momentum": 1, "nesterov": 1, "adagrad": 1, "rmsprop": 1, "adadelta": 2, "adam": 2, "adamw": 2, "ftrl": 2}
 
 
 cdef struct Rule:
@@ -11,14 +11,33 @@ cdef struct Rule:
     float scale, clip, rate, decay, beta1, rest1, beta2, rest2, epsilon, correction1, correction2
 
 
+cdef Rule rule_named(str kind, float clip, float decay, double beta1, double beta2, float epsilon) except *:
+    return Rule(<Kind><int>list(OPTIMIZERS).index(kind), 1, clip, 0, decay, beta1, 1 - beta1, beta2, 1 - beta2, epsilon, 1, 1)
+
+
 cdef inline void correct_bias(Rule *rule, double beta1, double beta2, int64_t version) noexcept nogil:
     rule.correction1, rule.correction2 = 1 / (1 - pow(beta1, version)), 1 / sqrt(1 - pow(beta2, version))
+
+
+cdef inline vec follow_leader(const Rule *r, vec g, vec x, vec *z, vec *n) noexcept nogil:
+    """FTRL-proximal (McMahan et al. 2013); returns the weights. Its l1, beta and l2 are beta1, beta2 and decay."""
+    cdef vec inverse = splat(1 / r.rate), l1 = splat(r.beta1), before = square_root(larger(n[0], splat(0)))
+    cdef vec after = square_root(larger(n[0], splat(0)) + g * g)
+    # Weights that did not start at zero get the z that they would have come from.
+    cdef vec implied = -(x * (splat(r.beta2) * inverse + splat(r.decay)) + l1 * (is_positive(x) - is_positive(-x)))
+    z[0] = z[0] + (splat(1) - is_positive(n[0] + z[0] * z[0])) * implied + g - (after - before) * inverse * x
+    n[0] = n[0] + g * g
+    return (clamp(z[0], l1) - z[0]) / ((splat(r.beta2) + after) * inverse + splat(r.decay))
 
 
 cdef inline vec step_vector(const Rule *r, Kind kind, vec g, vec *w, vec *a, vec *b) noexcept nogil:
     """Updates one vector of weights w and state a, b. Returns zeros, or NaN where a value is not finite."""
     cdef vec x = w[0], probe = g * splat(0), change, root
     g = clamp(g * splat(r.scale), splat(r.clip))
+    if kind == FTRL:
+        if r.rate > 0:
+            w[0] = x = follow_leader(r, g * splat(1 / r.scale), x, a, b)
+        return probe + x * splat(0)
     if kind == ADAMW:
         x = x * splat(1 - r.rate * r.decay)
     else:
@@ -104,8 +123,8 @@ def update(str kind, float[:, ::1] memory, list gradients, const int64_t[:, ::1]
     require(memory.shape[0] == 1 + OPTIMIZERS[kind] and reach(runs, 0) <= memory.shape[1], "memory is too small")
     require(scales.shape[0] in (1, runs.shape[0]), "scales must have one row, or one for each run")
     cdef uint64_t[::1] pointers = pointers_to(gradients, reach(runs, 1))
-    cdef Rule base = Rule(<Kind><int>list(OPTIMIZERS).index(kind), scale, clip, rate, decay, beta1, 1 - beta1, beta2,
-                          1 - beta2, epsilon, 1, 1), rule
+    cdef Rule base = rule_named(kind, clip, decay, beta1, beta2, epsilon), rule
+    base.scale = scale
     correct_bias(&base, beta1, beta2, version)
     cdef Py_ssize_t i, row, bad = -1, a = min(1, memory.shape[0] - 1), b = memory.shape[0] - 1
     cdef unsigned int mode

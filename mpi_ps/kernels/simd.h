@@ -24,6 +24,9 @@
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
+typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
+#define EIGHT_OF(x) ((float)(x) - (eight){0})
+
 #ifdef __clang__
 #define PICK(a, b, lanes) __builtin_shufflevector(a, b, lanes)
 #else

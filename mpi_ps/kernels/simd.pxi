@@ -8,6 +8,8 @@ cdef extern from "simd.h" nogil:
     enum: LANES
     # Declared as a float so that Cython passes + - * through to C's vector operators.
     ctypedef float vec
+    ctypedef float eight
+    eight EIGHT_OF(float x)
     vec splat(float x)
     vec sum_each(vec *parts)
     float sum_lanes(vec x)

@@ -1,19 +1,12 @@
-# Whole steps of a linear model on sparse rows, for the ranks of one node. Each rank reads its share of a batch and hands
-# every entry to the rank that owns its feature. Owners add up their part of each dot product, all ranks sum the parts,
-# and each updates its own rows, which so never leave its cache. A step has one barrier.
+# Whole steps of a linear model or a factorisation machine on sparse rows, for the ranks of one node. Each rank reads its
+# share of a batch and hands every entry to the rank that owns its feature. Owners add up their part of each dot product,
+# all ranks sum the parts, and each updates its own rows, which so never leave its cache. A step has one barrier.
 
 cdef enum:
     OWNER_SLOTS = 4096  # Features are dealt by (feature // 16) % this.
-    AHEAD = 12  # How far prefetching runs ahead.
     TURNS = 4  # A step's entries are written two steps before, when the slowest rank may be three behind.
 
 SPARSE_OWNER_SLOTS, SPARSE_TURNS = OWNER_SLOTS, TURNS
-
-
-cdef struct Entry:
-    int32_t row
-    int32_t example
-    float value
 
 
 cdef struct Place:
@@ -27,6 +20,7 @@ cdef struct Examples:
     const int64_t *starts
     const int64_t *stops
     const float *targets
+    const float *weights
     Py_ssize_t count, done
 
 
@@ -35,18 +29,20 @@ cdef class SparseSteps:
     cdef float[:, ::1] memory, packed
     cdef Py_ssize_t weight_at, bias_at, rows, width, target_width, distinct
     cdef Loss loss
+    cdef Factors factors
     cdef const int32_t[::1] owners
     # Shared.
     cdef int32_t[:, :, :, ::1] entries  # [turn, sender, owner, 3 * capacity]
     cdef int64_t[:, :, ::1] counts  # [turn, sender, owner]
-    cdef float[:, ::1] targets  # [turn, example]
+    cdef float[:, ::1] targets  # [turn, example]; the second half has the examples' weights.
     cdef float[:, :, ::1] partials  # [turn, owner, example * width]
     # This rank's own.
     cdef int64_t[::1] table, cursors
     cdef int32_t[::1] slots, found, places
     cdef float[::1] outputs, gradient, bias_gradient
 
-    def __init__(self, Gate gate, memory, weight_at, bias_at, rows, width, str loss, owners, entries, counts, targets, partials):
+    def __init__(self, Gate gate, memory, weight_at, bias_at, rows, width, str loss, owners, entries, counts, targets, partials,
+                 Factors factors=None):
         """`memory` has the weights and each optimiser state; the table of (rows, width) starts at `weight_at`."""
         require(max(weight_at + rows * width, bias_at + width) <= memory.shape[1], "memory is too small")
         require(len(owners) == OWNER_SLOTS and 0 <= owners.min() <= owners.max() < gate.size, "owners must name members")
@@ -60,7 +56,11 @@ cdef class SparseSteps:
         self.slots, self.found, self.places = np.zeros((3, most + AHEAD), np.int32)
         self.packed = np.empty((len(memory), min(most, rows) * width), np.float32)
         self.gradient, self.bias_gradient = np.empty(self.packed.shape[1], np.float32), np.empty(width, np.float32)
-        self.outputs = np.zeros(partials.shape[2], np.float32)
+        self.outputs, self.factors = np.zeros(partials.shape[2], np.float32), factors
+        require(targets.shape[1] == 2 * partials.shape[2], "targets must have room for the weights")
+        if factors is not None:
+            require(width == 1 and len(factors.pulls) >= min(most, rows) and factors.at + rows * factors.rank <= memory.shape[1],
+                    "the factors have another shape")
 
     cdef inline Entry *entries_of(self, Py_ssize_t turn, Py_ssize_t sender, Py_ssize_t owner) noexcept nogil:
         return <Entry *>&self.entries[turn, sender, owner, 0]
@@ -99,6 +99,8 @@ cdef class SparseSteps:
                 entry += 1
             for i in range(self.target_width):
                 self.targets[turn, example * self.target_width + i] = data.targets[data.done * self.target_width + i]
+            if data.weights != NULL:
+                self.targets[turn, self.outputs.shape[0] + example] = data.weights[data.done]
             data.done += 1
         if members == 1:
             cursors[0] = entry
@@ -203,6 +205,25 @@ cdef class SparseSteps:
         updates.apply(0, &self.packed[0, 0], self.packed.shape[1], gradient, self.distinct * width)
         self.move_rows(True)
 
+    cdef void add_factor_partials(self, Py_ssize_t size, Py_ssize_t step) noexcept nogil:
+        cdef Py_ssize_t me = self.gate.index, turn = step % TURNS, sender
+        cdef const int32_t *slots = &self.slots[0]
+        cdef eight *sums = <eight *>&self.factors.partials[step % 2, me, 0]
+        self.factors.move_rows(&self.found[0], self.distinct, False)
+        memset(sums, 0, size * self.factors.n * sizeof(eight))
+        for sender in range(self.gate.size):
+            self.factors.add_partials(self.entries_of(turn, sender, me), slots, self.counts[turn, sender, me], sums,
+                                      &self.partials[step % 2, me, 0])
+            slots += self.counts[turn, sender, me]
+
+    cdef void update_factors(self, Updates updates, Py_ssize_t turn) noexcept nogil:
+        cdef Py_ssize_t me = self.gate.index, sender
+        cdef const int32_t *slots = &self.slots[0]
+        for sender in range(self.gate.size):
+            self.factors.add_gradients(self.entries_of(turn, sender, me), slots, self.counts[turn, sender, me], &self.outputs[0])
+            slots += self.counts[turn, sender, me]
+        self.factors.update(updates, &self.found[0], self.distinct)
+
     cdef void update_bias(self, Updates updates, Py_ssize_t size) noexcept nogil:
         cdef Py_ssize_t i, j
         cdef float total
@@ -214,22 +235,25 @@ cdef class SparseSteps:
         updates.apply(1, &self.memory[0, self.bias_at], self.memory.shape[1], &self.bias_gradient[0], self.width)
 
     def run(self, const int32_t[::1] columns, const float[::1] values, const int64_t[::1] starts, const int64_t[::1] stops,
-            const float[:, ::1] targets, Updates updates):
+            const float[:, ::1] targets, const float[::1] weights, Updates updates):
         """Collective. Takes the steps, given the examples of this rank's share of each batch. Returns the summed loss.
 
-        No `values` means that all are 1.
+        No `values`, or no `weights`, means that all are 1.
         """
         cdef const int64_t[::1] sizes = updates.sizes
         shares = np.asarray(sizes) * (self.gate.index + 1) // self.gate.size - np.asarray(sizes) * self.gate.index // self.gate.size
         require(starts.shape[0] == stops.shape[0] == targets.shape[0] == shares.sum(), "each example needs a row and a target")
         require(targets.shape[1] == self.target_width and np.max(sizes) * self.width <= self.outputs.shape[0], "a batch is too large")
-        require(self.memory.shape[0] == updates.layers and updates.scales.shape[0] == 2, "the optimiser is another model's")
-        cdef Examples data = Examples(NULL, NULL, NULL, NULL, NULL, starts.shape[0], 0)
+        require(self.memory.shape[0] == updates.layers and updates.scales.shape[0] == 2 + (self.factors is not None), "the optimiser is another model's")
+        cdef Examples data = Examples(NULL, NULL, NULL, NULL, NULL, NULL, starts.shape[0], 0)
         if data.count:
             data.starts, data.stops, data.targets = &starts[0], &stops[0], &targets[0, 0]
+            data.weights = &weights[0] if weights is not None else NULL
         if columns.shape[0]:
             data.columns, data.values = &columns[0], &values[0] if values is not None else NULL
-        cdef Py_ssize_t step, steps = sizes.shape[0], turn
+        cdef Py_ssize_t step, steps = sizes.shape[0], turn, stride = self.partials.shape[2]
+        cdef bint paired = self.factors is not None, weighted = weights is not None
+        cdef const float *partials
         cdef double loss = 0
         cdef unsigned int mode
         with nogil:
@@ -242,14 +266,22 @@ cdef class SparseSteps:
                 self.find_rows(turn)
                 self.move_rows(False)
                 self.add_partials(sizes[step], turn, &self.partials[step % 2, self.gate.index, 0])
+                if paired:
+                    self.add_factor_partials(sizes[step], step)
                 self.gate.announce()
                 if step + 2 < steps:
                     self.route(&data, sizes[step + 2], (step + 2) % TURNS)
                 self.gate.meet(True)
-                loss += to_slopes(self.loss, &self.partials[step % 2, 0, 0], self.gate.size, self.partials.shape[2],
-                                  &self.targets[turn, 0], sizes[step], self.width, &self.outputs[0])
+                partials = &self.partials[step % 2, 0, 0]
+                if paired:
+                    self.factors.finish_outputs(step % 2, sizes[step], partials, stride, &self.outputs[0])
+                    partials = &self.outputs[0]
+                loss += to_slopes(self.loss, partials, 1 if paired else self.gate.size, stride, &self.targets[turn, 0],
+                                  &self.targets[turn, stride] if weighted else NULL, sizes[step], self.width, &self.outputs[0])
                 updates.begin(step)
                 self.update_rows(updates, turn)
+                if paired:
+                    self.update_factors(updates, turn)
                 if self.gate.index == 0:
                     self.update_bias(updates, sizes[step])
             self.gate.cross()

@@ -15,10 +15,12 @@ OWN = "module:Class"
 KINDS = {
     "line": "line:Line",
     "word2vec": "word2vec:Word2vec",
+    "fasttext": "fasttext:Fasttext",
     "node2vec": "node2vec:Node2vec",
     "recommend": "recommend:Recommend",
     "triples": "triples:Triples",
     "linear": "linear:LinearKind",
+    "fm": "fm:Fm",
     "mlp": "mlp:Mlp",
     "convnet": "convnet:Convnet",
     "rbm": "rbm:Rbm",

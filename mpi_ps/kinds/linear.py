@@ -19,7 +19,7 @@ class LinearConfig(TableConfig):
 
 
 class LinearKind(TableKind[LinearConfig]):
-    schema = LinearConfig
+    schema, sparse_categories = LinearConfig, True
 
     def build(self, info: DataInfo) -> Model:
         return Linear(info)

@@ -1,6 +1,6 @@
 """The multi-layer perceptron."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
@@ -31,13 +31,14 @@ class Mlp(TableKind[MlpConfig]):
 
     def build(self, info: DataInfo) -> Model:
         model = self.config.model
-        stacks: list[layers.Layer] = [
-            layers.Sequence(layers.hidden_layers(f"branch{i}_", info.features, sizes, model.activation, model.dropout))
+        stacks = [
+            layers.hidden_layers(f"branch{i}_", info.features, sizes, model.activation, model.dropout)
             for i, sizes in enumerate(model.branches)
         ]
         head = model.head(sum(sizes[-1] for sizes in model.branches) or info.features, info)
-        return (
-            Network([layers.Branches(stacks), *head], info, info.shape)
-            if stacks
-            else Perceptron(head, info, model.activation)
-        )
+        if wide := info.sparse and info.one_hot:
+            for stack in stacks or [head]:
+                stack[0] = layers.SparseInput(cast(layers.Dense, stack[0]))
+        if stacks:
+            return Network([layers.Branches(list(map(layers.Sequence, stacks))), *head], info, info.shape)
+        return Network(head, info, info.shape) if wide else Perceptron(head, info, model.activation)

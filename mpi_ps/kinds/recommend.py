@@ -12,6 +12,7 @@ from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import RateSettings
 from mpi_ps.kinds.families.graph import some_of
 from mpi_ps.kinds.families.ranking import (
+    Negatives,
     RankingConfig,
     RankingJob,
     RankingKind,
@@ -28,10 +29,16 @@ FIRST_BOUND = 0.1  # Only angles count, so this and the rate together set the si
 class RecommendSettings(RankingSettings):
     kind: Literal["recommend"]
     """A softmax over the cosines of users and items."""
-    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.085
+    negatives: Negatives = 512
+    """Negatives for each sample. The samples of a group share theirs."""
+    ramp_epochs: Annotated[int, Field(ge=0)] = 16
+    """The first half of these epochs has a quarter of the negatives, the second half. Early on, more do no good."""
+    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.09
     """Cosines are divided by this. A lower one fits the seen pairs more closely."""
-    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """Negatives are drawn by an item's weight to this power; 0 is uniform."""
+    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """Negatives are drawn by an item's weight to this power, and count so much less; 0 is uniform."""
+    popularity: Annotated[float, Field(ge=-1, le=1)] = 0.02
+    """An item's score is its cosine, plus this times the log of its weight over the least. Training does not use it."""
 
 
 class RecommendTraining(RankingTraining):
@@ -63,7 +70,7 @@ class Recommend(RankingKind[RecommendConfig]):
         pairs = load_graph(config.data, inputs)
         users, items = pairs.facts["users"], pairs.facts["items"]
         task = ranking_task(config, pairs, ("user", "item"), items, sizes={"user": users}, scale=1 / model.temperature)
-        task.first_bound = FIRST_BOUND
+        task.first_bound, task.ramp = FIRST_BOUND, model.ramp_epochs * pairs.facts["arcs"]
         job = RecommendJob(config, inputs, pairs, [task], "pairs", {"model.kind": model.kind})
         job.facts["vectors"] = ["item"]
         return job

@@ -1,13 +1,13 @@
 """word2vec: skip-gram and CBOW on text."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import model_validator
 
 from mpi_ps.base.settings import Count, Positive, Settings
-from mpi_ps.data.corpus.tokens import CorpusSettings, load_corpus, store_sentences
+from mpi_ps.data.corpus.tokens import WordTextSettings, load_corpus, point_to_rules, store_sentences
 from mpi_ps.data.files.paths import matches
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import Epochs
@@ -40,7 +40,7 @@ class WordRate(Settings):
 
 
 class WordConfig(WindowConfig):
-    data: CorpusSettings
+    data: WordTextSettings
     model: WordSettings
     train: WordTraining
     optimizer: WordRate = WordRate()  # type: ignore[assignment]
@@ -61,6 +61,11 @@ class WordConfig(WindowConfig):
 class WordJob(EmbeddingJob):
     config: WordConfig
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        ids = self.id_lists["ids"]
+        self.id_lists["ids"] = ids[: np.flatnonzero(ids == 10)[self.tasks[0].rows - 1] + 1]
+
     @property
     def bags(self) -> bool:
         return self.tasks[0].samples.bags
@@ -70,16 +75,22 @@ class WordJob(EmbeddingJob):
         return self.config.train.engine or ("columns" if large or self.config.cluster.servers else "blocks")
 
 
-class Word2vec(EmbeddingKind[WordConfig]):
-    schema, result = WordConfig, WordVectors
+C = TypeVar("C", bound=WordConfig)
+
+
+class Word2vec(EmbeddingKind[C]):
+    schema: Any = WordConfig
+    result, job_type = WordVectors, WordJob
 
     def job(self, inputs: Inputs) -> WordJob:
         config, model = self.config, self.config.model
-        corpus = load_corpus(config.data.path, config.data, inputs)
+        corpus = load_corpus(config.data.path, config.data, inputs, config.data.rules)
         words, stream = config.data.vocabulary_size(corpus["counts"]), Epochs(corpus, config.train.epochs)
+        inputs.on_root(lambda: point_to_rules(corpus, words, config.data.rules))
         task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
-        job = WordJob(config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode})
-        job.id_lists["ids"] = corpus["ids"][: np.flatnonzero(corpus["ids"] == 10)[words - 1] + 1]
+        job = self.job_type(
+            config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode}
+        )
         job.counted = 1 - corpus.facts["lines"] / corpus.facts["tokens"]
         return job
 
@@ -87,4 +98,4 @@ class Word2vec(EmbeddingKind[WordConfig]):
         return matches(self.config.data.path)
 
     def store(self, data: Any, folder: Path) -> None:
-        store_sentences(data, folder)
+        store_sentences(data, folder, self.config.data.rules)

@@ -12,8 +12,10 @@ from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch
 from mpi_ps.kernels import native
+from mpi_ps.models.scores import Score
 
 Initialiser = Literal["constant", "gaussian", "uniform", "gaussian-fan-in", "uniform-fan-in", "uniform-fan-in-out"]
+OptimizerName = Literal["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adadelta", "adam", "adamw", "ftrl"]
 Weights = Mapping[str, Array]
 
 
@@ -29,6 +31,7 @@ class Param:
     tied_to: str | None = None  # Shares that parameter's values, and adds to its gradient.
     transposed: bool = False  # Of the parameter that it is tied to.
     statistic: bool = False  # No optimiser: the mean "gradient" is subtracted as it is.
+    optimizer: OptimizerName | None = None  # In place of optimizer.kind.
 
     @property
     def width(self) -> int:
@@ -103,6 +106,8 @@ class Model:
     """Subclass it, and name it as `model.kind = "module:Class"`. It is built as `Class(DataInfo, **model.options)`."""
 
     params: dict[str, Param]
+    directions: Mapping[str, Literal["min", "max"]] = {}  # By score, whether it should fall or rise.
+    uses_weights = False  # Whether it heeds `Batch.weight`.
 
     def lookups(self, batch: Batch) -> Mapping[str, Array]:
         """The rows that a batch needs of each sparse parameter. `weights` and `grads` then hold `table[rows]`."""
@@ -112,8 +117,8 @@ class Model:
         """Overwrites every array in `grads` with the gradient of the batch's summed loss, and returns that sum."""
         raise NotImplementedError
 
-    def evaluate(self, weights: Weights, batch: Batch) -> Mapping[str, float]:
-        """Sums over the batch, with at least "loss". They are reported as means."""
+    def evaluate(self, weights: Weights, batch: Batch) -> Mapping[str, float | Score]:
+        """Sums over the batch, with at least "loss", which are reported as means; and any `Score`s."""
         raise NotImplementedError
 
     def predict(self, weights: Weights, batch: Batch) -> Array:

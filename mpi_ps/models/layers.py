@@ -72,6 +72,27 @@ class Dense(Layer):
         return result
 
 
+def by_entry(x: Any) -> Any:
+    """A sparse batch with a column for each entry, as a sparse parameter's rows are given."""
+    return type(x)((x.data, np.arange(len(x.data)), x.indptr), (x.shape[0], len(x.data)))
+
+
+class SparseInput(Layer):
+    """A first `Dense` layer for sparse inputs, which reads and updates only the rows that they use."""
+
+    def __init__(self, dense: Dense) -> None:
+        self.weight, self.bias = dense.weight, dense.bias
+        self.params = dense.params | {self.weight: Param(dense.params[self.weight].shape, "uniform", 0.05, sparse=True)}
+
+    def forward(self, weights: Weights, x: Array, step: Step | None) -> tuple[Array, Any]:
+        entries = by_entry(x)
+        return entries @ weights[self.weight] + weights[self.bias], entries
+
+    def backward(self, context: Backward, memo: Any, grad: Array, for_input: bool) -> Any:
+        context.grads[self.weight][:], context.grads[self.bias][:] = memo.T @ grad, grad.sum(axis=0)
+        context.step.ready(self.bias)
+
+
 class Activation(Layer):
     """Works in place on its input, which is always another layer's fresh output."""
 

@@ -1,14 +1,18 @@
-"""Logistic and linear regression. On sparse data a step touches only the rows of the features in its batch."""
+"""Logistic and linear regression, and factorisation machines. On sparse data a step touches only its batch's rows."""
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import losses
-from mpi_ps.models.contract import Model, Param, Step, Weights
+from mpi_ps.models.contract import Model, OptimizerName, Param, Step, Weights
+from mpi_ps.models.layers import by_entry
+from mpi_ps.models.scores import Sums
 
 
 class Linear(Model):
+    uses_weights = True
+
     def __init__(self, info: DataInfo) -> None:
         self.info = info
         outputs = 1 if info.classes and info.outputs == 2 else info.outputs
@@ -27,15 +31,40 @@ class Linear(Model):
 
     def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
         loss, grad = losses.supervised(self._outputs(weights, batch), batch, self.info)
+        self._backward(weights, batch, grads, grad)
+        return loss
+
+    def _backward(self, weights: Weights, batch: Batch, grads: Weights, grad: Array) -> None:
         if self.info.sparse:
             np.multiply(np.repeat(grad, np.diff(batch.x.indptr), axis=0), batch.x.data[:, None], out=grads["weight"])
         else:
             np.matmul(batch.x.reshape(batch.size, -1).T, grad, out=grads["weight"])
         grads["bias"][:] = grad.sum(axis=0)
-        return loss
 
-    def evaluate(self, weights: Weights, batch: Batch) -> dict[str, float]:
+    def evaluate(self, weights: Weights, batch: Batch) -> Sums:
         return losses.scores(self._outputs(weights, batch), batch, self.info)
 
     def predict(self, weights: Weights, batch: Batch) -> Array:
         return losses.predictions(self._outputs(weights, batch), self.info)
+
+
+class FactorisationMachine(Linear):
+    """Adds a weight for each pair of features: the dot product of their factors (Rendle 2010). It has one output."""
+
+    def __init__(self, info: DataInfo, rank: int, spread: float, optimizer: OptimizerName | None = None) -> None:
+        super().__init__(info)
+        factors = Param((info.features, rank), "uniform", spread, sparse=True, decay_scale=1, optimizer=optimizer)
+        self.params["factors"] = factors
+
+    def lookups(self, batch: Batch) -> dict[str, Array]:
+        return {"weight": batch.x.indices, "factors": batch.x.indices}
+
+    def _outputs(self, weights: Weights, batch: Batch) -> Array:
+        entries, factors = by_entry(batch.x), weights["factors"]
+        pairs = np.square(entries @ factors).sum(axis=1) - entries.power(2) @ np.square(factors).sum(axis=1)
+        return super()._outputs(weights, batch) + pairs[:, None] / 2
+
+    def _backward(self, weights: Weights, batch: Batch, grads: Weights, grad: Array) -> None:
+        super()._backward(weights, batch, grads, grad)
+        sums = np.repeat(by_entry(batch.x) @ weights["factors"], np.diff(batch.x.indptr), axis=0)
+        grads["factors"][:] = grads["weight"] * (sums - batch.x.data[:, None] * weights["factors"])

@@ -6,6 +6,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.kernels import native
 from mpi_ps.models.layers import sigmoid
+from mpi_ps.models.scores import Auc, Sums
 
 
 def log_softmax(logits: Array) -> Array:
@@ -34,8 +35,21 @@ def loss_name(info: DataInfo, outputs: int) -> str:
     return "squares" if not info.classes else "logistic" if outputs == 1 else "softmax"
 
 
+def _weighted(outputs: Array, batch: Batch, weight: Array, info: DataInfo) -> tuple[float, Array]:
+    if not info.classes:
+        losses, grad = np.square(outputs - batch.y), 2 * (outputs - batch.y)
+    elif outputs.shape[1] == 1:
+        targets = batch.y[:, None].astype(np.float32)
+        losses, grad = np.logaddexp(0, outputs) - outputs * targets, sigmoid(outputs) - targets
+    else:
+        losses, grad = cross_entropy(outputs, batch.y)
+    return float((losses.reshape(batch.size, -1) * weight).sum(dtype=np.float64)), grad * weight
+
+
 def supervised(outputs: Array, batch: Batch, info: DataInfo) -> tuple[float, Array]:
     """Squared error for regression; for classes the softmax or, with one output for two classes, the logistic loss."""
+    if batch.weight is not None:
+        return _weighted(outputs, batch, batch.weight[:, None], info)
     if not info.classes:
         return squared_error(outputs, batch.y)
     if outputs.shape[1] == 1:
@@ -50,6 +64,12 @@ def predictions(outputs: Array, info: DataInfo) -> Array:
     return sigmoid(np.hstack([-outputs, outputs])) if outputs.shape[1] == 1 else np.exp(log_softmax(outputs))
 
 
-def scores(outputs: Array, batch: Batch, info: DataInfo) -> dict[str, float]:
-    extra = {"accuracy": float((predictions(outputs, info).argmax(axis=1) == batch.y).sum())} if info.classes else {}
-    return {"loss": supervised(outputs, batch, info)[0], **extra}
+def scores(outputs: Array, batch: Batch, info: DataInfo) -> Sums:
+    if not info.classes:
+        return {"loss": supervised(outputs, batch, info)[0]}
+    right = predictions(outputs, info).argmax(axis=1) == batch.y
+    found: Sums = {"accuracy": float(right.sum() if batch.weight is None else batch.weight @ right)}
+    if info.outputs == 2:
+        found["auc"] = Auc(outputs[:, -1] - outputs[:, 0] * (outputs.shape[1] > 1), batch.y, batch.weight)
+    loss = supervised(outputs, batch, info)[0]
+    return {"loss": loss, **found, "log_loss": loss}

@@ -4,6 +4,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import layers, losses
 from mpi_ps.models.contract import Model, Step, Weights
+from mpi_ps.models.scores import Sums
 
 
 def dense_inputs(batch: Batch, info: DataInfo, shape: tuple[int, ...]) -> Array:
@@ -11,23 +12,31 @@ def dense_inputs(batch: Batch, info: DataInfo, shape: tuple[int, ...]) -> Array:
 
 
 class Network(Model):
+    uses_weights = True
+
     def __init__(self, stack: list[layers.Layer], info: DataInfo, shape: tuple[int, ...]) -> None:
         self.body, self.info, self.shape = layers.Sequence(stack), info, shape
         self.params = self.body.params
 
+    def lookups(self, batch: Batch) -> dict[str, Array]:
+        return {name: batch.x.indices for name, param in self.params.items() if param.sparse}
+
+    def _inputs(self, batch: Batch) -> Array:
+        return batch.x if self.lookups(batch) else dense_inputs(batch, self.info, self.shape)
+
     def _outputs(self, weights: Weights, batch: Batch) -> Array:
-        return self.body.forward(weights, dense_inputs(batch, self.info, self.shape), None)[0]
+        return self.body.forward(weights, self._inputs(batch), None)[0]
 
     def loss(self, outputs: Array, batch: Batch) -> tuple[float, Array]:
         return losses.supervised(outputs, batch, self.info)
 
     def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
-        outputs, memo = self.body.forward(weights, dense_inputs(batch, self.info, self.shape), step)
+        outputs, memo = self.body.forward(weights, self._inputs(batch), step)
         loss, grad = self.loss(outputs, batch)
         self.body.backward(layers.Backward(weights, grads, step), memo, grad, False)
         return loss
 
-    def evaluate(self, weights: Weights, batch: Batch) -> dict[str, float]:
+    def evaluate(self, weights: Weights, batch: Batch) -> Sums:
         return losses.scores(self._outputs(weights, batch), batch, self.info)
 
     def predict(self, weights: Weights, batch: Batch) -> Array:

@@ -1,15 +1,13 @@
 """Settles a model's parameters: the user's changes to them, their ties, and the checks that both need."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import NonNegative, Settings
 from mpi_ps.errors import ConfigError, suggestion
-from mpi_ps.models.contract import Initialiser, Model, Param
+from mpi_ps.models.contract import Initialiser, Model, OptimizerName, Param
 
 
 class ParamSettings(Settings):
@@ -21,6 +19,8 @@ class ParamSettings(Settings):
     """Multiplies the learning rate."""
     decay_scale: NonNegative | None = None
     """Multiplies the weight decay."""
+    optimizer: OptimizerName | None = None
+    """In place of `optimizer.kind`."""
     frozen: bool | None = None
     """Never updated."""
     tied_to: str | None = None
@@ -59,16 +59,3 @@ def settle_params(model: Model, changes: Mapping[str, ParamSettings]) -> dict[st
 
 def tied_views(params: Mapping[str, Param], arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name: arrays[p.tied_to].T if p.transposed else arrays[p.tied_to] for name, p in params.items() if p.tied_to}
-
-
-def means(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """Turns what `Model.evaluate` returned, with each part's "size", into means."""
-    sums: dict[str, float] = defaultdict(float)
-    for part in parts:
-        for name, value in part.items():
-            sums[name] += float(value)
-    size = sums.pop("size")
-    result = {name: value / size for name, value in sums.items()}
-    if "log_perplexity" in result:
-        result["perplexity"] = math.exp(min(700, result.pop("log_perplexity")))
-    return result

@@ -42,18 +42,18 @@ def write_listing(
     if path:
         workers.on_root(lambda: _require_output(path))
         if format_of(path) == "parquet":
-            workers.write(lambda results: write_parquet(path, results), workers.map(make, parts, what))
+            workers.write(lambda results: write_parquet(path, filter(None, results)), workers.map(make, parts, what))
             return
     separator = "\t" if path and format_of(path) == "tsv" else ","
 
     def lines(part: T) -> tuple[str, str]:
         columns = make(part)
         rows = zip(*map(_cells, columns.values()), strict=True)
-        return _as_text([map(as_cell, columns)], separator), _as_text(rows, separator)
+        return _as_text([map(as_cell, columns)] if columns else [], separator), _as_text(rows, separator)
 
     def output(results: Iterator[tuple[str, str]]) -> None:
         with text_output(path) as stream:
-            for number, (header, rows) in enumerate(results):
+            for number, (header, rows) in enumerate(result for result in results if result[0]):
                 stream.write(header * (number == 0) + rows)
 
     workers.write(output, workers.map(lines, parts, what))

@@ -1,6 +1,8 @@
 """A trained model of table data: its predictions and scores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Batch, Dataset
+from mpi_ps.data.table.streams import Stream
 from mpi_ps.models.contract import Model, Weights
-from mpi_ps.models.params import ParamSettings, means
+from mpi_ps.models.params import ParamSettings
+from mpi_ps.models.scores import Sums, add_sums, means
 from mpi_ps.results.listing import Columns, write_listing
 from mpi_ps.results.weights import Trained
 from mpi_ps.results.workers import Workers
@@ -24,8 +28,9 @@ class Predictor(Trained):
         changes: Mapping[str, ParamSettings],
         classes: list[str] | None,
         as_input: Callable[[Any], Any],
+        whole: bool = True,
     ) -> None:
-        super().__init__(checkpoint, model, changes)
+        super().__init__(checkpoint, model, changes, whole)
         self.classes, self._as_input = classes, as_input
 
     def predict(self, x: Any) -> Array:
@@ -41,28 +46,51 @@ def _weights_for(model: Trained, batch: Batch) -> Weights:
     return model.weights | {name: model.weights[name][rows] for name, rows in model.model.lookups(batch).items()}
 
 
-def _parts(data: Dataset) -> list[range]:
-    return [range(len(data))[start:][: data.evaluation_batch] for start in range(0, len(data), data.evaluation_batch)]
+def _cut(examples: range, size: int) -> list[range]:
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
+def _batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
+    for part in _cut(examples, data.evaluation_batch):
+        yield (numbers := np.arange(part.start, part.stop)), data.take(numbers)
 
 
 def mean_scores(model: Trained, data: Dataset, workers: Workers) -> dict[str, float]:
-    def sums(part: range) -> dict[str, float]:
-        batch = data.take(np.arange(part.start, part.stop))
-        return {**model.model.evaluate(_weights_for(model, batch), batch), "size": batch.size}
+    def sums(examples: range) -> Sums:
+        found = (
+            {**model.model.evaluate(_weights_for(model, own), own), "size": own.size}
+            for _, own in _batches(data, examples)
+        )
+        return reduce(add_sums, found, Sums())
 
-    return means(workers.collect(sums, _parts(data), "scoring"))
+    parts = workers.map(sums, _cut(range(len(data)), 8 * data.evaluation_batch), "scoring")
+    total = reduce(add_sums, parts, Sums())
+    return workers.on_root(lambda: means([total]))
 
 
-def write_predictions(model: Predictor, data: Dataset, path: Path | None, workers: Workers) -> None:
+def _predictions(model: Predictor, data: Dataset, examples: range) -> Columns:
+    batches = (
+        (data.ids(numbers), model.model.predict(_weights_for(model, batch), batch))
+        for numbers, batch in _batches(data, examples)
+    )
+    ids, outputs = zip(*batches, strict=True)
+    values, names = np.concatenate(outputs).reshape(len(examples), -1), model.classes or []
+    kept = {name: list(chain.from_iterable(own[name] for own in ids)) for name in ids[0]}
+    if values.shape[1] != len(names):
+        return kept | {f"output_{i}": column for i, column in enumerate(values.T)}
+    best = [names[i] for i in values.argmax(axis=1).tolist()]
+    return kept | {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
+
+
+def write_predictions(model: Predictor, data: Dataset | Stream, path: Path | None, workers: Workers) -> None:
     """A row for each example."""
-    names = model.classes or []
+    if isinstance(data, Dataset):
+        parts = _cut(range(len(data)), data.evaluation_batch)
+        write_listing(path, partial(_predictions, model, data), parts, "predicting", workers)
+        return
 
-    def columns(part: range) -> Columns:
-        batch = data.take(np.arange(part.start, part.stop))
-        values = model.model.predict(_weights_for(model, batch), batch).reshape(batch.size, -1)
-        if values.shape[1] != len(names):
-            return {f"output_{i}": column for i, column in enumerate(values.T)}
-        best = [names[i] for i in values.argmax(axis=1).tolist()]
-        return {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
+    def of_share(number: int) -> Columns:
+        with data.share(number) as table:
+            return _predictions(model, table, range(len(table))) if table else {}
 
-    write_listing(path, columns, _parts(data), "predicting", workers)
+    write_listing(path, of_share, data.shares, "predicting", workers)

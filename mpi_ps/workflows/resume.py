@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _INCIDENTAL = re.compile(
     r"run\.(?!seed).*|checkpoint\..*|train\.outputs"
     r"|cluster\.(servers|threads|ranks_per_node|timeout|busy_timeout|check_memory|update_log)"
-    r"|data\.(path|format|encoding|separator|comments|header|decimal|quotes|memory|bipartite|columns|labels?)"
+    r"|data\.(path|format|encoding|separator|comments|header|decimal|quotes|memory|bipartite|columns|labels?|errors)"
 )
 _STOP_RULES = {"train.patience", "train.min_lr", "train.callbacks"}
 

@@ -30,6 +30,7 @@ MLP = TABLE | {"model.hidden": [7, 5], "model.activation": "tanh", "model.dropou
 CLICKS = TABLE | {"data.path": DATA / "clicks.libsvm", "optimizer.epsilon": 1e-3}
 LANGUAGE = {"data.path": DATA / "text.txt", "model.dim": 3, "train.epochs": 2, "optimizer.epsilon": 1e-4}
 CSLM = LANGUAGE | {"model.order": 3, "model.hidden": [4], "model.activation": "tanh", "train.batch": 160}
+RANKING = GRAPH | {"model.negatives": 16, "train.epochs": 3, "train.batch": 100}
 COLUMNS = {"train.engine": "columns", "train.column_batch": 128}
 
 CASES = {
@@ -43,6 +44,10 @@ CASES = {
     "skipgram-columns": ("word2vec", SKIPGRAM | COLUMNS),
     "cbow": ("word2vec", CBOW),
     "cbow-columns": ("word2vec", CBOW | COLUMNS),
+    "fasttext": ("fasttext", WORDS | {"model.min_n": 2, "model.buckets": 100}),
+    "recommend": ("recommend", RANKING | {"model.ramp_epochs": 2}),
+    "triples": ("triples", RANKING | {"data.path": DATA / "triples.txt", "optimizer.lr": 0.05}),
+    "fm": ("fm", CLICKS | {"data.valid_share": 0, "train.patience": None, "optimizer.kind": "ftrl", "model.rank": 3}),
     "linear-dense": ("logreg", TABLE | {"optimizer.epsilon": 1e-3}),  # Else AdaGrad blows up a rounding error.
     "linear-sparse": ("logreg", CLICKS),
     "linear-sparse-two-nodes": ("logreg", CLICKS | {"cluster.ranks_per_node": 1}),

@@ -82,3 +82,16 @@ def test_cross_entropy_matches_numpy(isa, width):
     losses = kernels.build_for(isa).cross_entropy(logits, targets)
     np.testing.assert_allclose(losses, -np.log(chances[range(5), targets]), atol=1e-5)
     np.testing.assert_allclose(logits, chances - np.eye(width)[targets], atol=1e-6)
+
+
+@pytest.mark.parametrize("isa", kernels.SUPPORTED)
+def test_ftrl_follows_its_formula_on_the_summed_gradient(monkeypatch, isa):
+    monkeypatch.setattr(optimizers, "native", kernels.build_for(isa))
+    settings, memory = OptimizerSettings(kind="ftrl", l1=1.5, beta=2, weight_decay=0.3), np.zeros((3, 37), np.float32)
+    w, z, n = np.zeros((3, 37))
+    for t, g in enumerate(np.random.default_rng(0).normal(size=(8, 37)).astype(np.float32), 1):
+        settings.update(memory, [g], np.array([[0, 0, 37]]), np.ones((1, 2), np.float32), 1 / 4, 0.1, t)
+        z, n = z + g - (np.sqrt(n + g * g) - np.sqrt(n)) / 0.1 * w, n + g * g
+        w = np.where(abs(z) > 1.5, (np.sign(z) * 1.5 - z) / ((2 + np.sqrt(n)) / 0.1 + 0.3), 0)
+    np.testing.assert_allclose(memory, [w, z, n], rtol=1e-4, atol=1e-6)
+    assert 5 < np.count_nonzero(w) < 32

@@ -18,9 +18,10 @@ def by_user(*paths):
     return found
 
 
-def unseen_in_order(model, user, seen):
+def unseen_in_order(model, user, seen, counts):
     cosines = model.vectors @ model.users[user] / np.linalg.norm(model.vectors, axis=1)
-    return [model.ids[row] for row in np.argsort(-cosines) if model.ids[row] not in seen[user]]
+    scores = cosines / np.linalg.norm(model.users[user]) + 0.02 * np.log([counts[item] for item in model.ids])
+    return [model.ids[row] for row in np.argsort(-scores) if model.ids[row] not in seen[user]]
 
 
 def recall_and_ndcg(lists, wanted, k):
@@ -51,9 +52,9 @@ def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tast
     assert (len(model.users), len(model.items)) == (500, 400)
     (tmp_path / "test.tsv").write_text((tastes / "test.tsv").read_text() + "7\tnew\nnew\t7\nnew\t8\n")
     wanted, scores = by_user(tmp_path / "test.tsv"), recommend.score("--data", tmp_path / "test.tsv", "-k", 7)
-    expected = recall_and_ndcg(lambda u: unseen_in_order(model, u, seen) if u != "new" else [""] * 7, wanted, 7)
-    assert [scores["recall_at_7"], scores["ndcg_at_7"]] == pytest.approx(expected) and scores["pairs_unknown"] == 3
     counts = Counter(item for items in seen.values() for item in items)
+    expected = recall_and_ndcg(lambda u: unseen_in_order(model, u, seen, counts) if u != "new" else [""] * 7, wanted, 7)
+    assert [scores["recall_at_7"], scores["ndcg_at_7"]] == pytest.approx(expected) and scores["pairs_unknown"] == 3
     assert [counts[item] for item in model.ids] == sorted(counts.values(), reverse=True)
     popular = recall_and_ndcg(
         lambda u: [i for i in model.ids if i not in seen[u] and u != "new"] or [""] * 7, wanted, 7
@@ -68,7 +69,7 @@ def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tast
     cli("recommend", recommend.dir, "-k", 5, "-o", tmp_path / "ranks.parquet", ranks=2)
     table = pd.read_csv(tmp_path / "alone.csv", dtype={"user": str, "item": str})
     assert table.groupby("user")["item"].agg(list).to_dict() == {
-        u: unseen_in_order(model, u, seen)[:5] for u in model.users
+        u: unseen_in_order(model, u, seen, counts)[:5] for u in model.users
     }
     assert pd.read_parquet(tmp_path / "ranks.parquet")["item"].tolist() == table["item"].tolist()
     listed = json.loads(cli("recommend", recommend.dir, "7", "-k", 1000, "--json").out)

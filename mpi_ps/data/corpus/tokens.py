@@ -3,25 +3,27 @@
 Every word is kept, so a vocabulary is just the first so many, and changing its size needs no new preparation.
 """
 
+import json
 import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count
+from mpi_ps.data.corpus.rules import AS_WRITTEN, TextRules
 from mpi_ps.data.files.parquet import is_frame, is_parquet
 from mpi_ps.data.files.paths import Patterns, files_of, named, share_of_files
-from mpi_ps.data.files.rows import split_rows
+from mpi_ps.data.files.rows import shown, split_rows
 from mpi_ps.data.files.text import TextSettings, next_break, read_chunks
 from mpi_ps.data.inputs import Inputs, Recipe
-from mpi_ps.data.prepared import Prepared, join_names, write_prepared
+from mpi_ps.data.prepared import Prepared, join_names, split_names, write_prepared
 from mpi_ps.data.spill.names import Measure, Segment, Segments, order_names
 from mpi_ps.data.spill.workshop import Workshop
-from mpi_ps.errors import DataError
+from mpi_ps.errors import ConfigError, DataError
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,19 @@ class CorpusSettings(TextSettings):
         return min(size, self.max_vocabulary or size)
 
 
+class WordTextSettings(CorpusSettings):
+    lowercase: bool = False
+    """Lowers the letters of the text, and of queries."""
+    punctuation: Literal["keep", "split", "drop"] = "keep"
+    """Whether a mark stays on its word, is a word itself, or is left out. One inside don't, e-mail or 3.14 stays."""
+    errors: Literal["strict", "replace"] = "strict"
+    """Whether a byte that is not valid text ends the job, or becomes U+FFFD."""
+
+    @property
+    def rules(self) -> TextRules:
+        return TextRules(self.lowercase, self.punctuation, self.errors)
+
+
 class _Tokens:
     """One rank's share. It may start and end inside a line, so a line end at its start is noted apart."""
 
@@ -68,15 +83,15 @@ class _Tokens:
 
 
 def _read_tokens(
-    paths: list[Path], encoding: str, shop: Workshop, tokens: _Tokens
+    paths: list[Path], encoding: str, shop: Workshop, tokens: _Tokens, rules: TextRules
 ) -> tuple[list[int], int, int, bool, bool]:
     for piece in share_of_files(paths, shop.rank, shop.size, partial(next_break, encoding=encoding, whole_lines=False)):
         if is_parquet(piece.path):
             raise DataError(
                 f"{piece.path}: this is a Parquet file; save its text as lines, or give the column to mpi_ps.fit"
             )
-        for line, chunk in read_chunks(piece, encoding, whole_lines=False):
-            rows = split_rows(piece, line, chunk)
+        for line, chunk in read_chunks(piece, encoding, whole_lines=False, errors=rules.errors):
+            rows = split_rows(piece, line, chunk := rules.apply_to_bytes(chunk))
             ends = np.searchsorted(rows.spans[:, 0], np.flatnonzero(rows.text[: len(chunk)] == 10))
             tokens.add(np.insert(tokens.segments.number(rows.text, rows.spans), ends, LINE_END))
         tokens.add(np.full(int(piece.stop is None), LINE_END, np.int32))
@@ -90,10 +105,10 @@ def _counts(segment: Segment) -> Array:
     return counts[:-1, None]  # The last counts the line ends.
 
 
-def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop) -> dict[str, Any]:
+def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop, rules: TextRules = AS_WRITTEN) -> dict[str, Any]:
     shop.fit_to(paths)
     tokens, closing, is_open = _Tokens(shop), [], False
-    shares = shop.each(lambda: _read_tokens(paths, encoding, shop, tokens))
+    shares = shop.each(lambda: _read_tokens(paths, encoding, shop, tokens, rules))
     for _, count, _, ends_a_line, in_a_line in shares:
         closing.append(int(is_open and ends_a_line))  # The line that earlier ranks left open.
         is_open = in_a_line if count or ends_a_line else is_open
@@ -125,10 +140,10 @@ def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop) -> dict[str
 
     shop.each(write)
     log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {sum(map(len, words.values)):,} distinct")
-    return {"tokens": sum(counts), "lines": sum(lines)}
+    return {"tokens": sum(counts), "lines": sum(lines)} | rules.changed
 
 
-def _write_sentences(data: Any, shop: Workshop) -> dict[str, Any]:
+def _write_sentences(data: Any, rules: TextRules, shop: Workshop) -> dict[str, Any]:
     if is_frame(data) and len(data.columns) != 1:
         raise DataError(f"the table has {len(data.columns)} columns; give the one that holds the sentences")
     data = (data.iloc[:, 0] if hasattr(data, "iloc") else data[0]) if is_frame(data) else data
@@ -137,16 +152,35 @@ def _write_sentences(data: Any, shop: Workshop) -> dict[str, Any]:
             if not isinstance(line, Iterable):
                 raise DataError(f"sentence {number} is {line!r}; give a string or a list of words")
             out.write((line if isinstance(line, str) else " ".join(line)) + "\n")
-    return prepare_corpus([path], "utf-8", shop)
+    return prepare_corpus([path], "utf-8", shop, rules)
 
 
-def store_sentences(data: Any, folder: Path) -> None:
-    write_prepared(folder, "corpus", partial(_write_sentences, data))
+def store_sentences(data: Any, folder: Path, rules: TextRules = AS_WRITTEN) -> None:
+    write_prepared(folder, "corpus", partial(_write_sentences, data, rules))
 
 
-def load_corpus(patterns: Patterns, settings: TextSettings, inputs: Inputs) -> Prepared:
+def load_corpus(patterns: Patterns, settings: TextSettings, inputs: Inputs, rules: TextRules = AS_WRITTEN) -> Prepared:
+    options = [settings.encoding, rules.changed] if rules.changed else settings.encoding
+
     def locate() -> Recipe:
         paths = files_of(patterns)
-        return Recipe(paths, settings.encoding, partial(prepare_corpus, paths, settings.encoding), settings.memory)
+        return Recipe(paths, options, partial(prepare_corpus, paths, settings.encoding, rules=rules), settings.memory)
 
-    return inputs.prepared("corpus", [patterns, settings.encoding], locate)
+    corpus = inputs.prepared("corpus", [patterns, options], locate)
+    for key in ("lowercase", "punctuation"):
+        if (had := corpus.facts.get(key, getattr(AS_WRITTEN, key))) != getattr(rules, key):
+            raise ConfigError(
+                f"{named(patterns)} was prepared with data.{key} = {json.dumps(had)}; set that, or prepare it again"
+            )
+    return corpus
+
+
+def point_to_rules(corpus: Prepared, words: int, rules: TextRules) -> None:
+    """Where many of the commonest words are others with a mark attached."""
+    common = split_names(corpus["ids"][: 1 << 20])[: min(words, 20_000)]
+    marked = [word for word in common if word[-1] in ',.;:!?)"”' and word[:-1].lstrip('("“').isalpha()]
+    if rules.punctuation == "keep" and len(marked) > max(3, len(common) / 20):
+        log.warning(
+            f"{len(marked) / len(common):.0%} of the vocabulary has punctuation attached, such as {shown(marked[0])}; "
+            'data.punctuation = "split" or "drop", and data.lowercase = true, join the forms of a word'
+        )

@@ -59,6 +59,11 @@ class Dialect:
     def separator_name(self) -> str:
         return next((name for name, mark in SEPARATORS.items() if mark == self.separator), repr(self.separator))
 
+    @property
+    def mark(self) -> int:
+        """The byte between the fields of the rows that `split` gives; 0 for white space."""
+        return ord(_STAND_IN if len(self.separator.encode()) > 1 else self.separator or "\0")
+
     def split(self, piece: Piece, line: int, chunk: bytes) -> Rows:
         separator, chunk = self.separator, _ATTRIBUTES.sub(rb"\1", chunk) if self.attributes else chunk
         if len(mark := separator.encode()) > 1:

@@ -39,6 +39,8 @@ class Form:
             share = sum(len(other) > i and is_number(other[i]) for other in body) / len(body)
             return share == 1 if i < ids else share > 0.5
 
+        if not ids and not any(numbers) and _is_new_to_its_columns(row, body):
+            return True
         return (ids > 0 and all(map(misfits, range(ids)))) or any(map(misfits, range(ids, len(row))))
 
     def split(self, sample: Sample, header: bool | None) -> tuple[int, Row, int | None]:
@@ -68,6 +70,13 @@ class Form:
 
 def _past_titles(rows: list[Row]) -> list[Row]:
     return rows[min(MAX_TITLE_ROWS, len(rows) // 2) :]
+
+
+def _is_new_to_its_columns(row: Row, body: list[Row]) -> bool:
+    """For a table of text alone: some columns have few values, and none of those has the row's."""
+    columns = ({other[i] for other in body if len(other) > i} for i in range(len(row)))
+    few = [(name, values) for name, values in zip(row, columns, strict=True) if 4 * len(values) <= len(body)]
+    return len(few) > 1 and not any(name in values for name, values in few)
 
 
 def _has_row_names(sample: Sample, header: int, count: int, ids: int) -> bool:

@@ -45,7 +45,7 @@ class Rows:
 
     def columns(self, indices: Sequence[int]) -> Array:
         """The spans of these columns, row by row."""
-        return self.spans.take(np.add.outer(self.first, indices).ravel(), axis=0)
+        return self.spans.take(np.add.outer(self.first, np.array(indices, np.int64)).ravel(), axis=0)
 
     def fields_from(self, index: int) -> tuple[Array, Array]:
         """The spans of every row's fields from this column on, and the row that each is in."""
@@ -108,13 +108,17 @@ def comma_advice(text: str, decimal: str) -> str | None:
     return 'set data.decimal = ","' if is_number(text) and "," in text else None
 
 
+def number_error(rows: Rows, span: Array, row: int, decimal: str, column: str | None, other_way: str = "") -> DataError:
+    text = rows.string(span)
+    cause = "a value is missing" if text.lower() in MISSING else f"{shown(text)} is not a finite number"
+    fix = comma_advice(text, decimal) or f"put a number there or remove the row{other_way}"
+    return rows.error(row, f"column {column}: " * (column is not None) + f"{cause}; {fix}")
+
+
 def finite_numbers(rows: Rows, spans: Array, owner: Array, decimal: str = ".", names: list[str] | None = None) -> Array:
     values = rows.numbers(spans, decimal)
     if (bad := first_true(~(np.abs(values) < 3e38))) is not None:
-        text, column = rows.string(spans[bad]), f"column {names[bad % len(names)]}: " if names else ""
-        cause = "a value is missing" if text.lower() in MISSING else f"{shown(text)} is not a finite number"
-        fix = comma_advice(text, decimal) or "put a number there or remove the row"
-        raise rows.error(owner[bad], f"{column}{cause}; {fix}")
+        raise number_error(rows, spans[bad], owner[bad], decimal, names[bad % len(names)] if names else None)
     return values
 
 

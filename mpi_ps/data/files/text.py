@@ -64,9 +64,10 @@ def next_break(path: Path, at: int, encoding: str, whole_lines: bool = True) -> 
     return size
 
 
-def _stretches(piece: Piece, encoding: str, breaks: bytes) -> Iterator[bytes]:
+def _stretches(piece: Piece, encoding: str, breaks: bytes, errors: str) -> Iterator[bytes]:
     """Each ends at one of these bytes. They are UTF-8, but for bytes that `encoding` lacks."""
-    decoder, carried = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)("surrogateescape"), b""
+    handler, carried = "replace" if errors == "replace" else "surrogateescape", b""
+    decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)(handler)
     with open_bytes(piece.path) as stream:
         if piece.start:
             stream.seek(piece.start)
@@ -84,15 +85,21 @@ def _stretches(piece: Piece, encoding: str, breaks: bytes) -> Iterator[bytes]:
             carried = text[end:]
 
 
-def read_chunks(source: Path | Piece, encoding: str = "utf-8", whole_lines: bool = True) -> Iterator[tuple[int, bytes]]:
-    """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, one may end at a space."""
+def read_chunks(
+    source: Path | Piece, encoding: str = "utf-8", whole_lines: bool = True, errors: str | None = None
+) -> Iterator[tuple[int, bytes]]:
+    """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, one may end at a space.
+
+    `errors` is the value of data.errors, where there is that key.
+    """
     piece = Piece(source) if isinstance(source, Path) else source
     line, first = 1, not piece.start
     try:
-        for chunk in filter(None, _stretches(piece, encoding, b"\n" if whole_lines else b"\n \t")):
+        for chunk in filter(None, _stretches(piece, encoding, b"\n" if whole_lines else b"\n \t", errors or "")):
             while first and chunk.startswith(codecs.BOM_UTF8):
                 chunk = chunk[3:]
             first, chunk = False, chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+            chunk = _repaired(chunk, encoding) if errors == "replace" else chunk
             if (bad := _first_invalid(chunk, encoding)) >= 0:
                 line += chunk.count(10, 0, bad)
                 raise UnicodeError
@@ -102,9 +109,16 @@ def read_chunks(source: Path | Piece, encoding: str = "utf-8", whole_lines: bool
             yield line, chunk
             line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
     except UnicodeError:
-        raise DataError(f"{piece.place(line)}: a byte that is not valid {encoding}; {_NOT_TEXT}") from None
+        other = '. Or set data.errors = "replace"' * (errors == "strict")
+        raise DataError(f"{piece.place(line)}: a byte that is not valid {encoding}; {_NOT_TEXT}{other}") from None
     except _TooLong:
         raise DataError(f"{piece.place(line)}: over {MAX_LINE_BYTES:,} bytes with no break; split it") from None
+
+
+def _repaired(chunk: bytes, encoding: str) -> bytes:
+    """Many zero bytes stay, to be refused: they mean another encoding, or no text at all."""
+    chunk = chunk.decode(errors="replace").encode() if _first_invalid(chunk, encoding) >= 0 else chunk
+    return chunk.replace(b"\0", "\ufffd".encode()) if chunk.count(0) <= max(1, len(chunk) // 100) else chunk
 
 
 def _first_invalid(chunk: bytes, encoding: str) -> int:
@@ -125,6 +139,6 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
         yield from enumerate(decoded(chunk).split("\n")[:-1], line)
 
 
-def opening(path: Path, encoding: str) -> str:
+def opening(path: Path, encoding: str, errors: str | None = None) -> str:
     """The first lines of a file."""
-    return decoded(next(read_chunks(path, encoding), (1, b""))[1])
+    return decoded(next(read_chunks(path, encoding, errors=errors), (1, b""))[1])

@@ -1,97 +1,76 @@
 """Reads a table of named or numbered columns: CSV and its kin, and Parquet."""
 
-import logging
-import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.data.files.head import Head, Note, find
-from mpi_ps.data.files.header import Form, Row
+from mpi_ps.data.files.head import Note
 from mpi_ps.data.files.paths import Piece, named
-from mpi_ps.data.files.rows import Rows, finite_numbers, first_true, is_number
+from mpi_ps.data.files.rows import MISSING, Rows, finite_numbers, first_true, number_error
 from mpi_ps.data.files.tabular import Tabular
+from mpi_ps.data.prepared import split_names
+from mpi_ps.data.table.categories import Categories
+from mpi_ps.data.table.encoding import CATEGORIES, CATEGORY, NUMBER, Encoding
 from mpi_ps.data.table.output import TableOutput
+from mpi_ps.data.table.roles import TABLES, roles_of
 from mpi_ps.data.table.sources import TableSettings, Trained
 from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
 
-log = logging.getLogger(__name__)
-
-_LABEL = re.compile(r"label|class|target|y")
-_ROW_NUMBER = re.compile(r"(row)?(id|index|number|no)|row")
-MANY_CLASSES = 20
-
-
-def _is_known(row: Row) -> bool:
-    by_pandas = row == [*map(str, range(max(3, len(row))))]  # What it writes when it has no names.
-    return by_pandas or (find(_LABEL, row) is not None and not any(map(is_number, row)))
-
-
-TABLES = Form(0, _is_known)
-
-
-def _counts_rows(head: Head, column: int) -> bool:
-    values = head.values(column)
-    start = int(values[0]) if len(values) > 3 and values[0] in ("0", "1") else None
-    return start is not None and values == [str(start + i) for i in range(len(values))]
-
-
-def _label(head: Head, columns: list[int], settings: TableSettings) -> int | None:
-    if settings.label is not None:
-        return head.pick(settings.label, "data.label")
-    head.refuse_partitions(_LABEL)
-    usual = [i for i in columns if head.names[i : i + 1] and _LABEL.fullmatch(head.names[i].lower())]
-    textual = [i for i in columns if not head.is_numeric(i)]
-    if usual or len(textual) == 1 or settings.task == "unlabelled":
-        return max(usual or textual, default=None)
-    values = set(head.values(columns[-1]))
-    fractions = any(is_number(value) and float(value.replace(",", ".")) % 1 for value in values)
-    if settings.task == "classification" and not textual and (fractions or len(values) > MANY_CLASSES):
-        log.warning(
-            f"{head.sample.path}: the last column is taken for the classes, but it looks like measurements; name the "
-            'label in data.label, or set data.task = "regression"'
-        )
-    return columns[-1]
-
-
-def _without_row_numbers(head: Head, width: int, label: object) -> list[int]:
-    """Those that pandas and R add, and a first column that is named like one and counts the rows."""
-    index = {name for name in head.sample.index if name != label}
-    columns = [i for i in head.columns if i < width and not (head.names and head.names[i] in index)]
-    if len(columns) > 2 and _counts_rows(head, columns[0]):
-        if not head.names:
-            log.warning(
-                f"{head.sample.path}: the first column counts the rows, yet it is a feature; remove it if it is none"
-            )
-        elif find(_ROW_NUMBER, head.names) == columns[0]:
-            return columns[1:]
-    return columns
-
-
-def _roles(head: Head, width: int, settings: TableSettings, trained: Trained | None) -> tuple[list[int], int | None]:
-    """The columns of the features, and the label's."""
-    columns, lowered = _without_row_numbers(head, width, settings.label), [name.lower() for name in head.names]
-    if trained and (wanted := set(trained.columns or ())) and wanted <= set(lowered):
-        others = [i for i in columns if lowered[i] not in wanted and not (i == 0 and _ROW_NUMBER.fullmatch(lowered[0]))]
-        label = _label(head, others, settings) if others else None
-        return [i for i, name in enumerate(lowered) if name in wanted and i != label], label
-    label = None if not columns or (trained and len(columns) == trained.features) else _label(head, columns, settings)
-    return [i for i in columns if i != label], label
+SHOWN_COLUMNS = 8
 
 
 class Columns:
     def __init__(self, paths: list[Path], settings: TableSettings, trained: Trained | None) -> None:
-        self.head = head = Tabular(paths, settings, TABLES, isinstance(settings.label, str))
+        self.head = head = Tabular(
+            paths, settings, TABLES, (settings.names_a_column and not trained) or isinstance(settings.label, str)
+        )
         if not head.body:
             raise DataError(f"{named(paths)}: no examples found; give a file with one on each row")
-        self.pieces, self.width = head.pieces, len(head.names) or head.width
-        self.inputs, self.label = _roles(head, self.width, settings, trained)
-        if not self.inputs:
+        self.pieces, self.width = head.pieces, len(head.names) or self._written_width()
+        head.width = head.width if head.names else self.width
+        self.roles = roles = roles_of(head, self.width, settings, trained)
+        if not roles.inputs:
             raise head.error("no column of features; check data.separator")
-        head.use("label", "data.label", *[self.label] if self.label is not None else [])
-        head.use("features", "", *self.inputs)
-        self.facts = {"csv": True, "columns": [head.names[i].lower() for i in self.inputs] if head.names else None}
+        names = list(map(self._name, roles.inputs))
+        encoding = (trained and trained.encoding) or Encoding(
+            names, roles.kinds, settings.list_separator, settings.hash_features
+        )
+        self.numbers, self.cells = (
+            [roles.inputs[i] for i in encoding.places(*own)] for own in ([NUMBER], [CATEGORY, CATEGORIES])
+        )
+        self.encoding, self.categories = encoding if self.cells else None, list[Categories]()
+        # Training data that an earlier release read must come out the same, and that kept no ids.
+        self.keeps_ids = roles.id is not None and bool(trained or settings.id or self.encoding)
+        self._note_roles(encoding)
+        self.facts: dict[str, Any] = {"csv": True, "columns": [name.lower() for name in names] if head.names else None}
+        self.facts |= {"id": self._name(roles.id or 0) if head.names else "id"} if self.keeps_ids else {}
+
+    def _note_roles(self, encoding: Encoding) -> None:
+        head, roles = self.head, self.roles
+        head.use("label", "data.label", *[roles.label] if roles.label is not None else [])
+        head.use("numbers" if self.cells else "features", "", *self.numbers)
+        for role, key, columns in [
+            ("categories", "data.categorical", [roles.inputs[i] for i in encoding.places(CATEGORY)]),
+            ("several categories", "data.multi_categorical", [roles.inputs[i] for i in encoding.places(CATEGORIES)]),
+            ("id", "data.id", [roles.id] if roles.id is not None else []),
+            ("weight", "data.weight", [roles.weight] if roles.weight is not None else []),
+        ]:
+            if columns:
+                head.use(role, key, *columns)
+
+    def _written_width(self) -> int:
+        """Empty cells at the end of a row count, if the longest rows show that there is a column."""
+        head, dialect = self.head, self.head.sample.dialect
+        longest, lines = max(map(len, head.body)), head.sample.lines[len(head.titles) :]
+        written = (
+            (head.sample.text[line - 1].count(dialect.separator) + 1 for line in lines)
+            if dialect and dialect.separator
+            else [0]
+        )
+        return longest if min(written, default=0) >= longest else head.width
 
     def notes(self) -> list[Note]:
         return [Note("read as", "table", "data.format"), *self.head.notes()]
@@ -99,25 +78,65 @@ class Columns:
     def _name(self, column: int) -> str:
         return self.head.names[column] if self.head.names else str(column + 1)
 
-    def values(self, rows: Rows) -> Array:
-        if (bad := first_true((rows.counts > self.width) | (rows.counts <= self.head.used[-1]))) is not None:
-            if (count := rows.counts[bad]) < self.width:
-                raise rows.error(bad, f"column {self._name(count)}: a value is missing; fill it in or remove the row")
-            raise rows.error(bad, f"{count} fields, where other rows have {self.width}; correct the row")
-        spans, size = rows.columns(self.inputs), len(self.inputs)
-        owner, names = np.arange(len(spans)) // size, list(map(self._name, self.inputs))
-        return finite_numbers(rows, spans, owner, self.head.decimal, names).reshape(-1, size)
+    def _whole(self, rows: Rows) -> Rows:
+        """With the empty cells that end some rows. A row that just ends early is refused."""
+        if (bad := first_true(rows.counts > self.width)) is not None:
+            raise rows.error(bad, f"{rows.counts[bad]} fields, where other rows have {self.width}; correct the row")
+        if not len(short := rows[rows.counts <= self.head.used[-1]]):
+            return rows
+        ends, breaks = short.spans[short.first + short.counts - 1, 1], np.flatnonzero(rows.text == 10)
+        marks = np.flatnonzero(rows.text == self.head.sample.dialect.mark) if self.head.sample.dialect else breaks[:0]
+        written = (
+            short.counts + np.searchsorted(marks, breaks[np.searchsorted(breaks, ends)]) - np.searchsorted(marks, ends)
+        )
+        if (bad := first_true(written <= self.head.used[-1])) is not None:
+            raise short.error(
+                bad,
+                f"column {self._name(written[bad])}: a value is missing, as the row ends early; complete or remove it",
+            )
+        return rows.reordered(list(range(self.width)))
+
+    def _numbers(self, rows: Rows) -> Array:
+        """NaN where one is missing."""
+        spans, size = rows.columns(self.numbers), len(self.numbers)
+        values = rows.numbers(spans, self.head.decimal)
+        if len(odd := np.flatnonzero(~(np.abs(values) < 3e38))):
+            texts = native.NameTable()
+            which = texts.number(rows.text, spans[odd], True)
+            missing = np.array([text.lower() in MISSING for text in split_names(texts.stored()[0])])
+            if (bad := first_true(~missing[which])) is not None:
+                row, column = divmod(int(odd[bad]), size)
+                other = ", or name the column in data.categorical"
+                raise number_error(
+                    rows, spans[odd[bad]], row, self.head.decimal, self._name(self.numbers[column]), other
+                )
+        return values.reshape(len(rows), size)
+
+    def _weights(self, rows: Rows, column: int) -> Array:
+        weights = finite_numbers(
+            rows, rows.column(column), np.arange(len(rows)), self.head.decimal, [self._name(column)]
+        )
+        if (bad := first_true(weights < 0)) is not None:
+            raise rows.error(bad, f"column {self._name(column)}: the weight is negative; correct or remove the row")
+        return weights
 
     def write(self, piece: Piece, out: TableOutput) -> None:
-        for rows in filter(len, self.head.rows(piece)):
-            out.append("x", self.values(rows), np.float32)
-            if self.label is not None:
-                out.add_label_fields(rows, rows.column(self.label), self._name(self.label), self.head.decimal)
+        roles = self.roles
+        for rows in map(self._whole, filter(len, self.head.rows(piece))):
+            out.append("x", numbers := self._numbers(rows), np.float32)
+            out.gaps += int(np.isnan(numbers).sum())
+            for categories in self.categories:
+                categories.add(rows.text, rows.columns(self.cells).reshape(len(rows), -1, 2))
+            if roles.label is not None:
+                out.add_label_fields(rows, rows.column(roles.label), self._name(roles.label), self.head.decimal)
+            if roles.weight is not None:
+                out.append("weights", self._weights(rows, roles.weight), np.float32)
+            if roles.id is not None and self.keeps_ids:
+                out.append("ids", native.join_spans(rows.text, rows.column(roles.id))[0], np.uint8)
 
     def preview(self) -> list[list[str]]:
-        rows = next(filter(len, self.head.all_rows()))[:5]
-        labels = [""] * len(rows) if self.label is None else map(rows.string, rows.column(self.label))
-        values = (
-            [label, *(f"{value:g}" for value in own[:8])] for label, own in zip(labels, self.values(rows), strict=True)
-        )
-        return [["label", *map(self._name, self.inputs[:8])], *values]
+        rows, roles = self._whole(next(filter(len, self.head.all_rows()))[:5]), self.roles
+        numbers, shown = dict(zip(self.numbers, self._numbers(rows).T, strict=True)), roles.inputs[:SHOWN_COLUMNS]
+        cells = [[""] * len(rows) if roles.label is None else map(rows.string, rows.column(roles.label))]
+        cells += [map("{:g}".format, numbers[i]) if i in numbers else map(rows.string, rows.column(i)) for i in shown]
+        return [["label", *map(self._name, shown)], *map(list, zip(*cells, strict=True))]

@@ -1,19 +1,23 @@
 """A prepared table as batches, in the terms that the training data settled: features, classes and scaling."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks, runs_from, starts_of
+from mpi_ps.base.arrays import Array, runs_from, starts_of
 from mpi_ps.data.batches import Batch, DataInfo, Dataset
 from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import named
-from mpi_ps.data.files.rows import is_number, shown, warn_of_lookalikes
-from mpi_ps.data.prepared import Prepared
+from mpi_ps.data.files.rows import is_number, name_spans, shown, warn_of_lookalikes
+from mpi_ps.data.prepared import Prepared, split_names
+from mpi_ps.data.table.encoding import Encoding, column_statistics
 from mpi_ps.data.table.sources import TableSettings, Trained
 from mpi_ps.errors import DataError
+from mpi_ps.kernels import native
 
+MOST_DENSE = 4096  # One-hot features that a model gets as a dense array.
 _BINARY = (["-1", "1"], ["0", "1"], ["1", "2"])
 
 
@@ -33,15 +37,23 @@ class Terms:
     columns: list[str] | None
     shift: list[float] | float
     factor: list[float] | float
+    encoding: Encoding | None = None
 
     @classmethod
-    def of(cls, table: Prepared, settings: TableSettings) -> "Terms":
+    def of(cls, table: Prepared, settings: TableSettings, sparse: bool = False) -> "Terms":
+        """With `sparse`, a model gets categories in sparse form however few they are."""
         if table.facts["task"] != settings.task:
             raise DataError(
                 f"{named(settings.path)}: prepared for {table.facts['task']}; prepare it again for {settings.task}"
             )
-        shape = (settings.features,) if settings.features and "x" not in table else tuple(table.facts["shape"])
-        info = DataInfo(shape, 0, sparse="x" not in table)
+        encoding = Encoding(**table.facts["encoding"]) if "encoding" in table.facts else None
+        shape = (
+            (settings.features,)
+            if settings.features and not (encoding or "x" in table)
+            else tuple(table.facts["shape"])
+        )
+        few = bool(encoding) and not sparse and shape[0] <= MOST_DENSE
+        info = DataInfo(shape, 0, sparse="x" not in table and not few, one_hot=bool(encoding))
         if settings.task != "unlabelled" and "y" not in table:
             raise DataError(
                 f"{named(settings.path)}: no labels found; "
@@ -59,26 +71,46 @@ class Terms:
                     "not look "
                     'like classes; check data.label, or set data.task = "regression"'
                 )
-        terms = cls(info, table.facts.get("columns"), 0.0, 1.0)
-        if not info.sparse and (settings.scaling == "standard" or (settings.scaling == "auto" and table.facts["csv"])):
-            x = table["x"].reshape(table.facts["examples"], -1)
-            parts = list(chunks(len(x), 8 * x.shape[1]))
-            mean = sum(x[part].sum(axis=0, dtype=np.float64) for part in parts) / len(x)
-            spread = np.sqrt(sum(((x[part] - mean) ** 2).sum(axis=0) for part in parts) / len(x))
-            terms.shift, terms.factor = np.asarray(mean).tolist(), (1 / np.where(spread > 0, spread, 1)).tolist()
+        terms = cls(info, table.facts.get("columns"), 0.0, 1.0, encoding)
+        if encoding:
+            encoding.vocabulary = np.array(table["vocabulary"]) if "vocabulary" in table else None
+        elif not info.sparse and (
+            settings.scaling == "standard" or (settings.scaling == "auto" and table.facts["csv"])
+        ):
+            shift, factor, _ = column_statistics(table["x"].reshape(table.facts["examples"], -1))
+            terms.shift, terms.factor = shift.tolist(), factor.tolist()
         elif not info.sparse and settings.scaling == "auto" and table["x"].dtype == np.uint8:
             terms.factor = 1 / 255
         return terms
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Terms":
+    def from_json(cls, values: dict[str, Any], vocabulary: Array | None = None) -> "Terms":
         info = DataInfo(**values["info"])
         info.shape = tuple(info.shape)
-        return cls(info, values["columns"], values["shift"], values["factor"])
+        encoding = Encoding(**values["encoding"], vocabulary=vocabulary) if values.get("encoding") else None
+        return cls(info, values["columns"], values["shift"], values["factor"], encoding)
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"info": asdict(self.info), "encoding": self.encoding and self.encoding.as_json()}
 
     @property
     def trained(self) -> Trained:
-        return Trained(self.info.features, self.columns)
+        return Trained(len(self.encoding.roles) if self.encoding else self.info.features, self.columns, self.encoding)
+
+    def features(self, rows: range) -> dict[str, Any]:
+        """The names of some, and how each was scaled: as (value - shift) * factor."""
+        own = self.encoding or self
+        names = (
+            self.encoding.feature_names(rows)
+            if self.encoding
+            else ((self.columns or range(rows.stop))[i] for i in rows)
+        )
+        scaling = {"shift": np.zeros(len(rows)), "factor": np.ones(len(rows))}
+        for name, values in scaling.items():
+            given = getattr(own, name)
+            given = given[rows.start : rows.stop] if isinstance(given, list) else [given] * len(rows)
+            values[: len(given)] = given
+        return {"feature": list(map(str, names)), **scaling}
 
     def as_input(self, x: Any) -> Any:
         """Raw inputs, dense or sparse, as the model had them in training."""
@@ -90,14 +122,18 @@ class Terms:
                     f"the table has no column {shown(min(missing))}, which the training data has; add or rename it"
                 )
             x = x if by_position else np.column_stack([x[names[name]] for name in self.columns])
-        return in_form(x, self.info) if hasattr(x, "tocsr") or self.info.sparse else self.scaled(np.asarray(x))
+        if hasattr(x, "tocsr"):
+            return in_form(x, self.info)
+        return in_form(self.scaled(np.asarray(x), True) if self.shift or not self.info.sparse else x, self.info)
 
-    def scaled(self, x: Array) -> Array:
+    def scaled(self, x: Array, gaps: bool) -> Array:
         flat = x.reshape(len(x), -1).astype(np.float32)
         if self.shift:
             flat -= np.asarray(self.shift, np.float32)
         if self.factor != 1:
             flat *= np.asarray(self.factor, np.float32)
+        if gaps:
+            flat[np.isnan(flat)] = 0
         return flat.reshape(len(x), *self.info.shape)
 
 
@@ -106,7 +142,18 @@ class Table(Dataset):
         self.terms, self.size, self.fingerprint = terms, table.facts["examples"], table.fingerprint
         self.arrays = {name: table[name] for name in table.checksums if labelled or name != "y"}
         self.mapped_bytes = sum(array.nbytes for array in self.arrays.values())
-        info, columns = terms.info, table.facts.get("columns")
+        info, columns, self.gaps = terms.info, table.facts.get("columns"), bool(table.facts.get("gaps"))
+        self.id_name, self.weighted = table.facts.get("id"), labelled and "weights" in table
+        if table.facts.get("encoding") != (terms.encoding and terms.encoding.as_json()):
+            raise DataError(
+                f"{path}: it was prepared with other categories than the training data; give its files instead"
+            )
+        self.mean_weight = float(self.arrays["weights"].mean(dtype=np.float64)) if self.weighted else 1.0
+        if not self.mean_weight:
+            raise DataError(f"{path}: every weight is zero; check data.weight")
+        self.evaluation_batch = (
+            8192 if info.sparse and (info.one_hot or info.features > 1 << 22) else self.evaluation_batch
+        )
         if labelled and info.outputs and "y" not in table:
             raise DataError(f"{path}: no labels found; add them, or use mpi-ps predict")
         if "x" in table and (found := self.arrays["x"][0].size) != info.features:
@@ -138,10 +185,24 @@ class Table(Dataset):
     def take(self, examples: Array) -> Batch:
         if "x" in self.arrays:
             x = self.arrays["x"].take(examples, axis=0)
-            x = self.terms.scaled(x if self.order is None else x[:, self.order])
+            x = self.terms.scaled(x if self.order is None else x[:, self.order], self.gaps)
         else:
             x = self._sparse_rows(examples)
-        return Batch(in_form(x, self.terms.info), self.targets(examples), examples, len(examples))
+        return Batch(
+            in_form(x, self.terms.info), self.targets(examples), examples, len(examples), self.weights(examples)
+        )
+
+    def weights(self, examples: Array) -> Array | None:
+        return self.arrays["weights"][examples] / np.float32(self.mean_weight) if self.weighted else None
+
+    @cached_property
+    def _id_spans(self) -> Array:
+        return name_spans(self.arrays["ids"])
+
+    def ids(self, examples: Array) -> dict[str, list[str]]:
+        if not self.id_name:
+            return {}
+        return {self.id_name: split_names(native.join_spans(self.arrays["ids"], self._id_spans[examples])[0])}
 
     def targets(self, examples: Array) -> Any:
         y = self.arrays["y"][examples] if "y" in self.arrays else None
@@ -155,7 +216,8 @@ class Table(Dataset):
         offsets, places = starts_of(lengths), runs_from(starts, lengths)
         columns = self.arrays["columns"][places]
         known = columns < features  # A feature that training never saw has no weight.
-        return csr_array((self.arrays["values"][places] * known, columns * known, offsets), (len(examples), features))
+        values = self.arrays["values"][places] if "values" in self.arrays else np.float32(1)
+        return csr_array((values * known, columns * known, offsets), (len(examples), features))
 
 
 def in_form(x: Any, info: DataInfo) -> Any:

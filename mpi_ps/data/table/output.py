@@ -17,11 +17,16 @@ from mpi_ps.kernels import native
 MAX_CLASSES = 100_000
 
 
+class NoExamples(DataError):
+    pass
+
+
 @dataclass
 class Share:
     arrays: dict[str, Stored]
     labels: list[str]  # In the order of this rank's numbers for them.
     features: int
+    gaps: int  # Missing numbers.
 
 
 class TableOutput:
@@ -30,7 +35,7 @@ class TableOutput:
     def __init__(self, shop: Workshop, place: str, task: str) -> None:
         self.shop, self.place, self.task = shop, place, task
         self.writers: dict[str, ArrayWriter] = {}
-        self.names, self.features, self.entries = native.NameTable(), 0, 0
+        self.names, self.features, self.entries, self.gaps = native.NameTable(), 0, 0, 0
 
     def append(self, name: str, values: Array, dtype: DTypeLike) -> None:
         if name not in self.writers:
@@ -45,10 +50,12 @@ class TableOutput:
             "give files of one form"
         )
 
-    def add_sparse(self, ends: Array, columns: Array, values: Array, dtype: DTypeLike) -> None:
+    def add_sparse(self, ends: Array, columns: Array, values: Array | None, dtype: DTypeLike) -> None:
+        """No values means that all are 1."""
         self.append("offsets", self.entries + ends, np.int64)
         self.append("columns", columns, dtype)
-        self.append("values", values, np.float32)
+        if values is not None:
+            self.append("values", values, np.float32)
         self.entries, self.features = self.entries + len(columns), max(self.features, int(columns.max(initial=0)) + 1)
 
     def _write(self, values: Array) -> None:
@@ -96,7 +103,7 @@ class TableOutput:
 
     def share(self) -> Share:
         labels = split_names(self.names.joined(np.arange(len(self.names))))
-        return Share({name: writer.stored for name, writer in self.writers.items()}, labels, self.features)
+        return Share({name: writer.stored for name, writer in self.writers.items()}, labels, self.features, self.gaps)
 
     def join(self, shares: list[Share]) -> dict[str, Any]:
         """Collective. Returns the facts that the arrays show."""
@@ -106,7 +113,7 @@ class TableOutput:
             name: [len(share.arrays.get(name, ())) for share in shares] for name in ("x", "offsets", "columns", "y")
         }
         if not (examples := sum(sizes["x"] + sizes["offsets"])):
-            raise DataError(f"{self.place}: no examples found; give a file with one on each row")
+            raise NoExamples(f"{self.place}: no examples found; give a file with one on each row")
         if forms != forms[:1] * len(forms) or sum(sizes["y"]) not in (0, examples):
             raise self._unalike()
         number = {
@@ -132,4 +139,5 @@ class TableOutput:
 
         shop.each(write)
         shape = list(forms[0]["x"][1]) if "x" in forms[0] else [max(share.features for share in shares)]
-        return {"examples": examples, "shape": shape, "labels": list(number), "task": self.task}
+        gaps = {"gaps": count} if (count := sum(share.gaps for share in shares)) else {}
+        return {"examples": examples, "shape": shape, "labels": list(number), "task": self.task} | gaps

@@ -1,6 +1,7 @@
-"""Reads tables of examples into prepared form: `x`, or sparse `offsets`, `columns` and `values`; and `y`."""
+"""Reads tables of examples into prepared form: `x`, or sparse `offsets`, `columns` and any `values`; and `y`."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.data.table.arrays import Arrays
+from mpi_ps.data.table.categories import Categories
 from mpi_ps.data.table.columns import Columns
 from mpi_ps.data.table.libsvm import Libsvm
 from mpi_ps.data.table.output import Share, TableOutput
 from mpi_ps.data.table.sources import Source, TableSettings, Trained, any_split, find_sources
+from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,16 @@ log = logging.getLogger(__name__)
 def table_reader(sources: list[Source], settings: TableSettings, trained: Trained | None = None) -> Any:
     """Decides, from the first rows, how all are read."""
     paths = [source.path for source in sources]
+    if sources[0].format != "csv" and trained and trained.encoding:
+        raise DataError(
+            f"{named(paths)}: the model was trained on a table with categories; give one with those columns"
+        )
+    if (
+        sources[0].format != "csv"
+        and not trained
+        and (settings.categorical or settings.weight or settings.names_a_column)
+    ):
+        raise DataError(f"{named(paths)}: this is no table of columns; unset the keys that give columns a role")
     if sources[0].format == "libsvm":
         return Libsvm(paths, settings)
     return Columns(paths, settings, trained) if sources[0].format == "csv" else Arrays(sources)
@@ -34,14 +47,26 @@ def prepare_table(
     if not sources[0].arrays:
         log.info(summary(paths, reader.notes()))
         shop.fit_to(paths)
-    out = TableOutput(shop, named(paths), settings.task)
+    return read_pieces(reader, lambda: reader.pieces(shop.rank, shop.size), named(paths), settings, bool(trained), shop)
+
+
+def read_pieces(
+    reader: Any, own: Callable[[], list[Any]], place: str, settings: TableSettings, settled: bool, shop: Workshop
+) -> dict[str, Any]:
+    out, encoding = TableOutput(shop, place, settings.task), getattr(reader, "encoding", None)
+    reader.categories = [Categories(shop, encoding, settled)] if encoding else []
 
     def read() -> Share:
-        for piece in reader.pieces(shop.rank, shop.size):
+        for piece in own():
             reader.write(piece, out)
         return out.share()
 
-    return out.join(shop.each(read)) | {"csv": False} | reader.facts
+    facts = out.join(shares := shop.each(read)) | {"csv": False} | reader.facts
+    if facts.get("gaps") and not settled:
+        log.info(f"{place}: {facts['gaps']:,} numbers are missing, and count as 0 once their column is scaled")
+    for categories in reader.categories:
+        facts |= categories.join([len(share.arrays.get("x", ())) for share in shares], settings, place)
+    return facts
 
 
 def _reading(settings: TableSettings) -> dict[str, Any]:
@@ -54,6 +79,7 @@ def _recipe(sources: list[Source], settings: TableSettings, trained: Trained | N
         sources[0].keys,
         trained and trained.features,
         *(trained.columns or () if trained else ()),
+        *([trained.encoding.as_json(), trained.encoding.digest] if trained and trained.encoding else ()),
     ]
     paths = [path for source in sources for path in source.paths]
     return Recipe(paths, options, partial(prepare_table, sources, settings, trained), settings.memory)

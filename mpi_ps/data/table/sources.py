@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from mpi_ps.base.compression import is_compressed, plain_name
 from mpi_ps.base.settings import Count, Share
@@ -24,6 +24,7 @@ from mpi_ps.data.files.paths import (
     visible,
 )
 from mpi_ps.data.files.text import opening
+from mpi_ps.data.table.encoding import Encoding
 from mpi_ps.errors import DataError
 
 _SPLIT_WORDS = {
@@ -34,6 +35,14 @@ _SPLIT_WORDS = {
 _INPUT_WORDS = {"x", "images", "features", "inputs", "data"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 _FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".csv": "csv", ".tsv": "csv"}
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) and value != "all" else value
+
+
+Column = Count | str
+ColumnList = Annotated[list[Column], BeforeValidator(_listed)]
 
 
 class TableSettings(DelimitedSettings):
@@ -53,15 +62,42 @@ class TableSettings(DelimitedSettings):
     """What the labels are."""
     label: Count | str | None = None
     """The label column of CSV or Parquet, by name or counted from 1. Unset: one named label, class, target or y;
-    else the only one with text; else the last."""
+    else the only one with text; else one named click; else the last, or the first if only that holds 0 and 1."""
+    categorical: Annotated[list[Column] | Literal["all"], BeforeValidator(_listed)] = []
+    """Columns of numbers that are categories, or `"all"`. Columns of text are categories anyway."""
+    multi_categorical: ColumnList = []
+    """Columns that hold several categories in a cell."""
+    list_separator: Annotated[str, Field(pattern=r"^[ -~]$")] = "|"
+    """The character between those."""
+    id: Column | None = None
+    """A column that is no feature, and that predictions keep. Unset, one named id that has text or counts the rows."""
+    weight: Column | None = None
+    """A column with each example's weight in the loss and in the scores."""
+    ignore: ColumnList = []
+    """Columns to leave out."""
+    min_count: Count = 2
+    """A category that training has less often than this is left out, as one that it never saw is."""
     labels: str | None = None
     """The labels' file, for IDX or `.npy` data whose name does not lead to it."""
     features: Count | None = None
     """For LIBSVM: the number of features. Unset, the highest index in the training data plus 1."""
     hash_features: Annotated[Count, Field(le=1 << 40)] | None = None
-    """For LIBSVM: hashes each index, which may then be any text, to one of this many features."""
+    """Hashes each category, or each LIBSVM index (which may then be any text), to one of this many features."""
     scaling: Literal["auto", "none", "standard"] = "auto"
     """`auto` divides bytes by 255 and standardises CSV columns. `standard` standardises any dense data."""
+
+    @property
+    def names_a_column(self) -> bool:
+        listed = [] if self.categorical == "all" else self.categorical
+        return any(
+            isinstance(own, str) for own in [self.id, self.weight, *self.ignore, *listed, *self.multi_categorical]
+        )
+
+    def deciding(self, *others: str) -> dict[str, Any]:
+        roles = "categorical", "multi_categorical", "list_separator", "id", "weight", "ignore", "min_count"
+        return super().deciding(
+            *others, *(key for key in roles if getattr(self, key) == type(self).model_fields[key].default)
+        )
 
 
 @dataclass(frozen=True)
@@ -83,6 +119,7 @@ class Trained:
 
     features: int
     columns: list[str] | None
+    encoding: Encoding | None = None
 
 
 def _words(name: str) -> set[str]:

@@ -81,7 +81,8 @@ class BlockEngine(Engine):
         for cell in self.layout.cells(self.world.rank, round_):
             samples = self.feed.draw(self.open_pass, cell, start, stop)
             for at in range(0, len(samples), SLICE):
-                now = rate((round_ + start + (stop - start) * at / len(samples)) * steps_per_round)
+                self.trainer.step = (round_ + start + (stop - start) * at / len(samples)) * steps_per_round
+                now = rate(self.trainer.step)
                 counter = rng.key(round_, *cell, int(start * 2**40), at)
                 self.trainer.meanwhile = transfers.advance if transfers.completed < transfers.added else None
                 stats.loss += self.trainer.train(*rotation.blocks(cell), samples[at : at + SLICE], now, counter)

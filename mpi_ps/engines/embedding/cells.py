@@ -15,6 +15,8 @@ POLL_SAMPLES = 1 << 12
 
 
 class CellTrainer:
+    step = 0.0  # How far the run has come.
+
     def __init__(self, task: Task, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
         """Collective, but for a trial without a world. `blocks` are those that start their travels on this rank."""
         self.task = task

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class RankingTask(Task):
     group: int = 256  # Samples that share their negatives, and are one update.
     scale: float = 1.0
     penalty: float = 0.0
+    ramp: int = 0  # The first samples, which have a quarter of the negatives and then half.
     first_bound: float = 1e-3 * math.sqrt(3)
     state = ("squares",)
 
@@ -56,7 +57,9 @@ class SampledSoftmax(CellTrainer):
     def __init__(self, task: RankingTask, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
         super().__init__(task, blocks, layout, world)
         columns, self.world = padded(task.dim), world
-        self.kernel = native.SoftmaxSteps(task.score, columns, task.group, task.negatives, task.scale, task.penalty)
+        self.kernel = lru_cache(1)(
+            lambda k: native.SoftmaxSteps(task.score, columns, task.group, k, task.scale, task.penalty)
+        )
         relations, hubs = range(task.sizes.get(RELATIONS[0], 0)), range(hub_rows(task, layout.target_blocks))
         frozen = task.frozen_in(RELATIONS[0], relations)
         self.relations = Copies(2 * len(relations), columns, None if frozen is None else frozen.repeat(2), world)
@@ -71,8 +74,6 @@ class SampledSoftmax(CellTrainer):
             rng.alias_table(task.noise(hubs) if hubs else np.ones(1)),
             task.noise(hubs).sum(),
         )
-        share = self.hub_noise / (self.hub_noise + self.block_noise)
-        self.hub_draws = min(task.negatives - 1, math.ceil(task.negatives * share))
 
     def _hubs_in(self, block: Block) -> range:
         return range(block.rows.start, len(self.hubs.rows), block.rows.step)
@@ -90,12 +91,17 @@ class SampledSoftmax(CellTrainer):
         return drawn, weights.clip(1e-30, 1e30).astype(np.float32)
 
     def _negatives(self, source: Block, target: Block, groups: int, counter: int) -> tuple[Array, Array]:
-        hubs, rest = len(self.hubs.rows), self.task.negatives - self.hub_draws
-        own = int(rest * FROM_SOURCES) * (self.task.source == self.task.target and source is not target)
-        draws = [(target.alias, target.rows, self.block_noise * (1 - own / rest), rest - own)]
-        draws += [(self.hub_alias, self.hubs.rows, self.hub_noise, self.hub_draws)]
-        draws += [(source.alias, source.rows, self.block_noise * own / rest, own)]
-        rows, weights = zip(*(self._draw(*draw, (groups, count), counter) for *draw, count in draws), strict=True)
+        task, done = self.task, self.step * self.task.samples.batch
+        count = max(1, task.negatives >> ((done < task.ramp) + (2 * done < task.ramp)))
+        hub_draws = min(count - 1, math.ceil(count * self.hub_noise / (self.hub_noise + self.block_noise)))
+        hubs, rest = len(self.hubs.rows), count - hub_draws
+        own = int(rest * FROM_SOURCES) * (task.source == task.target and source is not target)
+        rows, weights = zip(
+            self._draw(target.alias, target.rows, self.block_noise * (1 - own / rest), (groups, rest - own), counter),
+            self._draw(self.hub_alias, self.hubs.rows, self.hub_noise, (groups, hub_draws), counter),
+            self._draw(source.alias, source.rows, self.block_noise * own / rest, (groups, own), counter),
+            strict=True,
+        )
         return np.hstack([rows[0], ~rows[1], ~(hubs + rows[2])]), np.hstack(weights)
 
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
@@ -107,7 +113,7 @@ class SampledSoftmax(CellTrainer):
                 self.hubs.use(rows * block.rows.step + block.rows.start)
         self.relations.use(samples[:, -1])
         tables = [Part(block.rows, block.layers, task.frozen_in(table, block.rows)) for table, block in sides]
-        train = partial(self.kernel.train, tables[0], tables[1], self.hubs, self.relations)
+        train = partial(self.kernel(negatives.shape[1]).train, tables[0], tables[1], self.hubs, self.relations)
         if not self.meanwhile:
             return train(samples, negatives, weights, rate)
         loss = 0.0

@@ -1,7 +1,6 @@
 """Trains a `Model`: each worker takes its part of a batch, computes a gradient and hands it to the exchange."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,8 @@ from mpi_ps.engines.ps.update_log import UpdateLog, rule_of
 from mpi_ps.errors import TrainingError
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Model, Step
-from mpi_ps.models.params import means, tied_views
+from mpi_ps.models.params import tied_views
+from mpi_ps.models.scores import Sums, add_sums, means
 
 
 class ServedEngine(Engine):
@@ -87,6 +87,8 @@ class ServedEngine(Engine):
                 self._step(step, rate(step))
 
         self.stats, self.settled = Stats(), False
+        if self.exchange.shard:
+            self.exchange.shard.rate = rate(steps.stop - 1)
         served = self.exchange.session(steps, work)
         self.world.barrier()  # Else a server could get the next session's messages in this one.
         if self.log.durable:
@@ -151,9 +153,9 @@ class ServedEngine(Engine):
             for gradient in dense + [values for _, values in by_rows.values()]:
                 gradient *= np.float32(limit / norm)
 
-    def evaluate(self, data: Dataset) -> dict[str, float]:
+    def evaluate(self, data: Dataset, undefined_too: bool = False) -> dict[str, float]:
         """Collective. Every example counts once, however the workers divide them."""
-        sums: Counter[str] = Counter()
+        sums: Sums = {}
         workers, size = self.setup.topology.workers, data.evaluation_batch
 
         def work(_: Iterator[int]) -> None:
@@ -163,9 +165,9 @@ class ServedEngine(Engine):
                 batch = data.take(examples) if len(examples) else None
                 self._pull(batch)
                 if batch:
-                    sums.update({**self.model.evaluate(self.weights, batch), "size": batch.size})
+                    add_sums(sums, {**self.model.evaluate(self.weights, batch), "size": batch.size})
 
         self.settle()
         self.exchange.session(range(0), work)
         everyones = self.world.gather(sums)
-        return self.world.broadcast(means(everyones) if everyones else {})
+        return self.world.broadcast(means(everyones, undefined_too) if everyones else {})

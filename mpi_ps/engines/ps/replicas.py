@@ -1,6 +1,7 @@
 """Keeps replicas close: each sends what it has learned to a weight's master, and takes back the master's value.
 
 Dense weights travel whole. Of sparse tables only the weights that have changed do.
+FTRL derives its weights from its state, so with it the state travels too.
 """
 
 import numpy as np
@@ -22,14 +23,20 @@ class DeltaSync:
     def __init__(self, shard: Shard, peers: list[int], every: int, world: World) -> None:
         """`peers` hold the same weights, laid out alike."""
         assert shard.changed is not None
-        self.weights = shard.weights
+        self.shard, self.size, self.layers = (
+            shard,
+            len(shard.weights),
+            len(shard.memory) if "ftrl" in shard.kinds else 1,
+        )
+        self.weights = shard.memory[: self.layers].reshape(-1)
         self.changed = shard.changed
         self.peers = peers
         self.every = every
         self.world = world
         self.mail, self.others = Mailbox(world.comm, TO_PEER, TO_PEER), [peer for peer in peers if peer != world.rank]
         dense = shard.slices.offsets(np.intersect1d(shard.held, shard.slices.dense))[1]
-        self.parts, self.has_sparse = list(chunks(dense, 4 * len(peers))), dense < len(self.weights)
+        self.has_sparse, starts = dense < self.size, range(0, len(self.weights), max(1, self.size))
+        self.parts = [slice(at + own.start, at + own.stop) for at in starts for own in chunks(dense, 4 * len(peers))]
         self.last = np.empty(0, np.float32)  # The weights as they were last synced.
         self.news: dict[int, list[Array]] = {peer: [] for peer in self.others}  # This master's, that a peer lacks.
         self.in_flight: set[tuple[int, int]] = set()
@@ -44,6 +51,12 @@ class DeltaSync:
         now = self.weights[places].copy()
         delta, self.last[places] = now - self.last[places], now
         return delta
+
+    def _derive(self, places: slice | Array) -> None:
+        if self.layers > 1:
+            self.shard.derive(
+                (np.arange(places.start, places.stop) if isinstance(places, slice) else places) % self.size
+            )
 
     def _send(self, master: int, part: int, *arrays: Array) -> None:
         self.mail.send(master, "delta", *arrays, part=part)
@@ -64,7 +77,7 @@ class DeltaSync:
             if (master, SPARSE) not in self.in_flight:
                 self.changed[own := lines[lines % len(self.peers) == i]] = 0
                 places = (own[:, None] * LINE + np.arange(LINE)).ravel()
-                places = places[places < len(self.weights)]
+                places = np.add.outer(np.arange(self.layers) * self.size, places[places < self.size]).ravel()
                 delta = self._delta(places := places[self.weights[places] != self.last[places]])
                 if master == self.world.rank:
                     self._note(places)
@@ -74,10 +87,12 @@ class DeltaSync:
     def _answer(self, sender: int, part: int, delta: Array, places: Array | None = None) -> None:
         if places is None:
             self.weights[self.parts[part]] += delta
+            self._derive(self.parts[part])
             self.mail.send(sender, "value", self.weights[self.parts[part]].copy(), part=part)
             return
         self.weights[places] += delta
         self.last[places] += delta
+        self._derive(places)
         self._note(places)
         places, self.news[sender] = np.unique(np.concatenate(self.news[sender])), []
         self.mail.send(sender, "value", self.last[places], places, part=part)
@@ -99,6 +114,7 @@ class DeltaSync:
                 # What was learned while the delta travelled is kept. With none, this is exactly the master's value.
                 self.weights[places] = values + (self.weights[places] - self.last[places])
                 self.last[places] = values
+                self._derive(places)
                 self.in_flight.remove((message.sender, part))
         return not self.in_flight
 
@@ -120,3 +136,5 @@ class DeltaSync:
         for _ in range(2):
             self._start()
             self._drain()
+        for part in chunks(self.size, 32):
+            self._derive(part)

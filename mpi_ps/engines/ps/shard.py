@@ -9,7 +9,7 @@ import numpy as np
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, aligned_zeros, starts_of
 from mpi_ps.base.pieces import ZEROS, Piece
-from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.optimizers import OptimizerSettings, layers_for
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.errors import TrainingError
 from mpi_ps.kernels import native
@@ -58,13 +58,18 @@ class Shard:
         optimizer: OptimizerSettings,
         allocate: Callable[[tuple[int, ...]], Array] = aligned_zeros,
     ) -> None:
-        self.slices, self.held, self.optimizer = slices, held, optimizer
+        self.slices, self.held, self.rate = slices, held, 0.0
+        self.use(optimizer)
         self.offsets, size = slices.offsets(held)
-        self.memory = allocate((1 + len(optimizer.state_names), size))
+        self.memory = allocate((layers_for(optimizer, slices.params.values()), size))
         self.weights = self.memory[0]
         self.versions = np.zeros(len(slices), np.int64)
         self.changed: Array | None = None  # For replicas: a flag for each 16 weights, set by updates of rows.
         self.record: Callable[[Update], None] | None = None
+
+    def use(self, optimizer: OptimizerSettings) -> None:
+        self.optimizers = {name: optimizer.for_param(param) for name, param in self.slices.params.items()}
+        self.kinds = {own.kind for own in self.optimizers.values()}
 
     def view(self, numbers: range, layer: int = 0) -> tuple[range, Array]:
         """The rows of some neighbouring slices, and their weights (layer 0) or state."""
@@ -84,9 +89,10 @@ class Shard:
         for run in self.slices.adjacent(numbers):
             name = self.slices.names[run.start]
             absent = ZEROS if isinstance(self.slices.params[name], Supplement) else None
-            stored = [f"weights/{name}", *(f"optimizer/{name}/{state}" for state in self.optimizer.state_names)]
+            stored = [f"weights/{name}", *(f"optimizer/{name}/{state}" for state in self.optimizers[name].state_names)]
             for layer, path in enumerate(stored):
-                yield Piece(path, self.slices.params[name].shape, *self.view(run, layer), 0, copy, absent)
+                otherwise = ZEROS if layer and self.slices.params[name].optimizer else absent
+                yield Piece(path, self.slices.params[name].shape, *self.view(run, layer), 0, copy, otherwise)
             own = self.slices.of[name]
             rows = range(run.start - own.start, run.stop - own.start)
             yield Piece(f"versions/{name}", (len(own),), rows, self.versions[run.start : run.stop], 0, copy, absent)
@@ -116,10 +122,15 @@ class Shard:
         native.sum_runs(packed, [self.weights], part.runs[:, [1, 0, 2]].copy())
         return packed
 
+    def _update(self, name: str, gradients: list[Array], runs: Array, scales: Array, tick: Tick) -> int:
+        return self.optimizers[name].update(self.memory, gradients, runs, scales, tick.scale, tick.rate, tick.version)
+
     def apply(self, part: Part, gradients: list[Array], tick: Tick) -> None:
-        bad = self.optimizer.update(self.memory, gradients, part.runs, part.scales, tick.scale, tick.rate, tick.version)
-        if bad >= 0:
-            raise diverged(part.rows[bad][0], tick.step)
+        for kind in self.kinds:
+            own = [i for i, (name, _) in enumerate(part.rows) if self.optimizers[name].kind == kind]
+            runs, scales = (part.runs, part.scales) if len(self.kinds) == 1 else (part.runs[own], part.scales[own])
+            if own and (bad := self._update(part.rows[own[0]][0], gradients, runs, scales, tick)) >= 0:
+                raise diverged(part.rows[own[bad]][0], tick.step)
         for (name, rows), (_, start, size) in zip(part.rows, part.runs, strict=True) if self.record else ():
             total = sum(gradient[start : start + size] for gradient in gradients)
             self._note(Update(name, np.array(rows), np.reshape(total, (len(rows), -1)), tick))
@@ -129,11 +140,9 @@ class Shard:
         self, names: list[str], steps: range, sizes: Array, rates: Array, version: int
     ) -> Iterator[native.Updates]:
         """For a kernel that updates these parameters itself. `version` counts the updates before these steps."""
-        scales, optimizer = (
-            np.array([scales_of(self.slices.params[name]) for name in names], np.float32),
-            self.optimizer,
-        )
-        updates = native.Updates(self.memory, sizes, rates, scales, optimizer.kind, *optimizer.constants, version)
+        scales = np.array([scales_of(self.slices.params[name]) for name in names], np.float32)
+        rules = [(str(self.optimizers[name].kind), *self.optimizers[name].constants) for name in names]
+        updates = native.Updates(self.memory, sizes, rates, scales, rules, version)
         yield updates
         if updates.bad_step >= 0:
             raise diverged(names[updates.bad_param], steps[updates.bad_step])
@@ -153,16 +162,23 @@ class Shard:
     def apply_rows(self, name: str, rows: Array, gradient: Array, tick: Tick) -> None:
         """`rows` must be distinct."""
         runs, scales = self._row_runs(name, rows), np.array([scales_of(self.slices.params[name])], np.float32)
-        if (
-            self.optimizer.update(
-                self.memory, [gradient.reshape(-1)], runs, scales, tick.scale, tick.rate, tick.version
-            )
-            >= 0
-        ):
+        if self._update(name, [gradient.reshape(-1)], runs, scales, tick) >= 0:
             raise diverged(name, tick.step)
         if self.changed is not None:
             native.mark_lines(self.changed, runs)
         self._note(Update(name, rows, gradient, tick))
+
+    def derive(self, places: Array) -> None:
+        """Makes FTRL's weights at these places follow from their state again, at `rate`."""
+        starts = self.offsets[self.held]
+        for name, own in self.optimizers.items():
+            held = starts[(self.held >= self.slices.of[name].start) & (self.held < self.slices.of[name].stop)]
+            (rate_scale, decay_scale), later = scales_of(self.slices.params[name]), starts[starts > held.max(initial=0)]
+            if own.kind == "ftrl" and len(held) and self.rate * rate_scale > 0:
+                mine = places[(places >= held[0]) & (places < later.min(initial=len(self.weights)))]
+                z, n = self.memory[1:, mine := mine[self.memory[2, mine] > 0]]
+                divisor = (own.beta + np.sqrt(n)) / (self.rate * rate_scale) + own.weight_decay * decay_scale
+                self.weights[mine] = (np.clip(z, -own.l1, own.l1) - z) / divisor
 
     def _note(self, update: Update) -> None:
         if self.record:

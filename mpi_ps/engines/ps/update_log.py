@@ -40,7 +40,7 @@ def rule_of(slices: Slices, optimizer: OptimizerSettings) -> dict[str, Any]:
 
 
 def _adopt(rule: dict[str, Any], shard: Shard) -> None:
-    shard.optimizer = OptimizerSettings(**rule["optimizer"])
+    shard.use(OptimizerSettings(**rule["optimizer"]))
     for name, param in shard.slices.params.items():
         param.lr_scale, param.decay_scale = rule["scales"].get(name, (param.lr_scale, param.decay_scale))
 

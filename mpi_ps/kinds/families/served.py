@@ -26,7 +26,7 @@ from mpi_ps.engines.ps.compiled import compiled_stack
 from mpi_ps.engines.ps.consistency import consistency_for
 from mpi_ps.engines.ps.exchange import Setup
 from mpi_ps.engines.ps.forecast import forecast
-from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.optimizers import OptimizerSettings, layers_for
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.settings import ServerSettings
 from mpi_ps.engines.ps.shard import Shard
@@ -116,6 +116,12 @@ class ServedJob(Job):
         self.callbacks = [load_object(name, "train.callbacks") for name in train.callbacks]
         if ":" in config.cluster.rule:
             consistency_for(config.cluster)
+        kinds = {name: config.optimizer.for_param(param).kind for name, param in own.items()}
+        replicas = config.cluster.server_groups > 1 or config.cluster.topology == "hogwild"
+        if replicas and "ftrl" in kinds.values() and set(kinds.values()) - {"ftrl", "adagrad", "sgd"}:
+            raise ConfigError(
+                "replicas add up their optimiser state for ftrl; use only ftrl, adagrad and sgd beside it"
+            )
         self.batches = Batches(splits["train"], train.batch, train.epochs, config.run.seed)
         self.total_steps = self.batches.total_steps
         self.identity = {
@@ -127,6 +133,7 @@ class ServedJob(Job):
             "the size of an epoch": splits["train"].epoch_size,
             "the list of parameters": ", ".join(own),
             **{f"the shape of {name}": list(param.shape) for name, param in own.items()},
+            **{f"the optimiser of {name}": kind for name, kind in kinds.items() if own[name].optimizer},
         }
 
     def start(self, world: World) -> Engine:
@@ -175,7 +182,8 @@ class ServedJob(Job):
         course = Course(header, self.unit, self.units_per_step, evaluations=evaluations, callbacks=self.callbacks)
         course.rate_floor = train.min_lr
         if valid := self.splits.get("valid"):
-            train.watch(course, list(self.engine.evaluate(Subset(valid, range(min(2, len(valid)))))), valid.fingerprint)
+            names = list(self.engine.evaluate(Subset(valid, range(min(2, len(valid)))), undefined_too=True))
+            train.watch(course, names, valid.fingerprint, self.model.directions.get(train.monitor))
         elif train.monitor != "loss":
             log.warning("train.monitor has no effect without validation data; set data.valid")
         return course
@@ -209,7 +217,7 @@ class ServedJob(Job):
         )
         # About two values for each unit of each layer, forward and back.
         work = 8 * batch.size * sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
-        layers = 1 + len(self.config.optimizer.state_names)
+        layers = layers_for(self.config.optimizer, params.values())
         config, work_bytes = self.config, self.probed_bytes or (work, 0)
         setup = Setup(self.slices, topology, config.cluster, config.optimizer, 0, config.cluster.threads or 1)
         fused = 4 * int(self.slices.sizes.sum()) if compiled_stack(self.model, self.batches, setup) else 0
@@ -229,8 +237,8 @@ class ServedKind(Kind[C]):
         """The model that a checkpoint's weights belong to."""
         raise NotImplementedError
 
-    def trained(self, checkpoint: Checkpoint) -> Trained:
-        return Trained(checkpoint, self.saved_model(checkpoint), self.config.model.params)
+    def trained(self, checkpoint: Checkpoint, whole: bool = True) -> Trained:
+        return Trained(checkpoint, self.saved_model(checkpoint), self.config.model.params, whole)
 
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
         if table:

@@ -23,7 +23,8 @@ class Validating(Settings):
     monitor: str = "loss"
     """The validation score that picks the best model."""
     direction: Literal["min", "max"] | None = None
-    """Whether the monitored score should fall or rise. Unset, its name decides: losses and errors fall, others rise."""
+    """Whether the monitored score should fall or rise. Unset, the model or the name decides: losses and errors
+    fall, others rise."""
     patience: Count | None = None
     """Ends the run after this many validations in a row without a better score."""
 
@@ -31,8 +32,8 @@ class Validating(Settings):
         if self.patience or (schedule and schedule.kind in ("divide", "recover")):
             raise ConfigError(f"train.patience and the divide and recover schedules need validation data; set {keys}")
 
-    def _rising(self, scores: list[str]) -> bool:
-        monitor, direction = self.monitor, self.direction
+    def _rising(self, scores: list[str], declared: str | None) -> bool:
+        monitor, direction = self.monitor, self.direction or declared
         if monitor not in scores:
             raise ConfigError(f"train.monitor = {monitor!r} is no score of this model; {suggestion(monitor, scores)}")
         rising = direction == "max" if direction else not _FALLING.fullmatch(monitor.lower())
@@ -44,7 +45,7 @@ class Validating(Settings):
         )
         return rising
 
-    def watch(self, course: Course, scores: list[str], data: str) -> None:
-        """Given the names of the model's scores, and a fingerprint of the validation data."""
-        course.monitor, course.patience, course.rising = self.monitor, self.patience, self._rising(scores)
+    def watch(self, course: Course, scores: list[str], data: str, declared: str | None = None) -> None:
+        """Given the names of the model's scores, a fingerprint of the data, and any direction the model declares."""
+        course.monitor, course.patience, course.rising = self.monitor, self.patience, self._rising(scores, declared)
         course.best_by = f"{'max' if course.rising else 'min'} {self.monitor} on {data}"

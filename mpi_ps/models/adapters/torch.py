@@ -16,6 +16,7 @@ from mpi_ps.errors import ConfigError, TrainingError
 from mpi_ps.models.adapters.buffers import Buffer
 from mpi_ps.models.adapters.devices import Host, choose_device
 from mpi_ps.models.contract import Model, Param, Step, Weights
+from mpi_ps.models.scores import Auc
 
 
 def _param(tensor: torch.Tensor, **settings: Any) -> Param:
@@ -137,13 +138,16 @@ class TorchModel(Model):
         self._host.backward(loss, self._tensors, grads, (lambda name: None) if nested else step.ready)
         return float(loss.detach())
 
-    def metrics(self, outputs: Any, targets: Any) -> Mapping[str, float]:
-        """Sums over a batch, besides the loss. As it stands: accuracy, where outputs are scores for class numbers."""
-        if torch.is_tensor(outputs) and outputs.ndim == 2 and outputs.shape[1] > 1 and getattr(targets, "ndim", 0) == 1:
-            return {"accuracy": float((outputs.argmax(1) == targets).sum())}
-        return {}
+    def metrics(self, outputs: Any, targets: Any) -> Mapping[str, Any]:
+        """Sums over a batch, and `Score`s. As it stands, for class scores: accuracy and, of two classes, AUC."""
+        if not (
+            torch.is_tensor(outputs) and outputs.ndim == 2 and outputs.shape[1] > 1 and getattr(targets, "ndim", 0) == 1
+        ):
+            return {}
+        auc = {"auc": Auc(_array(outputs[:, 1] - outputs[:, 0]), _array(targets))} if outputs.shape[1] == 2 else {}
+        return {"accuracy": float((outputs.argmax(1) == targets).sum()), **auc}
 
-    def evaluate(self, weights: Weights, batch: Batch) -> dict[str, float]:
+    def evaluate(self, weights: Weights, batch: Batch) -> dict[str, Any]:
         with torch.no_grad():
             outputs, targets = self._forward(weights, batch, False), self._host.tensors(batch.y)
             return {"loss": float(self.loss(outputs, targets)) * batch.size, **self.metrics(outputs, targets)}

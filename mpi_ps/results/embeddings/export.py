@@ -55,6 +55,8 @@ def _word2vec(model: Vectors, out: IO[bytes], encode: Callable[[np.ndarray], byt
 def export_vectors(model: Vectors, path: Path, form: str | None) -> list[Path]:
     """Nine digits give every float32 back exactly."""
     written, form = [path], form or format_of(path) or "text"
+    if form == "fasttext":
+        raise ConfigError("--format fasttext needs the n-grams of a fasttext run; binary writes word2vec's .bin")
     if form in ("npz", "safetensors"):
         raise ConfigError(f"{path}: vectors go to word2vec text, .bin, .npy, .h5, .tsv or .parquet; choose one of them")
     if form in ("hdf5", "parquet"):

@@ -1,4 +1,4 @@
-"""Users' and items' vectors: the items that each user has not seen, ranked by cosine."""
+"""Users' and items' vectors: the items that each user has not seen, ranked by cosine and popularity."""
 
 import logging
 from collections.abc import Sequence
@@ -49,8 +49,24 @@ class Recommender(Recommending):
     def _reading(self, overrides: Overrides) -> LinkSettings:
         return data_settings(PairSettings, self.origin.config["data"], overrides)
 
+    @cached_property
+    def _popularity(self) -> Array:
+        if not (factor := self.origin.config["model"]["popularity"]):
+            return np.zeros(len(self), np.float32)
+        weights = self._graph["degree"][: self._graph.facts["items"]]
+        least = weights[weights > 0].min()
+        return np.pad(factor * np.log(np.maximum(weights, least) / least), (0, len(self) - len(weights))).astype(
+            np.float32
+        )
+
+    def _queries(self, users: Array) -> Array:
+        return np.column_stack([self.users.unit_rows(users), np.ones(len(users), np.float32)])
+
+    def _targets(self, items: Rows) -> Array:
+        return np.column_stack([self.unit_rows(items), self._popularity[items]])
+
     def _score_rows(self, rows: Array) -> Array:
-        return dots(self.users.unit_rows(rows[:, 0]), self.unit_rows(rows[:, 1]))
+        return dots(self._queries(rows[:, 0]), self._targets(rows[:, 1]))
 
     def _ranker(self, scored: Array) -> Ranker:
         """A user has seen the pairs of training and of validation, but for those that are being scored."""
@@ -61,7 +77,7 @@ class Recommender(Recommending):
             (owners, arcs), own = arcs_from(graph, users), held[np.isin(held[:, 0], users)]
             return leaving_out(users, np.append(owners, own[:, 0]), np.append(graph["targets"][arcs], own[:, 1]))
 
-        return Ranker(self._tables, "item", self.users.unit_rows, self.unit_rows, seen, self._workers)
+        return Ranker(self._tables, "item", self._queries, self._targets, seen, self._workers)
 
     def recommendation_lists(self) -> Lists:
         return Lists(self._ranker(np.empty(0)), ("user", "item", "score"), self.users.ids, self.ids)

@@ -91,21 +91,24 @@ class NamedVectors:
     def __iter__(self) -> Iterator[str]:
         return iter(self.ids)
 
+    def id_for(self, name: object) -> str:
+        return str(name)
+
     def __contains__(self, name: object) -> bool:
-        return str(name) in self.index
+        return self.id_for(name) in self.index
 
     def __getitem__(self, name: object) -> Array:
-        return self.vectors[self.index[str(name)]]
+        return self.vectors[self.index[self.id_for(name)]]
 
     def rows_of(self, names: Iterable[object]) -> Array:
         """-1 for an id that has none."""
-        return np.array([self.index.get(str(name), -1) for name in names], np.int64)
+        return np.array([self.index.get(self.id_for(name), -1) for name in names], np.int64)
 
     def require(self, name: object, what: str = "vector") -> int:
-        if str(name) not in self.index:
-            close = get_close_matches(str(name), self.ids[:100_000], n=1)
+        if name not in self:
+            close = get_close_matches(self.id_for(name), self.ids[:100_000], n=1)
             raise UnknownId(f"{str(name)!r} has no {what}" + "".join(f"; did you mean {own!r}?" for own in close))
-        return self.index[str(name)]
+        return self.index[self.id_for(name)]
 
     def require_vector(self, name: object, what: str) -> None:
         self.require(name, what)

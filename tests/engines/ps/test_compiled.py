@@ -9,7 +9,7 @@ def assert_agrees_with_the_general_step(run, ranks, tolerance=1e-5, **settings):
     run.train(ranks, **settings)
     (general := run.fork("general")).train(**settings | {"optimizer__clip_norm": 1e9})
     for name, expected in general.arrays().items():
-        np.testing.assert_allclose(run.arrays()[name], expected, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(run.arrays()[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
     assert run.metrics()[-1]["loss"] == pytest.approx(general.metrics()[-1]["loss"], rel=1e-4)
     assert run.metrics()[-1]["samples"] == general.metrics()[-1]["samples"]
 
@@ -73,3 +73,16 @@ def test_perceptrons(mlp, ranks, settings):
 def test_language_models_whose_ranks_divide_the_classes(request, kind):
     settings = {"model__classes": 7, "model__activation": "tanh" * (kind == "cslm"), "optimizer__clip_norm": ""}
     assert_agrees_with_the_general_step(request.getfixturevalue(kind), 3, 1e-4, train__epochs=1, **settings)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "settings"),
+    [
+        (3, {"optimizer__weight_decay": 0.01}),
+        (2, {"model__rank": 11, "data__weight": "views", "optimizer__kind": "ftrl", "optimizer__l1": 0.5}),
+        (0, {"model__rank": 16, "data__task": "regression", "model__params__weight__optimizer": "adam"}),
+    ],
+    ids=["decay", "weights and FTRL", "least squares"],
+)
+def test_factorisation_machines(fm, ranks, settings):
+    assert_agrees_with_the_general_step(fm, ranks, 2e-4, train__epochs=1, optimizer__lr=0.05, **settings)

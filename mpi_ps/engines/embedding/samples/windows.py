@@ -88,6 +88,8 @@ def keep_chances(counts: Array, threshold: float) -> Array:
 
 
 class WindowSamples:
+    pass_a_step = False  # Then `length` must be whole steps.
+
     def __init__(
         self, stream: Stream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
     ) -> None:
@@ -111,6 +113,11 @@ class WindowSamples:
         tokens, places = native.subsample(tokens, self.rows, self.keep, rng.key(self.seed, "subsample"), first)
         low, high = np.searchsorted(places, [start, stop]).tolist()
         return tokens, places, low, high, self.window
+
+    def words_between(self, start: int, stop: int) -> Array:
+        """The rows that the samples of a stretch can have."""
+        tokens = self._kept(start, stop)[0]
+        return np.flatnonzero(np.bincount(tokens[tokens >= 0]))
 
     def bags_between(self, start: int, stop: int) -> tuple[Array, Array]:
         return native.window_bags(*self._kept(start, stop), rng.key(self.seed, "width"))
@@ -148,6 +155,8 @@ class WindowSamples:
         return draw
 
     def passes(self, layout: Layout) -> int:
+        if self.pass_a_step:
+            return self.length // self.batch
         fewest, per_row = pace(layout, self.rows)
         pairs = min(PASS_PAIRS[1], max(PASS_PAIRS[0], per_row * self.rows)) if layout.ranks > 1 else LONE_PASS_PAIRS
         return max(fewest, math.ceil(self.length * max(1, self.per_token) / (pairs * layout.ranks)))

@@ -12,7 +12,7 @@ from mpi_ps.engines.ps.compiled.steps import CompiledSteps
 from mpi_ps.engines.ps.exchange import Exchange, Setup
 from mpi_ps.engines.ps.shared_memory import SharedMemory
 from mpi_ps.models.contract import Model
-from mpi_ps.models.linear import Linear
+from mpi_ps.models.linear import FactorisationMachine, Linear
 
 MOST_THREADS = 2  # A kernel uses one core. A rank with more than this does better with BLAS on all of them.
 SMALL_VALUES = 1 << 22
@@ -27,7 +27,7 @@ def _is_plain(model: Model, setup: Setup) -> bool:
 
 def compiled_stack(model: Model, batches: Batches, setup: Setup) -> Stack | None:
     stack = stack_of(model) if _is_plain(model, setup) and setup.threads <= MOST_THREADS else None
-    if not stack:
+    if not stack or batches.data.stored(np.zeros(1, np.int64))[0].weighted:
         return None
     # Every rank holds outputs for the whole batch, which pays only while they are few beside the weights.
     outputs = len(setup.topology.workers) * batches.largest * sum(stack.widths[1:])
@@ -42,7 +42,9 @@ def compiled_steps(model: Model, batches: Batches, exchange: Exchange) -> Compil
     if stack := compiled_stack(model, batches, exchange.setup):
         return DenseSteps(stack, batches, exchange)
     table = batches.data.stored(np.zeros(1, np.int64))[0]
-    if not (type(model) is Linear and isinstance(table, Table) and model.info.sparse):
+    if not (type(model) in (Linear, FactorisationMachine) and isinstance(model, Linear)) or not (
+        isinstance(table, Table) and model.info.sparse
+    ):
         return None
     narrow = "columns" in table.arrays and table.arrays["columns"].dtype == np.int32 and model.info.features < 2**31
     return SparseSteps(model, batches, table, exchange) if narrow else None

@@ -1,4 +1,4 @@
-"""A linear model of sparse rows."""
+"""A linear model or a factorisation machine of sparse rows."""
 
 import heapq
 
@@ -38,27 +38,30 @@ def _most_entries(offsets: Array, examples: int) -> int:
 
 class SparseSteps(CompiledSteps):
     def __init__(self, model: Linear, batches: Batches, table: Table, exchange: SharedMemory) -> None:
-        super().__init__(["weight", "bias"], batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
+        super().__init__(list(model.params), batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
         (rows, width), batch, team, self.table = model.params["weight"].shape, batches.largest, self.team, table
         owners, capacity = exchange.world.on_root(
             lambda: (_owners(table, team.size), _most_entries(table.arrays["offsets"], -(-batch // team.size)))
         )
-        values = table.arrays["values"][self.own_part(len(table.arrays["values"]))]
-        ones = all(
-            (values[part] == 1).all() for part in chunks(len(values), 4)
-        )  # As in click logs. It saves a cache miss.
-        self.values = None if exchange.world.first_where(not ones) is None else table.arrays["values"]
+        stored = table.arrays.get("values", np.ones(0))
+        own = stored[self.own_part(len(stored))]
+        ones = all((own[part] == 1).all() for part in chunks(len(own), 4))  # As in click logs. It saves a cache miss.
+        self.values = None if exchange.world.first_where(not ones) is None else stored
         outputs, turns = -(-batch * width // 16) * 16, native.SPARSE_TURNS
         shared = (
             team.zeros((turns, team.size, team.size, 48 * (capacity // 16 + 1)), np.int32),
             team.zeros((turns, team.size, -(-team.size // 16) * 16), np.int64),
-            team.zeros((turns, outputs)),
+            team.zeros((turns, 2 * outputs)),
             team.zeros((2, team.size, outputs)),
         )
-        (weight, bias), loss = self.starts, loss_name(model.info, width)
-        self.kernel = native.SparseSteps(
-            team.gate, exchange.shard.memory, weight, bias, rows, width, loss, owners, *shared
-        )
+        (weight, bias, *paired), memory, factors = self.starts, exchange.shard.memory, None
+        if paired:
+            rank, most = model.params["factors"].width, min(rows, team.size * shared[0].shape[3] // 3 + 1)
+            factors = native.Factors(
+                memory, paired[0], rank, most, team.zeros((2, team.size, outputs * -(-rank // 8) * 8))
+            )
+        loss = loss_name(model.info, width)
+        self.kernel = native.SparseSteps(team.gate, memory, weight, bias, rows, width, loss, owners, *shared, factors)
 
     def train(self, steps: range, epoch: int, bounds: Array, updates: native.Updates) -> float:
         data, team, arrays, sizes = self.batches.data, self.team, self.table.arrays, bounds[1:] - bounds[:-1]
@@ -68,4 +71,6 @@ class SparseSteps(CompiledSteps):
         targets = self.table.targets(examples).astype(np.float32)
         starts, stops = arrays["offsets"].take(examples), arrays["offsets"][1:].take(examples)
         targets = targets if targets.ndim > 1 else targets[:, None]
-        return self.kernel.run(arrays["columns"], self.values, starts, stops, targets, updates)
+        return self.kernel.run(
+            arrays["columns"], self.values, starts, stops, targets, self.table.weights(examples), updates
+        )

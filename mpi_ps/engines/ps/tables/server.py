@@ -120,7 +120,7 @@ class TableServer(Service):
         tick = Tick(
             self.versions[name] - 1,
             1,
-            shard.optimizer.lr if self.created[name]["optimizer"] else -1,
+            shard.optimizers["table"].lr if self.created[name]["optimizer"] else -1,
             self.versions[name],
         )
         if len(message.arrays) == 2:

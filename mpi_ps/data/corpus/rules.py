@@ -1,0 +1,47 @@
+"""How raw text is cut into words, in training and in queries alike."""
+
+import re
+import unicodedata
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any, Literal
+
+from mpi_ps.data.files.text import decoded
+
+
+@cache
+def punctuation() -> re.Pattern[str]:
+    """A mark, but not one within a word such as don't, e-mail or 3.14, nor that of </s>."""
+    marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "P")
+    return re.compile(rf"[{re.escape(marks)}`](?!(?<=\w['’_-])\w|(?<=\d[.,])\d|(?<=</)s>)")
+
+
+@dataclass(frozen=True)
+class TextRules:
+    lowercase: bool = False
+    punctuation: Literal["keep", "split", "drop"] = "keep"
+    errors: Literal["strict", "replace"] = "strict"
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value != getattr(TextRules, key)}
+
+    def apply(self, text: str) -> str:
+        text = text.lower() if self.lowercase else text
+        if self.punctuation == "keep":
+            return text
+        return punctuation().sub(r" \g<0> " if self.punctuation == "split" else " ", text)
+
+    def apply_to_bytes(self, text: bytes) -> bytes:
+        if not self.lowercase and self.punctuation == "keep":
+            return text
+        return self.apply(decoded(text)).encode(errors="surrogateescape")
+
+    def word(self, query: str) -> str:
+        """What training would have made of it, if that is one word and any marks around it."""
+        words = [word for word in self.apply(query).split(" ") if word]
+        words = [word for word in words if not punctuation().fullmatch(word)] if len(words) > 1 else words
+        return words[0] if len(words) == 1 else query
+
+
+AS_WRITTEN = TextRules()

@@ -1,0 +1,103 @@
+"""Numbers a table's categories on all ranks, and joins them with its numbers into sparse rows."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.files.rows import name_spans
+from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, order_names
+from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.table.encoding import NUMBER, ROW_END, Encoding, column_statistics
+from mpi_ps.data.table.output import Share, TableOutput
+from mpi_ps.data.table.sources import TableSettings
+from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.kernels import native
+
+log = logging.getLogger(__name__)
+
+MAX_BUCKETS = 2**31 - 2**20
+
+
+def _counts(segment: Segment) -> Array:
+    counts = np.zeros(segment.count, np.int64)
+    for names, _ in segment.read():
+        np.add.at(counts, names, 1)
+    counts[0] = 0
+    return counts[:, None]
+
+
+class Categories:
+    """One rank's. With `settled`, the encoding is that of other data; else this data settles it."""
+
+    def __init__(self, shop: Workshop, encoding: Encoding, settled: bool) -> None:
+        if (encoding.buckets or 0) > MAX_BUCKETS:
+            raise ConfigError(f"categories are hashed to at most {MAX_BUCKETS:,} features; lower data.hash_features")
+        self.shop, self.encoding, self.settled, self.segments = shop, encoding, settled, Segments(shop, ROW_END)
+        self.known = encoding.numbering() if settled and not encoding.buckets else None
+
+    def add(self, text: Array, cells: Array) -> None:
+        names, spans = self.encoding.category_names(text, cells)
+        if buckets := self.encoding.buckets:
+            numbers = (1 + native.hash_names(names, spans, buckets)).astype(np.int32) * (
+                names[spans[:, 0]] != ROW_END[0]
+            )
+        else:
+            numbers = self.known.number(names, spans, False) if self.known else self.segments.number(names, spans)
+        self.segments.add(numbers)
+
+    def _vocabulary(self, places: Places, min_count: int) -> tuple[Ordering, int]:
+        shop, measure = self.shop, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False)
+        order = order_names(shop, places, measure)
+
+        def cut() -> tuple[int, int]:
+            count = sum(int((part >= min_count).sum()) for part in order.values[shop.rank].parts())
+            return count, int(name_spans(order.names[shop.rank].mapped())[count - 1, 1]) + 1 if count else 0
+
+        counts, sizes = zip(*shop.each(cut), strict=True)
+        shop.each(lambda: shop.place("vocabulary", np.uint8, sizes, [order.names[shop.rank].read(0, sizes[shop.rank])]))
+        return order, sum(counts)
+
+    def _settle(self, settings: TableSettings) -> Encoding:
+        if not self.encoding.places(NUMBER):
+            return self.encoding
+        shift, factor, gaps = column_statistics(np.load(self.shop.folder / "x.npy", mmap_mode="r"))
+        shift, factor = (0 * shift, factor**0) if settings.scaling == "none" else (shift, factor)
+        return replace(self.encoding, shift=shift.tolist(), factor=factor.tolist(), gaps=np.flatnonzero(gaps).tolist())
+
+    def join(self, rows_by_rank: list[int], settings: TableSettings, place: str) -> dict[str, Any]:
+        """Collective, once `x` holds all the numbers. Sparse rows take its place."""
+        shop, order, encoding = self.shop, None, self.encoding
+        places = self.segments.line_up(shop.each(self.segments.finish))
+        if not self.settled:
+            encoding = shop.on_root(lambda: self._settle(settings))
+            order, count = (
+                (None, encoding.buckets) if encoding.buckets else self._vocabulary(places, settings.min_count)
+            )
+            encoding = replace(encoding, categories=count)
+            rare = f", and {order.count - 1 - count:,} rarer ones left out (data.min_count)" if order else ""
+            log.info(f"{place}: {count:,} features for categories{rare}")
+        if not (features := encoding.first_category + encoding.categories):
+            raise DataError(f"{place}: no category occurs data.min_count = {settings.min_count} times; lower that")
+        gaps, out = np.full(len(encoding.shift), -1, np.int32), TableOutput(shop, place, "unlabelled")
+        gaps[encoding.gaps] = len(gaps) + np.arange(len(encoding.gaps))
+
+        def write() -> Share:
+            x = np.load(shop.folder / "x.npy", mmap_mode="r") if len(gaps) else np.empty((sum(rows_by_rank), 0))
+            at = sum(rows_by_rank[: shop.rank])
+            for segment in places.own:
+                rows = (
+                    None if order is None else np.where((own := order.rows_of(segment)) < encoding.categories, own, -1)
+                )
+                for names, _ in segment.read():
+                    stop = at + len(names) - int(np.count_nonzero(names))
+                    numbers, at = ((x[at:stop] - encoding.shift) * encoding.factor).astype(np.float32), stop
+                    out.add_sparse(*native.join_features(numbers, gaps, names, rows, encoding.first_category), np.int32)
+            shop.drop("blocks")
+            return out.share()
+
+        out.join(shop.each(write))
+        shop.on_root((shop.folder / "x.npy").unlink)
+        return {"shape": [features], "encoding": encoding.as_json()}

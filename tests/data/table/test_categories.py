@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import on_threads
+
+from mpi_ps import DataError
+from mpi_ps.data.prepared import write_prepared
+from mpi_ps.data.table.examples import Table, Terms
+from mpi_ps.data.table.readers import prepare_table
+from mpi_ps.data.table.sources import TableSettings, any_split
+
+
+@pytest.fixture
+def read(tmp_path_factory):
+    """Each row as {feature: value}, the table, and its terms."""
+
+    def read(content, terms=None, ranks=1, **keys):
+        folder = tmp_path_factory.mktemp("table")
+        (path := folder / "table.txt").write_bytes(content.encode())
+        settings = TableSettings(**{"path": str(path), "min_count": 1, "scaling": "none"} | keys)
+        sources = any_split(str(path), settings, "train")
+
+        def build(shop):
+            return prepare_table(sources, settings, terms and terms.trained, shop)
+
+        prepared = on_threads(ranks, lambda crew: write_prepared(folder / "out", "table", build, crew, 10**9))
+        terms = terms or Terms.of(prepared, settings)
+        table = Table(prepared, terms, str(path))
+        x, names = table.take(np.arange(len(table))).x, terms.features(range(terms.info.features))["feature"]
+        rows = [{names[i]: row[i] for i in np.flatnonzero(row)} for row in (x.toarray() if terms.info.sparse else x)]
+        return rows, table, terms
+
+    return read
+
+
+CLEAN = "city,age,tags,click\nOslo,30,a|b,1\nLima,,b,0\nOslo,5,,0\n"
+ROWS = [
+    {"age": 30, "city=Oslo": 1, "tags=a": 1, "tags=b": 1},
+    {"age is missing": 1, "city=Lima": 1, "tags=b": 1},
+    {"age": 5, "city=Oslo": 1, "tags=": 1},
+]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
+        "Clicks of May\n\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t").replace("Oslo", '"Oslo"'),
+        CLEAN.replace("Lima,,", "Lima,NA,"),
+        CLEAN.replace("Lima,,", "Lima,?,"),
+        CLEAN.replace(",", ", "),
+    ],
+)
+def test_text_missing_values_and_lists_are_read_alike_in_any_dialect(read, content):
+    assert read(content, multi_categorical="tags")[0] == ROWS
+
+
+def test_later_files_are_matched_by_name_and_new_or_rare_values_are_left_out(read):
+    terms = read(CLEAN, min_count=2, ignore="tags")[2]
+    later = read("CLICK,age,City\n1,2,Oslo\n0,3,Lima\n0,,Rome\n", terms, ignore="tags")[0]
+    assert later == [{"age": 2, "city=Oslo": 1}, {"age": 3}, {"age is missing": 1}]
+    with pytest.raises(DataError, match='no column "city"'):
+        read("town,age,click\nOslo,1,1\n", terms)
+
+
+def test_criteos_layout_has_its_label_first_and_may_end_in_empty_cells(read):
+    rows, table, _ = read("0\t1\t\t68fd1e64\t80e26c9b\n1\t\t-1\t287e684f\t\n0\t3\t4\t68fd1e64\t0a519c5c\n")
+    assert rows[1] == {"3": -1, "2 is missing": 1, "4=287e684f": 1, "5=": 1}
+    assert table.targets(np.arange(3)).tolist() == [0, 1, 0]
+
+
+def test_integer_codes_get_a_warning_that_names_the_key_which_makes_them_categories(read, caplog):
+    content = "role,age,label\n" + "".join(f"{117_908 + 373 * (i % 7)},{20 + i % 30},{i % 2}\n" for i in range(60))
+    assert read(content)[0][0] == {"role": 117_908, "age": 20}
+    assert '"role" may hold codes' in caplog.text and "data.categorical" in caplog.text
+    assert read(content, categorical="role")[0][0] == {"role=117908": 1, "age": 20}
+    assert read(content, categorical="all")[0][0] == {"role=117908": 1, "age=20": 1}
+
+
+def test_ids_and_weights_are_no_features(read):
+    rows, table, _ = read("key,w,city,label\n007,1,Oslo,a\n8,3,Lima,b\n", id="key", weight="w")
+    assert rows == [{"city=Oslo": 1}, {"city=Lima": 1}] and table.ids(np.arange(2)) == {"key": ["007", "8"]}
+    assert table.weights(np.arange(2)).tolist() == [0.5, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("row", "keys", "message"),
+    [
+        ("Rome,old,a,1", {}, r"table.txt:5: .*age.*data.categorical"),
+        ("Rome,1,a,", {}, r"table.txt:5: .*label is missing"),
+        ("Rome,1", {}, r"table.txt:5: .*ends early"),
+        ("Rome,-1,a,1", {"weight": "age"}, r"table.txt:\d: .*age"),
+        ("", {"categorical": "click"}, "has another role"),
+        ("", {"ignore": "cty"}, "data.ignore"),
+    ],
+)
+def test_a_bad_row_or_role_is_named(read, row, keys, message):
+    with pytest.raises(DataError, match=message):
+        read(CLEAN + row + "\n", **keys)
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(["a", "b", "é", "c d", "x1"])] * 2), min_size=4), st.integers(2, 4))
+def test_any_ranks_give_the_same_rows_by_vocabulary_or_by_hash(read, cells, ranks):
+    content = "p,q,label\n" + "".join(f"{p},{q},{i % 2}\n" for i, (p, q) in enumerate(cells))
+    rows, table, _ = read(content, ranks=ranks)
+    assert rows == [{f"p={p}": 1, f"q={q}": 1} for p, q in cells] and table.fingerprint == read(content)[1].fingerprint
+    hashed = read(content, ranks=ranks, hash_features=4000)[0]
+    assert len(set(zip(cells, map(str, hashed), strict=True))) == len(set(cells)) == len(set(map(str, hashed)))
