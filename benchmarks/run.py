@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import clicks
 import dense
 import faults
 import kernels
@@ -20,7 +21,8 @@ import scaling
 import words
 
 PARTS = [
-    *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow),
+    *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow, words.subwords),
+    *(clicks.logistic_one_core, clicks.logistic, clicks.factors, clicks.adult, clicks.two_servers),
     *(dense.mlp, language.cslm, language.rnnlm),
     *(
         ranking.recommend,
@@ -42,6 +44,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with graphs/, pairs/, triples/, text/ and tables/")
     parser.add_argument("--images", type=Path, help="a folder with Fashion-MNIST's four .gz files")
     parser.add_argument("--clicks", type=Path, help="a click log in LIBSVM format")
+    parser.add_argument("--click-log", type=Path, help="the common name of a .csv, a .libsvm and a .vw of 2.2M clicks")
     parser.add_argument("--line-binary", type=Path, help="the original C++ LINE")
     parser.add_argument("--grape-python", type=Path, help="a Python that has grape installed")
     parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
@@ -56,6 +59,7 @@ def main() -> None:
         "libsvm": ["clicks"],
     }
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
+    needs |= dict.fromkeys(["logistic_one_core", "logistic", "factors", "two_servers"], ("click_log",))
     for name in arguments.only:  # A table without one of its peers might lack the strongest.
         if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:
             parser.error(f"{name} needs --{missing[0].replace('_', '-')}; give it, or leave the table out with --only")

@@ -1,5 +1,7 @@
 """Writes the files that follow from the code: docs/config.md and the templates in slurm/. A test keeps them current."""
 
+import ast
+import inspect
 import json
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,14 @@ that the file leaves out; `mpi-ps init KIND` writes a file with good settings.
 """
 
 
+def _description(section: type[BaseModel], name: str) -> str:
+    """The string below the key. Were pydantic to collect these, every rank would start a tenth slower."""
+    owner = next(own for own in section.__mro__ if name in inspect.get_annotations(own))
+    body = ast.parse(inspect.getsource(owner)).body[0].body
+    key = next(i for i, line in enumerate(body) if isinstance(line, ast.AnnAssign) and line.target.id == name)
+    return " ".join(body[key + 1].value.value.split())
+
+
 def _type(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
         return " or ".join(_type(option) for option in schema["anyOf"] if option.get("type") != "null")
@@ -38,9 +48,7 @@ def _rows(settings: type[BaseModel], defaults: Any, prefix: str) -> list[str]:
     for name, field in settings.model_fields.items():
         value = getattr(defaults, name, field.default)
         default = "required" if field.is_required() else "" if value in (None, [], {}) else f"`{json.dumps(value)}`"
-        rows.append(
-            f"| `{prefix}{name}` | {_type(schemas[name])} | {default} | {' '.join(field.description.split())} |"
-        )
+        rows.append(f"| `{prefix}{name}` | {_type(schemas[name])} | {default} | {_description(settings, name)} |")
         if inner := section_type(field.annotation):
             rows += _rows(inner, None, f"{prefix}{name}.*.")
     return rows

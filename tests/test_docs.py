@@ -22,12 +22,13 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts):
+def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, visits):
     for source in (ROOT / "configs", ROOT / "examples"):
         shutil.copytree(source, tmp_path / source.name)
     copies = {"corpus.txt": topics, "train.libsvm": clicks} | {
         path.name: path for path in [*chain.iterdir(), *communities.iterdir()]
     }
+    copies |= {"clicks.csv": visits / "train.csv", "clicks-test.csv": visits / "test.csv"}
     copies |= {"pairs.csv": tastes / "train.tsv", "pairs-test.csv": tastes / "test.tsv"}
     copies |= {f"triples-{path.name}".replace("-train", ""): path for path in facts.iterdir()}
     for name, source in copies.items():

@@ -92,7 +92,7 @@ def test_a_models_own_score_is_merged_and_watched_in_its_own_direction(fm, visit
 
 def test_weights_that_a_model_would_ignore_are_refused(fm):
     run = like(fm, "logreg", model__kind="plugins:WithWorst", data__weight="views")
-    assert "takes no notice of data.weight" in errors(run.train(2, code=78))[0]
+    assert "takes no notice of data.weight" in errors(run.train(2, code=2))[0]
 
 
 def test_a_large_table_is_scored_from_the_rows_that_are_needed(fm, visits, monkeypatch):

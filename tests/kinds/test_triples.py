@@ -38,7 +38,8 @@ def test_the_structure_is_learned_and_ranks_are_filtered_by_every_split(triples,
     found, places = triples.score(), np.array(places)
     expected = {"mrr": np.mean(1 / places)} | {f"hits_at_{k}": np.mean(places <= k) for k in (1, 3, 10)}
     assert found == pytest.approx(expected | {"triples": len(places) // 2, "triples_unknown": 2}, abs=2e-3)
-    assert found["hits_at_10"] > {"distmult": 0.6}.get(score, 0.9)  # It cannot tell a head from a tail.
+    # Chance is 0.025. DistMult cannot tell a head from a tail, and TransE must lay 40 groups along one line.
+    assert found["hits_at_10"] > {"distmult": 0.6, "transe": 0.4}.get(score, 0.9)
     recorded = next(record for record in triples.metrics() if record["step"] == model.step)
     assert triples.score("--data", facts / "valid.tsv")["mrr"] == pytest.approx(recorded["valid_mrr"], abs=1e-9)
     assert model.score([("e5", "r1", "e17")]) == pytest.approx(

@@ -69,18 +69,18 @@ def _label(head: Head, columns: list[int], settings: TableSettings) -> int | Non
     clicks = [i for i in columns if head.names[i : i + 1] and _CLICK.fullmatch(plain(head.names[i]))]
     if usual or (settings.task == "unlabelled" and len(textual) != 1):
         return max(usual, default=None)
-    if len(textual) == 1 and settings.task != "regression":
-        rivals = clicks or [i for i in columns[-1:] if _is_binary(head, i)]
-        if rivals and settings.task == "classification":
-            log.warning(
-                f"{head.sample.path}: {head.label(textual[0])} is taken for the label, as the only column of text, but "
-                f"{head.label(rivals[0])} could be it; name the label in data.label"
-            )
-        return textual[0]
     if textual and clicks:
         return clicks[0]
-    if textual and _is_binary(head, columns[0]) and len(set(head.values(columns[-1]))) > 2:  # As in Criteo's logs.
-        return columns[0]
+    if len(textual) == 1 and settings.task != "regression":
+        if _is_binary(head, columns[-1]) and settings.task == "classification":
+            log.warning(
+                f"{head.sample.path}: {head.label(textual[0])} is taken for the label, as the only column of text, but "
+                f"{head.label(columns[-1])} could be it; name the label in data.label"
+            )
+        return textual[0]
+    last = _present(head, columns[-1])
+    if textual and _is_binary(head, columns[0]) and (len(set(last)) > 2 or len(last) < len(head.body)):
+        return columns[0]  # As in Criteo's logs.
     values = set(head.values(columns[-1]))
     fractions = any(is_number(value) and float(value.replace(",", ".")) % 1 for value in values)
     if settings.task == "classification" and not textual and (fractions or len(values) > MANY_CLASSES):

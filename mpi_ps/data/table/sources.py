@@ -62,7 +62,8 @@ class TableSettings(DelimitedSettings):
     """What the labels are."""
     label: Count | str | None = None
     """The label column of CSV or Parquet, by name or counted from 1. Unset: one named label, class, target or y;
-    else the only one with text; else one named click; else the last, or the first if only that holds 0 and 1."""
+    else, beside text, one named click; else the only one with text; else the last, or the first if only that
+    holds 0 and 1."""
     categorical: Annotated[list[Column] | Literal["all"], BeforeValidator(_listed)] = []
     """Columns of numbers that are categories, or `"all"`. Columns of text are categories anyway."""
     multi_categorical: ColumnList = []

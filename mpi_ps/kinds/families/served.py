@@ -36,6 +36,7 @@ from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Job, Kind, Request
 from mpi_ps.kinds.families.validation import Validating
 from mpi_ps.models.contract import Model, Step, Supplement
+from mpi_ps.models.linear import Linear
 from mpi_ps.models.params import ParamSettings, settle_params
 from mpi_ps.results.weights import Trained, export_weights
 from mpi_ps.training.config import Config
@@ -210,13 +211,15 @@ class ServedJob(Job):
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         topology = arrange(self.config.cluster, [rank // ranks_per_node for rank in range(ranks)])
-        batch = self.splits["train"].take(self.batches.examples(0))
-        params = self.slices.params
-        rows = sum(
-            len(np.unique(ids)) * (4 * params[name].width + 8) for name, ids in self.model.lookups(batch).items()
-        )
+        params, examples = self.slices.params, self.batches.examples(0)
+        if isinstance(self.model, Linear) and ranks <= ranks_per_node and len(topology.workers) == ranks:
+            size, rows = len(examples), 0  # No row travels, and a sparse batch would import SciPy.
+        else:
+            size = (batch := self.splits["train"].take(examples)).size
+            wanted = self.model.lookups(batch).items()
+            rows = sum(len(np.unique(ids)) * (4 * params[name].width + 8) for name, ids in wanted)
         # About two values for each unit of each layer, forward and back.
-        work = 8 * batch.size * sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
+        work = 8 * size * sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
         layers = layers_for(self.config.optimizer, params.values())
         config, work_bytes = self.config, self.probed_bytes or (work, 0)
         setup = Setup(self.slices, topology, config.cluster, config.optimizer, 0, config.cluster.threads or 1)

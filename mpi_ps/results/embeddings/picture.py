@@ -17,10 +17,12 @@ def draw_vectors(checkpoint: Checkpoint, axes: Any) -> None:
     points = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, :-3:-1]
     axes.scatter(points[:, 0], points[:, 1], s=5, alpha=0.5, linewidths=0)
     axes.set(xticks=[], yticks=[])
+    axes.margins(0.1)
     axes.figure.draw_without_rendering()
-    frame, taken = axes.get_window_extent(), list[Any]()
+    frame, taken, middle = axes.get_window_extent(), list[Any](), np.mean(axes.get_xlim())
     for name, point in zip(split_names(checkpoint.read("ids"))[: 8 * NAMED_POINTS], points, strict=False):
-        label = axes.annotate("".join(filter(str.isprintable, name))[:24], point, fontsize=8, in_layout=False)
+        text, side = "".join(filter(str.isprintable, name))[:24], "right" if point[0] > middle else "left"
+        label = axes.annotate(text, point, fontsize=8, in_layout=False, horizontalalignment=side)
         box = label.get_window_extent().expanded(1.25, 1.4)  # A browser's font may be wider.
         if (
             len(taken) == NAMED_POINTS

@@ -38,7 +38,7 @@ CLEAN = "city,age,tags,click\nOslo,30,a|b,1\nLima,,b,0\nOslo,5,,0\n"
 ROWS = [
     {"age": 30, "city=Oslo": 1, "tags=a": 1, "tags=b": 1},
     {"age is missing": 1, "city=Lima": 1, "tags=b": 1},
-    {"age": 5, "city=Oslo": 1, "tags=": 1},
+    {"age": 5, "city=Oslo": 1},
 ]
 
 

@@ -45,6 +45,11 @@ def test_csv_dialects_give_the_same_table(read, content):
     assert read(content)[:2] == ([[1, 2], [3, 4.5]], ["oak", "elm"])
 
 
+@pytest.mark.parametrize("missing", ["", "NaN", "NA", "?"])
+def test_a_missing_number_counts_as_its_columns_mean(read, missing):
+    assert read(f"a,b,y\n0,2,p\n0,{missing},q\n0,6,p\n", scaling="auto")[0] == [[0, -1], [0, 0], [0, 1]]
+
+
 def test_labels_that_differ_only_in_case_are_pointed_out(read, caplog):
     assert read("1,oak\n2,OAK\n3,elm\n")[1] == ["oak", "OAK", "elm"]
     assert '"OAK" and "oak" are two classes' in caplog.text
@@ -58,9 +63,7 @@ def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b,y\n1,2,p\n1,,q\n1,2,p\n", "table:3: column b: a value is missing"),
-        ("1,2,p\n1,NaN,q\n1,2,q\n", "table:2: column 2: a value is missing"),
-        ("a,b,y\n1,2,p\n1,2,\n1,2,q\n", "table:3: column y: a value is missing"),
+        ("a,b,y\n1,2,p\n1,2,\n1,2,q\n", "table:3: column y: the label is missing"),
         ("1,2,p\n1,2,q,9\n1,2,q\n", "table:2: 4 fields"),
         ("1.5;2;p\n1;2,5;q\n", 'table:2: column 2: "2,5" .*data.decimal'),
         ('a,b,y\n1,"1,787",p\n1,2,q\n', "table:2: .* may be 1.787 or 1787"),
