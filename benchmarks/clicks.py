@@ -16,9 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 TRAIN_ROWS, TEST_ROWS = 2_000_000, 200_000
-# The peers' settings are the best that were found on the last 100,000 training rows.
-VOWPAL = ["-b", 22, "--learning_rate", 0.5]
-XLEARN = {"lr": 0.05, "lambda": 0.00002, "epoch": 1}
+# These settings are the best that were found on the last 100,000 training rows.
+OURS = {"train.epochs": 3, "optimizer.lr": 0.05, "optimizer.epsilon": 0.01}
+VOWPAL = ["-b", 20, "--learning_rate", 0.1]
+XLEARN = {"lr": 0.05, "lambda": 0.00002, "epoch": 1, "init": 0.1}
 
 
 def _split(source: Path, scratch: Path, rows: int = TRAIN_ROWS, others: int = TEST_ROWS) -> tuple[Path, Path]:
@@ -57,7 +58,7 @@ def _logistic(ranks: int, arguments: argparse.Namespace, scratch: Path) -> Rows:
         return Trial(seconds, _scores(test, scratch / "chances"))
 
     tools = {
-        name: partial(_ours, "logreg", files, ranks, {"train.epochs": 3})
+        name: partial(_ours, "logreg", files, ranks, OURS)
         for name, files in [("mpi_ps", libsvm), ("mpi_ps, from CSV", table)]
     }
     return race("AUC / log loss", ".3f", "examples", tools | {"Vowpal Wabbit": theirs})
@@ -76,7 +77,8 @@ def factors(arguments: argparse.Namespace, scratch: Path) -> Rows:
     xlearn, model = [arguments.peer_python, PEERS / "xlearn_fm.py"], scratch / "model.xl"
 
     def theirs(seed: int) -> Trial:
-        seconds = output([*xlearn, "train", libsvm[0], model, json.dumps(XLEARN | {"seed": seed + 1})], 2)[1]
+        (scratch / "train.libsvm.bin").unlink(missing_ok=True)  # Its cache.
+        seconds = output([*xlearn, "train", libsvm[0], model, json.dumps(XLEARN)], 2)[1]
         output([*xlearn, "predict", libsvm[1], model, scratch / "chances"], 2)
         return Trial(seconds, _scores(libsvm[1], scratch / "chances"))
 

@@ -4,13 +4,14 @@ usage: xlearn_fm.py train DATA MODEL SETTINGS_JSON  |  xlearn_fm.py predict DATA
 """
 
 import json
+import os
 import sys
 
 import xlearn
 
+os.environ.setdefault("USER", "peer")  # It names its log after this, and crashes without.
 verb, data, model, last = sys.argv[1:]
 machine = xlearn.create_fm()
-machine.setNoBin()
 machine.disableNorm()  # It would shrink the pairs' terms, and costs AUC here.
 if verb == "train":
     machine.setTrain(data)

@@ -58,7 +58,7 @@ CASES = {
     "convnet": ("convnet", TABLE | {"model.channels": [2], "model.hidden": [4], "model.activation": "tanh"}),
     "rbm": ("rbm", TABLE | {"model.hidden": [5, 2]}),
     "autoencoder": ("autoencoder", TABLE | {"model.hidden": [5, 2]}),
-    "own-model": ("logreg", TABLE | {"model.kind": "examples.own_model:SoftmaxRegression"}),
+    "own-model": ("logreg", TABLE | {"model.kind": "examples.own_model:SoftmaxRegression", "optimizer.epsilon": 1e-10}),
     "cslm": ("cslm", CSLM),
     "cslm-shortlist": ("cslm", CSLM | {"model.softmax": "shortlist", "model.shortlist": 30}),
     "rnnlm": ("rnnlm", LANGUAGE | {"model.hidden": 4, "model.bptt": 4, "train.batch": 16}),

@@ -247,3 +247,15 @@ def test_bad_data_is_one_message_and_exit_65_on_many_ranks(line, tmp_path):
 def test_a_diverging_rate_stops_with_exit_70_and_saves_nothing(line):
     [message] = errors(line.train(2, code=70, optimizer__lr=1e6))
     assert "lower optimizer.lr" in message and not line.checkpoints()
+
+
+def test_a_run_begun_with_the_earlier_default_length_keeps_it(line, tmp_path):
+    (tmp_path / "ring").write_text("".join(f"{i} {(i + 1) % 400}\n" for i in range(400)))
+    line.settings |= {"data__path": tmp_path / "ring", "train__samples": "", "model__dim": 4}
+    (fresh := line.fork("fresh")).train()
+    earlier = "import mpi_ps.cli as c, mpi_ps.kinds.line as k; del k.LineJob.settle; "
+    earlier += "k._default_samples = lambda graph: 10**6; raise SystemExit(c.main())"
+    python("-c", earlier, "train", *line.words(run__stop_at_step=30), code=75)
+    line.train(code=75, run__stop_at_step=60)
+    line.train(2)
+    assert (fresh.status()["step"], line.status()["step"]) == (160, 100)

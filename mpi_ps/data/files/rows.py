@@ -149,12 +149,10 @@ def name_spans(joined: Array) -> Array:
     return np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
 
 
-def warn_of_lookalikes(labels: Iterable[str], path: Path | str) -> None:
-    """They stay different classes, as a and A may be."""
+def warn_of_lookalikes(labels: Iterable[str], path: Path | str, things: str = "classes") -> None:
+    """They stay different, as a and A may be."""
     seen: dict[str, str] = {}
     for label in sorted(labels):
         if (twin := seen.setdefault(folded(label).rstrip("."), label)) != label:
-            log.warning(
-                f"{path}: the labels {shown(twin)} and {shown(label)} are two classes; spell them alike if they are one"
-            )
+            log.warning(f"{path}: {shown(twin)} and {shown(label)} are two {things}; spell them alike if they are one")
             return

@@ -20,6 +20,7 @@ _ITEM = re.compile(rf"({_THINGS}|article|tag)(id|idx|name)?|asin|isbn|sku|iid")
 _WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|(combined)?score")
 _NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
 _ABOUT_AN_EDGE = re.compile(rf"{_WEIGHT.pattern}|ratings?|stars|event|.*(time|date).*|")
+_RATING = re.compile(r"ratings?|stars|plays|playcount|quantity")
 _NO_END = re.compile(r"(edge)?weights?|type")
 
 
@@ -81,6 +82,15 @@ def _weight(head: Head, ends: tuple[int, int], weighted: bool | None) -> int | N
     return third
 
 
+def _point_to_ratings(head: Head, weight: int | None, weighted: bool | None) -> None:
+    """Beside two ids alone, a clean column of ratings would have been the weight."""
+    if weight is None and weighted is None and (column := find(_RATING, head.names)) is not None:
+        log.warning(
+            f"{head.sample.path}: {head.label(column)} is not used, so all rows count alike; name it third in "
+            "data.columns to make it the weight, or set data.weighted = false"
+        )
+
+
 def _users(head: Head, ends: tuple[int, int], settings: GraphSettings) -> int | None:
     names = [head.names[end] if end < len(head.names) else "" for end in ends]
     user, item = find(_USER, names), find(_ITEM, names)
@@ -126,6 +136,7 @@ def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
         ends, weight = (source, target), rest[0] if rest else None
     else:
         weight = _weight(head, ends := _default_ends(head), settings.weighted)
+        _point_to_ratings(head, weight, settings.weighted)
     if weight is None and settings.weighted:
         raise head.error("data.weighted is set, but no column is named weight; name it in data.columns")
     weight = None if settings.weighted is False else weight

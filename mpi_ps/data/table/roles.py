@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mpi_ps.data.files.head import Head, find, plain
 from mpi_ps.data.files.header import Form, Row
-from mpi_ps.data.files.rows import MISSING, is_number, shown
+from mpi_ps.data.files.rows import MISSING, is_number, shown, warn_of_lookalikes
 from mpi_ps.data.table.encoding import CATEGORIES, CATEGORY, MAX_CATEGORY_COLUMNS, NUMBER
 from mpi_ps.data.table.sources import TableSettings, Trained
 
@@ -150,6 +150,9 @@ def _kinds(head: Head, inputs: list[int], settings: TableSettings) -> list[str]:
             f"{head.sample.path}: {head.listed(codes)} may hold codes, but are read as quantities; name the columns of "
             'codes in data.categorical, or set it to "all"'
         )
+    for column in (i for i, kind in zip(inputs, kinds, strict=True) if kind == CATEGORY):
+        words = {value for value in head.values(column) if len(value) > 2}
+        warn_of_lookalikes(words, head.sample.path, f"categories of {head.label(column)}")
     if len(kinds) - kinds.count(NUMBER) > MAX_CATEGORY_COLUMNS:
         raise head.error(
             f"over {MAX_CATEGORY_COLUMNS:,} columns of categories, which is the limit; check data.separator"

@@ -121,3 +121,8 @@ def test_a_run_on_two_sides_scores_links_that_are_written_as_in_its_data(tmp_pat
     assert len(mpi_ps.load(run.dir)) == 80 and run.score("--edges", tmp_path / "test.csv")["link_auc"] > 0.95
     (tmp_path / "labels").write_text("1 a\n2 b\n3 a\n4 b\n")
     assert "starts with user:" in errors(cli("eval", run.dir, "--labels", tmp_path / "labels", code=65))[0]
+
+
+@pytest.mark.parametrize("rows", ["user,item,rating\na,x,2\nb,x,n/a\n", "user,item,rating,note\na,x,2,p\nb,x,3,q\n"])
+def test_ratings_that_are_not_the_weight_get_a_warning(read_graph, caplog, rows):
+    assert set(read_graph(rows)[1].values()) == {1} and '"rating" is not used' in caplog.text

@@ -109,3 +109,8 @@ def test_any_ranks_give_the_same_rows_by_vocabulary_or_by_hash(read, cells, rank
     assert rows == [{f"p={p}": 1, f"q={q}": 1} for p, q in cells] and table.fingerprint == read(content)[1].fingerprint
     hashed = read(content, ranks=ranks, hash_features=4000)[0]
     assert len(set(zip(cells, map(str, hashed), strict=True))) == len(set(cells)) == len(set(map(str, hashed)))
+
+
+def test_two_spellings_of_a_category_are_pointed_out(read, caplog):
+    assert read("city,label\nOslo,a\nOSLO,b\n")[0] == [{"city=Oslo": 1}, {"city=OSLO": 1}]
+    assert '"OSLO" and "Oslo" are two categories of "city"' in caplog.text
