@@ -21,8 +21,12 @@ from mpi_ps.data.graph.generate import write_communities
 from mpi_ps.results.embeddings.tables import Tables
 
 KNOWLEDGE_GRAPHS = {"WN18RR": "wn18rr", "CoDEx-M": "codex-m"}
-BIGGRAPH = {"dimension": 200, "num_uniform_negs": 500, "lr": 0.1, "regularization_coef": 0.01}
-BIGGRAPH_EPOCHS = {"wn18rr": 20, "codex-m": 10}
+# The best of several settings on the validation data. Negatives from the batch cost it MRR.
+BIGGRAPH = {"dimension": 200, "num_uniform_negs": 1000, "num_batch_negs": 0}
+BIGGRAPH_BY_DATA = {
+    "wn18rr": (12, {"lr": 0.5, "regularization_coef": 0.1}),
+    "codex-m": (10, {"lr": 0.2, "regularization_coef": 0.01}),
+}
 
 
 def gowalla(arguments: argparse.Namespace) -> tuple[dict, Path]:
@@ -99,7 +103,14 @@ def biggraph(python: Path, ours: mpi_ps.KnowledgeGraph, data: Path, scratch: Pat
     """The second at which each epoch is saved, and its MRR on the validation data."""
     shutil.rmtree(scratch / "pbg", ignore_errors=True)
     (scratch / "train.tsv").write_bytes(gzip.decompress(data.read_bytes()))
-    command = [python, PEERS / "biggraph.py", scratch / "train.tsv", scratch / "pbg", epochs, json.dumps(settings)]
+    command = [
+        python,
+        PEERS / "biggraph.py",
+        scratch / "train.tsv",
+        scratch / "pbg",
+        epochs,
+        json.dumps(BIGGRAPH | settings),
+    ]
     saved = json_output(command, 2)["saved"]
     return [(at, _biggraph_model(ours, scratch / "pbg", epoch).evaluate()["mrr"]) for epoch, at in enumerate(saved, 1)]
 
@@ -109,7 +120,7 @@ def _triples(name: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
     for seed in SEEDS:
         whole.append(_ours("triples", run, settings | {"train.validate_every": 10**9}, test, "mrr", seed))
         model = mpi_ps.load(run)
-        epochs = biggraph(arguments.peer_python, model, settings["data.path"], scratch, BIGGRAPH_EPOCHS[name], BIGGRAPH)
+        epochs = biggraph(arguments.peer_python, model, settings["data.path"], scratch, *BIGGRAPH_BY_DATA[name])
         print(f"PyTorch-BigGraph's epochs on {name}: {np.round(epochs, 3).tolist()}", file=sys.stderr)
         best = int(np.argmax([score for _, score in epochs]))
         theirs.append(Trial(epochs[best][0], [_biggraph_model(model, scratch / "pbg", best + 1).evaluate(test)["mrr"]]))
@@ -131,10 +142,10 @@ def codex(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def ranking_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    jobs = {"Gowalla": ("recommend", *gowalla(arguments), "recall_at_20", 30)}
+    jobs = {"Gowalla": ("recommend", *gowalla(arguments), "recall_at_20", 16)}
     for name, folder in KNOWLEDGE_GRAPHS.items():
         settings, test = knowledge_graph(arguments, folder)
-        jobs[name] = "triples", {"data.path": settings["data.path"]}, test, "mrr", 10
+        jobs[name] = "triples", {"data.path": settings["data.path"]}, test, "mrr", 8
     yield "data", "thousands a second, 1 rank", "2 ranks", "gain", "score", "epochs", "1 rank", "8 ranks"
     for name, (kind, settings, test, score, epochs) in jobs.items():
         brief, run = settings | {"run.stop_at_step": 10}, scratch / "run"
