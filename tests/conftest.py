@@ -1,5 +1,3 @@
-import os
-
 import hypothesis
 import numpy as np
 import pytest
@@ -19,16 +17,6 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("quick")
-
-
-@pytest.fixture(autouse=True)
-def own_cores(request):
-    """Ranks that know that they share a core yield it sooner. Tests of MPI and of the engines need true races."""
-    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-    if 1 < workers <= len(cores) and not {"mpi", "engines"} & set(request.keywords):
-        os.sched_setaffinity(0, cores[int(os.environ["PYTEST_XDIST_WORKER"][2:]) % workers :: workers])
-    yield
-    os.sched_setaffinity(0, cores)
 
 
 @pytest.fixture(scope="session")

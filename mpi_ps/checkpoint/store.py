@@ -139,7 +139,8 @@ class Store:
             self.background.shutdown()
             self.world.barrier()
             if not self.world.owns_run_dir():
-                error.args = self.world.dispossessed().args
+                cause = self.world.dispossessed()
+                error.args, error.exit_code = cause.args, cause.exit_code
                 raise
             if self.world.is_root:
                 shutil.rmtree(self._temporary, ignore_errors=True)

@@ -75,7 +75,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(("basic", "damage"), list(zip(["line", "mlp"] * 2, DAMAGE, strict=True)), indirect=["basic"])
 def test_a_damaged_checkpoint_falls_back_loudly_and_none_good_is_refused(basic, damage):
     basic.train(2, checkpoint__every=30)
     expected, steps = basic.arrays(), [record["step"] for record in basic.metrics()]

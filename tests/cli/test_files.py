@@ -14,7 +14,6 @@ from mpi_ps.cli import main
 from mpi_ps.data.prepared import open_prepared
 
 
-@pytest.mark.mpi
 def test_prepare_gives_the_same_data_on_any_ranks_and_one_error(tmp_path, communities, topics, clicks):
     for kind, config, path in [
         ("graph", "line", communities / "edges.txt"),

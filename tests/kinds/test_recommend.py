@@ -31,7 +31,6 @@ def recall_and_ndcg(lists, wanted, k):
     return recall, np.mean([hits[user] @ gains / gains[: len(items)].sum() for user, items in wanted.items()])
 
 
-@pytest.mark.mpi
 @pytest.mark.parametrize(("ranks", "per_node"), [(0, ""), (3, ""), (2, 1)])
 def test_tastes_are_found_and_a_stop_changes_no_bit(recommend, tastes, ranks, per_node):
     whole = recommend.fork("whole", cluster__ranks_per_node=per_node, data__valid=tastes / "valid.tsv")

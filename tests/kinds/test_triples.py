@@ -47,7 +47,6 @@ def test_the_structure_is_learned_and_ranks_are_filtered_by_every_split(triples,
     )
 
 
-@pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [0, 3])
 def test_a_stop_and_the_way_between_nodes_change_no_bit_and_other_ranks_resume(triples, facts, ranks):
     triples.train(ranks)
