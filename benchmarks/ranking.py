@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 import pandas as pd
 from common import MPI_PS, PEERS, SEEDS, Rows, Trial, evaluate, json_output, output, race, spread, train
+from tqdm import tqdm
 
 import mpi_ps
 from mpi_ps.cluster.mpi.launcher import mpirun
@@ -45,7 +46,7 @@ def _ours(kind: str, run: Path, settings: dict, test: Path, score: str, seed: in
 
 def _to_reach(goal: float, trial: Callable[[int, int], Trial]) -> tuple[int, list[Trial]]:
     """The fewest epochs whose median score is the goal's, and those runs."""
-    for epochs in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 30):
+    for epochs in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 30):
         if (first := trial(epochs, SEEDS[0])).quality[0] >= goal:
             trials = [first, *(trial(epochs, seed) for seed in SEEDS[1:])]
             if np.median([own.quality for own in trials]) >= goal:
@@ -116,21 +117,28 @@ def biggraph(python: Path, ours: mpi_ps.KnowledgeGraph, data: Path, scratch: Pat
 
 
 def _triples(name: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
-    (settings, test), run, theirs, whole = knowledge_graph(arguments, name), scratch / "run", [], []
-    for seed in SEEDS:
-        whole.append(_ours("triples", run, settings | {"train.validate_every": 10**9}, test, "mrr", seed))
-        model = mpi_ps.load(run)
+    (settings, test), run, theirs = knowledge_graph(arguments, name), scratch / "run", []
+    settings |= {"train.validate_every": 10**9}
+    whole, model = _ours("triples", run, settings, test, "mrr", 0), mpi_ps.load(run)
+    print(f"As shipped on {name}: {whole}", file=sys.stderr)
+    for _ in SEEDS:
         epochs = biggraph(arguments.peer_python, model, settings["data.path"], scratch, *BIGGRAPH_BY_DATA[name])
         print(f"PyTorch-BigGraph's epochs on {name}: {np.round(epochs, 3).tolist()}", file=sys.stderr)
         best = int(np.argmax([score for _, score in epochs]))
         theirs.append(Trial(epochs[best][0], [_biggraph_model(model, scratch / "pbg", best + 1).evaluate(test)["mrr"]]))
-    short = settings | {"train.validate_every": 10**9}
     count, trials = _to_reach(
         np.median([trial.quality for trial in theirs]),
-        lambda epochs, seed: _ours("triples", run, short | {"train.epochs": epochs}, test, "mrr", seed),
+        lambda epochs, seed: _ours("triples", run, settings | {"train.epochs": epochs}, test, "mrr", seed),
     )
-    tools = {f"mpi_ps, {count} epochs": trials, "mpi_ps, as shipped": whole, "PyTorch-BigGraph": theirs}
-    return race("filtered MRR", ".3f", "samples", _replayed(tools))
+    tools = {f"mpi_ps, {count} epochs": trials, "PyTorch-BigGraph": theirs}
+    yield from race("filtered MRR", ".3f", "samples", _replayed(tools))
+    yield (
+        "mpi_ps, as shipped; one run",
+        f"{whole.seconds:.1f}",
+        f"{whole.quality[0]:.3f}",
+        "",
+        tqdm.format_sizeof(whole.rate),
+    )
 
 
 def wn18rr(arguments: argparse.Namespace, scratch: Path) -> Rows:
