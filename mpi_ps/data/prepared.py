@@ -22,7 +22,8 @@ from mpi_ps.data.files.text import decoded
 from mpi_ps.data.spill.workshop import Alone, Crew, Workshop
 from mpi_ps.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+IMPLIED = "implied"  # A fact: the checksums of arrays that are left out, and that version 1 stored.
 DEFAULT_MEMORY = 10**9
 
 Builder = Callable[[Workshop], dict[str, Any]]  # Collective. Writes arrays into a folder and returns facts about them.
@@ -58,7 +59,9 @@ class Prepared:
     @property
     def fingerprint(self) -> str:
         """Depends on the content alone, so the same data under another name or in another dialect resumes."""
-        return xxhash.xxh3_64_hexdigest(json.dumps(self.checksums, sort_keys=True).encode())
+        return xxhash.xxh3_64_hexdigest(
+            json.dumps(self.checksums | self.facts.get(IMPLIED, {}), sort_keys=True).encode()
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self.checksums
@@ -96,7 +99,7 @@ def described(folder: Path) -> dict[str, Any]:
     with suppress(ValueError, KeyError, TypeError):
         manifest = _manifest(folder)
         return {"prepared": manifest["kind"]} | {
-            key: value for key, value in manifest["facts"].items() if key not in ("labels", "columns")
+            key: value for key, value in manifest["facts"].items() if key not in ("labels", "columns", IMPLIED)
         }
     raise DataError(f"{folder}: the prepared data is damaged; delete it and prepare it again")
 

@@ -4,6 +4,19 @@ cdef enum Fault:
     NO_FAULT, BAD_LABEL, BAD_PAIR, BAD_INDEX, BAD_VALUE
 
 
+cdef inline Py_ssize_t parse_ones(const uint8_t *t, Py_ssize_t *place, Py_ssize_t size, int64_t *indices, float *values) noexcept nogil:
+    """Reads on while entries are " index:1", as in a click log. Returns how many."""
+    cdef Py_ssize_t at = place[0], count = 0, end
+    cdef uint64_t index
+    while at + 12 <= size and t[at] == 32:
+        end = at + 1 + leading_digits(t + at + 1, &index)
+        if end == at + 1 or t[end] != 58 or t[end + 1] != 49 or (t[end + 2] != 32 and t[end + 2] != 10):
+            break
+        indices[count], values[count], count, at = index, 1, count + 1, end + 2
+    place[0] = at
+    return count
+
+
 def parse_libsvm(const uint8_t[::1] text, bint labelled, int64_t buckets):
     """Returns each row's (line, label's start, label's end, entries so far), each entry's index and value, and
     (fault, line, start, end) for the first field that is wrong. With `buckets`, an index is any text, and is hashed."""
@@ -19,6 +32,8 @@ def parse_libsvm(const uint8_t[::1] text, bint labelled, int64_t buckets):
     cdef uint64_t whole
     cdef double index, value
     while at < size and fault == NO_FAULT:
+        if not (first or buckets):
+            entries += parse_ones(t, &at, size, &indices[entries], &values[entries])
         while is_blank(t[at]):
             at += 1
         if t[at] == 35 and (first or t[at - 1] == 32 or t[at + 1] <= 32):
@@ -31,9 +46,6 @@ def parse_libsvm(const uint8_t[::1] text, bint labelled, int64_t buckets):
         start, whole, colon, second = at, 0, -1, -1
         while 48 <= t[at] <= 57:
             whole, at = whole * 10 + t[at] - 48, at + 1
-        if not (first or buckets) and 0 < at - start < 10 and t[at] == 58 and t[at + 1] == 49 and (t[at + 2] == 32 or t[at + 2] == 10):
-            indices[entries], values[entries], entries, at = whole, 1, entries + 1, at + 2  # As in a click log.
-            continue
         index = whole if t[at] == 58 and 0 < at - start < 16 else NAN
         while t[at] > 32 or not (t[at] == 10 or is_blank(t[at])):
             if t[at] == 58:

@@ -39,6 +39,20 @@ static inline void prefetch(const void *address) { __builtin_prefetch(address, 1
 static inline void prefetch_to_read(const void *address) { __builtin_prefetch(address, 0, 2); }
 static inline uint64_t high_product(uint64_t a, uint64_t b) { return (uint64_t)(((unsigned __int128)a * b) >> 64); }
 
+/* How many digits start these eight bytes, and their number. */
+static inline int leading_digits(const uint8_t *text, uint64_t *number) {
+    uint64_t x;
+    memcpy(&x, text, 8);
+    x ^= 0x3030303030303030;
+    uint64_t others = ((x + 0x7676767676767676) | x) & 0x8080808080808080;
+    int count = others ? __builtin_ctzll(others) >> 3 : 8;
+    x <<= -8 * count & 63;
+    x = (x * 10 + (x >> 8)) & 0x00FF00FF00FF00FF;
+    x = (x * 100 + (x >> 16)) & 0x0000FFFF0000FFFF;
+    *number = (uint32_t)(x * 10000 + (x >> 32));
+    return count;
+}
+
 /* Lane i of the result is the sum of parts[i]. Overwrites parts. */
 static inline vec sum_each(vec *parts) {
 #pragma GCC unroll 4

@@ -1,3 +1,4 @@
+cimport cython
 from libc.math cimport log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
@@ -19,6 +20,7 @@ cdef extern from "simd.h" nogil:
     void prefetch(const void *address)
     void prefetch_to_read(const void *address)
     void prefetch_to_own(const void *address)
+    int leading_digits(const uint8_t *text, uint64_t *number)
     uint64_t high_product(uint64_t a, uint64_t b)
     vec clamp(vec x, vec limit)
     vec square_root(vec x)

@@ -5,13 +5,13 @@
 cdef enum:
     OWNER_SLOTS = 4096  # Features are dealt by (feature // 16) % this.
     TURNS = 4  # A step's entries are written two steps before, when the slowest rank may be three behind.
+    EXAMPLES_AHEAD = 8  # So many are fetched together, so that the walks of their page tables overlap.
+    ENTRIES_AHEAD = 32
+    # While a row is packed, its first weight holds MARK + its slot. Those bits are NaNs, so no weight has them.
+    MARK = 0x7F800001
+    MOST_MARKS = 0x3FFFFF
 
-SPARSE_OWNER_SLOTS, SPARSE_TURNS = OWNER_SLOTS, TURNS
-
-
-cdef struct Place:
-    int32_t row  # -1 in a free slot.
-    int32_t slot
+SPARSE_OWNER_SLOTS, SPARSE_TURNS, SPARSE_MOST_ROWS = OWNER_SLOTS, TURNS, MOST_MARKS
 
 
 cdef struct Examples:
@@ -24,6 +24,18 @@ cdef struct Examples:
     Py_ssize_t count, done
 
 
+cdef inline void fetch_examples(const Examples *data, Py_ssize_t first) noexcept nogil:
+    cdef Py_ssize_t last = min(first + EXAMPLES_AHEAD, data.count), i, at
+    for i in range(first, last):
+        prefetch_to_read(data.columns + data.starts[i])
+    for i in range(first, last):
+        for at from data.starts[i] & ~15 <= at < data.stops[i] by 16:
+            prefetch_to_read(data.columns + at)
+            if data.values != NULL:
+                prefetch_to_read(data.values + at)
+
+
+@cython.final
 cdef class SparseSteps:
     cdef Gate gate
     cdef float[:, ::1] memory, packed
@@ -37,8 +49,8 @@ cdef class SparseSteps:
     cdef float[:, ::1] targets  # [turn, example]; the second half has the examples' weights.
     cdef float[:, :, ::1] partials  # [turn, owner, example * width]
     # This rank's own.
-    cdef int64_t[::1] table, cursors
-    cdef int32_t[::1] slots, found, places
+    cdef int64_t[::1] cursors
+    cdef int32_t[::1] slots, found
     cdef float[::1] outputs, gradient, bias_gradient
 
     def __init__(self, Gate gate, memory, weight_at, bias_at, rows, width, str loss, owners, entries, counts, targets, partials,
@@ -52,9 +64,8 @@ cdef class SparseSteps:
         self.target_width = width if self.loss == SQUARES else 1
         self.owners, self.entries, self.counts, self.targets, self.partials = owners, entries, counts, targets, partials
         most = gate.size * entries.shape[3] // 3 + 1
-        self.table, self.cursors = np.full(1 << int(2 * most).bit_length(), -1), np.zeros(gate.size, np.int64)
-        self.slots, self.found, self.places = np.zeros((3, most + AHEAD), np.int32)
-        self.packed = np.empty((len(memory), min(most, rows) * width), np.float32)
+        self.cursors, (self.slots, self.found) = np.zeros(gate.size, np.int64), np.zeros((2, most + AHEAD), np.int32)
+        self.packed = np.empty((len(memory), (min(most, rows) + 1) * width), np.float32)
         self.gradient, self.bias_gradient = np.empty(self.packed.shape[1], np.float32), np.empty(width, np.float32)
         self.outputs, self.factors = np.zeros(partials.shape[2], np.float32), factors
         require(targets.shape[1] == 2 * partials.shape[2], "targets must have room for the weights")
@@ -67,7 +78,8 @@ cdef class SparseSteps:
 
     cdef void route(self, Examples *data, Py_ssize_t size, Py_ssize_t turn) noexcept nogil:
         """Hands this rank's share of a batch to the owners."""
-        cdef Py_ssize_t me = self.gate.index, members = self.gate.size, example, at, i, owner
+        cdef Py_ssize_t me = self.gate.index, members = self.gate.size, example, at, i, owner, share
+        cdef float bytes_each = <float>sizeof(Entry) / members
         cdef Py_ssize_t first = size * me // members, last = size * (me + 1) // members
         cdef Entry **cursors = <Entry **>&self.cursors[0]
         cdef Entry *entry
@@ -79,14 +91,12 @@ cdef class SparseSteps:
             cursors[owner] = self.entries_of(turn, me, owner)
         entry = cursors[0]
         for example in range(first, last):
-            i = min(data.done + AHEAD, data.count - 1)
-            for at from data.starts[i] <= at < data.stops[i] + 15 by 16:
-                prefetch_to_read(columns + at)
-                if values != NULL:
-                    prefetch_to_read(values + at)
-            for owner in range(members if members > 1 else 0):
-                for at from 0 <= at < (data.stops[data.done] - data.starts[data.done]) * sizeof(Entry) // members + 64 by 64:
-                    prefetch_to_own(<char *>cursors[owner] + 1024 + at)
+            if data.done % EXAMPLES_AHEAD == 0:
+                fetch_examples(data, data.done + EXAMPLES_AHEAD)
+            share = <Py_ssize_t>((data.stops[data.done] - data.starts[data.done]) * bytes_each)
+            for owner in range(members):
+                for at from 0 <= at < share + 64 by 64:
+                    prefetch_to_own(<char *>(cursors[owner] if members > 1 else entry) + 1024 + at)
             for at in range(data.starts[data.done], data.stops[data.done]):
                 row = columns[at]
                 if row >= rows:  # A feature past data.features has no weight.
@@ -107,51 +117,54 @@ cdef class SparseSteps:
         for owner in range(members):
             self.counts[turn, me, owner] = cursors[owner] - self.entries_of(turn, me, owner)
 
-    cdef void find_rows(self, Py_ssize_t turn) noexcept nogil:
-        """Numbers the distinct rows among this rank's entries."""
-        cdef Py_ssize_t me = self.gate.index, total = 0, distinct = 0, sender, i, count
-        cdef int bits = 1
-        cdef uint64_t place
-        cdef Place *table = <Place *>&self.table[0]
+    cdef inline void find_rows(self, Py_ssize_t turn, float *sums, Py_ssize_t width) noexcept nogil:
+        """Numbers the distinct rows among this rank's entries, and packs their first weights.
+
+        For a width of 1 it also writes this rank's part of each example's output.
+        """
+        cdef Py_ssize_t me = self.gate.index, state = self.memory.shape[1] * (self.memory.shape[0] > 1), sender, i, count
+        cdef uint32_t *table = <uint32_t *>&self.memory[0, self.weight_at]
+        cdef uint32_t *packed = <uint32_t *>&self.packed[0, 0]
         cdef int32_t *slots = &self.slots[0]
         cdef int32_t *found = &self.found[0]
-        cdef int32_t *places = &self.places[0]
         cdef const Entry *entries
-        cdef int32_t row, fresh, slot
-        for sender in range(self.gate.size):
-            total += self.counts[turn, sender, me]
-        while 1LL << bits <= 2 * total:
-            bits += 1
+        cdef const uint32_t *ahead
+        cdef uint32_t bits, slot, distinct = 0
+        cdef int32_t row, example = -1
+        cdef float running = 0, weight
         for sender in range(self.gate.size):
             entries, count = self.entries_of(turn, sender, me), self.counts[turn, sender, me]
             for i in range(count):
+                ahead = table + entries[min(i + ENTRIES_AHEAD, count - 1)].row * width
+                prefetch_to_own(ahead)
+                prefetch(ahead + state)
                 row = entries[i].row
-                place = (<uint32_t>row * 0x9E3779B97F4A7C15ULL) >> (64 - bits)
-                while <uint32_t>(table[place].row ^ row) - 1U < 0x7FFFFFFFU:  # Neither free nor this row.
-                    place = (place + 1) & ((1ULL << bits) - 1)
-                fresh = table[place].row >> 31  # All ones or zero. Arithmetic, as a branch would be a coin toss.
-                slot = (table[place].slot & ~fresh) | (<int32_t>distinct & fresh)
-                table[place].row, table[place].slot, slots[i] = row, slot, slot
-                found[distinct], places[distinct] = row, place
-                distinct -= fresh
+                packed[distinct * width] = bits = table[row * width]
+                found[distinct], slot = row, min(<uint32_t>(bits - MARK), distinct)
+                table[row * width], slots[i] = MARK + slot, slot
+                distinct += slot == distinct  # Arithmetic, as a branch would be a coin toss.
+                if width == 1:  # An example's entries adjoin, so its sum stays in a register.
+                    memcpy(&weight, packed + slot, sizeof(float))
+                    running = running * <float>(entries[i].example == example) + weight * entries[i].value
+                    example = entries[i].example
+                    sums[example] = running
             slots += count
-        for i in range(distinct):
-            table[places[i]].row = -1
         self.distinct = distinct
 
     cdef void move_rows(self, bint back) noexcept nogil:
-        """Copies the rows found, with their state, into `packed` or back."""
-        cdef Py_ssize_t layer, i, j, width = self.width, distinct = self.distinct
+        """Copies the rows found, with their state, back from `packed`; or into it, but for their first weights."""
+        cdef Py_ssize_t layer, i, j, width = self.width, distinct = self.distinct, skip
         cdef const int32_t *found = &self.found[0]
         cdef float *table
         cdef float *packed
         for layer in range(self.memory.shape[0]):
-            table, packed = &self.memory[layer, self.weight_at], &self.packed[layer, 0]
+            table, packed, skip = &self.memory[layer, self.weight_at], &self.packed[layer, 0], layer == 0
             if width == 1 and back:
                 for i in range(distinct):
+                    prefetch_to_own(table + found[i + AHEAD])
                     table[found[i]] = packed[i]
             elif width == 1:
-                for i in range(distinct):
+                for i in range(distinct if layer else 0):
                     packed[i] = table[found[i]]
             else:
                 for i in range(distinct):
@@ -159,27 +172,24 @@ cdef class SparseSteps:
                     if back:
                         memcpy(table + found[i] * width, packed + i * width, width * sizeof(float))
                     else:
-                        memcpy(packed + i * width, table + found[i] * width, width * sizeof(float))
+                        memcpy(packed + i * width + skip, table + found[i] * width + skip, (width - skip) * sizeof(float))
 
     cdef void add_partials(self, Py_ssize_t size, Py_ssize_t turn, float *sums) noexcept nogil:
         cdef Py_ssize_t me = self.gate.index, width = self.width, sender, i, j, count
         cdef const int32_t *slots = &self.slots[0]
         cdef const float *weights = &self.packed[0, 0]
         cdef const Entry *entries
-        cdef int32_t example = -1
-        cdef float running = 0
         memset(sums, 0, size * width * sizeof(float))
-        for sender in range(self.gate.size):
+        if width == 1:  # A constant, for a loop of its own.
+            self.find_rows(turn, sums, 1)
+        else:
+            self.find_rows(turn, sums, width)
+        self.move_rows(False)
+        for sender in range(self.gate.size if width > 1 else 0):
             entries, count = self.entries_of(turn, sender, me), self.counts[turn, sender, me]
-            if width == 1:  # An example's entries adjoin, so its sum stays in a register.
-                for i in range(count):
-                    running = running * <float>(entries[i].example == example) + weights[slots[i]] * entries[i].value
-                    example = entries[i].example
-                    sums[example] = running
-            else:
-                for i in range(count):
-                    for j in range(width):
-                        sums[entries[i].example * width + j] += weights[slots[i] * width + j] * entries[i].value
+            for i in range(count):
+                for j in range(width):
+                    sums[entries[i].example * width + j] += weights[slots[i] * width + j] * entries[i].value
             slots += count
         for i in range(size if me == 0 else 0):
             for j in range(width):
@@ -263,8 +273,6 @@ cdef class SparseSteps:
             self.gate.cross()
             for step in range(steps):
                 turn = step % TURNS
-                self.find_rows(turn)
-                self.move_rows(False)
                 self.add_partials(sizes[step], turn, &self.partials[step % 2, self.gate.index, 0])
                 if paired:
                     self.add_factor_partials(sizes[step], step)

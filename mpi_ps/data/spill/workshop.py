@@ -4,14 +4,16 @@ import io
 import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import xxhash
 from numpy.typing import DTypeLike
 
 from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.files import sync
 
 T = TypeVar("T")
 
@@ -78,6 +80,19 @@ def _write_header(stream: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> 
     """NumPy pads it so that the number of rows can grow in place. Returns its length."""
     np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
     return int(stream.tell())
+
+
+def ones(count: int) -> Iterator[Array]:
+    return (np.ones(part.stop - part.start, np.float32) for part in chunks(count, 4))
+
+
+def checksum_of_ones(count: int) -> str:
+    """That of their file."""
+    _write_header(header := io.BytesIO(), np.dtype(np.float32), (count,))
+    digest = xxhash.xxh3_64(header.getvalue())
+    for part in ones(count):
+        digest.update(part.data)
+    return digest.hexdigest()
 
 
 class ArrayWriter:
@@ -155,12 +170,19 @@ class Workshop:
                 stream.write(np.ascontiguousarray(part, dtype).reshape(-1).data)
         return Stored(path, offset, dtype, shape)
 
+    def begin_with(self, name: str, first: Stored) -> Stored:
+        """Collective. Makes rank 0's part the start of an array, so that `join` copies only the others."""
+        return replace(first, path=self.on_root(lambda: first.path.rename(self.folder / f"{name}.npy")))
+
     def join(self, name: str, parts: Sequence[Stored], change: Callable[[Array], Array] | None = None) -> None:
         """Like `place`, from what each rank has written."""
-        own, counts = parts[self.rank], [len(part) for part in parts]
-        if change is None and sum(counts) == max(counts) > 0:
+        own, counts, path = parts[self.rank], [len(part) for part in parts], self.folder / f"{name}.npy"
+        if own.path == path:
+            self.place(name, own.dtype, counts, (), own.shape[1:])
+            return sync(path)  # While the others copy.
+        if change is None and sum(counts) == max(counts) > 0 and parts[0].path != path:
             if self.rank == counts.index(max(counts)):
-                own.path.rename(self.folder / f"{name}.npy")
+                own.path.rename(path)
             return
         self.place(
             name, own.dtype, counts, map(change, own.parts()) if change else own.parts(), max(parts, key=len).shape[1:]

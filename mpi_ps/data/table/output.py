@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.rows import MISSING, Rows, finite_numbers, name_spans
-from mpi_ps.data.prepared import join_names, split_names
-from mpi_ps.data.spill.workshop import ArrayWriter, Stored, Workshop
+from mpi_ps.data.prepared import IMPLIED, join_names, split_names
+from mpi_ps.data.spill.workshop import ArrayWriter, Stored, Workshop, checksum_of_ones, ones
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -51,11 +51,12 @@ class TableOutput:
         )
 
     def add_sparse(self, ends: Array, columns: Array, values: Array | None, dtype: DTypeLike) -> None:
-        """No values means that all are 1."""
+        """No values means that all are 1. None is stored until one is not."""
         self.append("offsets", self.entries + ends, np.int64)
         self.append("columns", columns, dtype)
-        if values is not None:
-            self.append("values", values, np.float32)
+        if values is not None and ("values" in self.writers or (values != 1).any()):
+            for part in chain(ones(self.entries * ("values" not in self.writers)), [values]):
+                self.append("values", part, np.float32)
         self.entries, self.features = self.entries + len(columns), max(self.features, int(columns.max(initial=0)) + 1)
 
     def _write(self, values: Array) -> None:
@@ -108,7 +109,10 @@ class TableOutput:
     def join(self, shares: list[Share]) -> dict[str, Any]:
         """Collective. Returns the facts that the arrays show."""
         shop, filled = self.shop, [share for share in shares if share.arrays]
-        forms = [{name: (part.dtype, part.shape[1:]) for name, part in share.arrays.items()} for share in filled]
+        valued = {"values": (np.dtype(np.float32), ())} if any("values" in share.arrays for share in shares) else {}
+        forms = [
+            {name: (part.dtype, part.shape[1:]) for name, part in share.arrays.items()} | valued for share in filled
+        ]
         sizes = {
             name: [len(share.arrays.get(name, ())) for share in shares] for name in ("x", "offsets", "columns", "y")
         }
@@ -120,6 +124,8 @@ class TableOutput:
             label: i for i, label in enumerate(dict.fromkeys(label for share in shares for label in share.labels))
         }
         self._count_classes(len(number))
+        for name in sorted(shares[0].arrays.keys() & {"x", "columns", "values"}):
+            shares[0].arrays[name] = shop.begin_with(name, shares[0].arrays[name])
 
         def write() -> None:
             own = shares[shop.rank]
@@ -133,6 +139,11 @@ class TableOutput:
                         [1 + sizes[name][0], *sizes[name][1:]],
                         chain([np.zeros(int(shop.rank == 0))], ends),
                     )
+                elif name == "values" and any(name not in share.arrays for share in filled):
+                    counts = sizes["columns"]
+                    shop.place(
+                        name, dtype, counts, own.arrays[name].parts() if name in own.arrays else ones(counts[shop.rank])
+                    )
                 else:
                     classes = np.array([number[label] for label in own.labels])
                     shop.join(name, parts, classes.take if name == "y" and number else None)
@@ -140,4 +151,7 @@ class TableOutput:
         shop.each(write)
         shape = list(forms[0]["x"][1]) if "x" in forms[0] else [max(share.features for share in shares)]
         gaps = {"gaps": count} if (count := sum(share.gaps for share in shares)) else {}
-        return {"examples": examples, "shape": shape, "labels": list(number), "task": self.task} | gaps
+        facts = {"examples": examples, "shape": shape, "labels": list(number), "task": self.task} | gaps
+        if "columns" in forms[0] and not valued:
+            facts[IMPLIED] = {"values": shop.on_root(lambda: checksum_of_ones(sum(sizes["columns"])))}
+        return facts

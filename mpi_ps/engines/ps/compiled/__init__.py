@@ -7,7 +7,7 @@ import numpy as np
 from mpi_ps.data.batches import Batches
 from mpi_ps.data.table.examples import Table
 from mpi_ps.engines.ps.compiled.dense import DenseSteps, Stack, stack_of
-from mpi_ps.engines.ps.compiled.sparse import SparseSteps
+from mpi_ps.engines.ps.compiled.sparse import SparseSteps, fits_kernel
 from mpi_ps.engines.ps.compiled.steps import CompiledSteps
 from mpi_ps.engines.ps.exchange import Exchange, Setup
 from mpi_ps.engines.ps.shared_memory import SharedMemory
@@ -46,5 +46,5 @@ def compiled_steps(model: Model, batches: Batches, exchange: Exchange) -> Compil
         isinstance(table, Table) and model.info.sparse
     ):
         return None
-    narrow = "columns" in table.arrays and table.arrays["columns"].dtype == np.int32 and model.info.features < 2**31
-    return SparseSteps(model, batches, table, exchange) if narrow else None
+    fits = fits_kernel(table, model.info.features, batches, exchange.world)
+    return SparseSteps(model, batches, table, exchange) if fits else None

@@ -1,10 +1,9 @@
 """A linear model or a factorisation machine of sparse rows."""
 
-import heapq
-
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks, runs_from
+from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import Batches
 from mpi_ps.data.table.examples import Table
 from mpi_ps.engines.ps.compiled.steps import CompiledSteps
@@ -18,13 +17,21 @@ SAMPLED_EXAMPLES = 4096
 
 
 def _owners(table: Table, members: int) -> Array:
-    """Deals groups of features to the members by how often a sample of the examples has them, commonest first."""
-    sample = table.take(np.unique(np.linspace(0, len(table) - 1, SAMPLED_EXAMPLES).astype(np.int64)))
-    counts = 1 + np.bincount(sample.x.indices // 16 % native.SPARSE_OWNER_SLOTS, minlength=native.SPARSE_OWNER_SLOTS)
-    owners, loads = np.zeros(len(counts), np.int32), [(0, member) for member in range(members)]
-    for group in np.argsort(-counts, kind="stable").tolist():
-        load, owners[group] = loads[0]
-        heapq.heapreplace(loads, (load + int(counts[group]), loads[0][1]))
+    """Deals groups of features to the members by how often a sample of the examples has them.
+
+    The commonest go one by one, and the rest in stretches, so that a member's rows lie on few pages.
+    """
+    examples = np.unique(np.linspace(0, len(table) - 1, SAMPLED_EXAMPLES).astype(np.int64))
+    starts, stops = (table.arrays["offsets"][examples + i] for i in (0, 1))
+    groups = table.arrays["columns"][runs_from(starts, stops - starts)] // 16 % native.SPARSE_OWNER_SLOTS
+    counts = 1 + np.bincount(groups, minlength=native.SPARSE_OWNER_SLOTS)
+    owners, loads, share = np.zeros(len(counts), np.int32), np.zeros(members), counts.sum() / members
+    common = counts > share / 100
+    for group in np.argsort(-counts, kind="stable")[: common.sum()]:
+        owners[group] = loads.argmin()
+        loads[owners[group]] += counts[group]
+    room = np.maximum(0, share - loads).cumsum()
+    owners[~common] = np.searchsorted(room[:-1] * counts[~common].sum(), counts[~common].cumsum() * room[-1])
     return owners
 
 
@@ -36,6 +43,13 @@ def _most_entries(offsets: Array, examples: int) -> int:
     return int(longest.sum())
 
 
+def fits_kernel(table: Table, features: int, batches: Batches, world: World) -> bool:
+    if "columns" not in table.arrays or table.arrays["columns"].dtype != np.int32 or features >= 2**31:
+        return False
+    most = native.SPARSE_MOST_ROWS
+    return features <= most or world.on_root(lambda: _most_entries(table.arrays["offsets"], batches.largest)) <= most
+
+
 class SparseSteps(CompiledSteps):
     def __init__(self, model: Linear, batches: Batches, table: Table, exchange: SharedMemory) -> None:
         super().__init__(list(model.params), batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
@@ -43,10 +57,6 @@ class SparseSteps(CompiledSteps):
         owners, capacity = exchange.world.on_root(
             lambda: (_owners(table, team.size), _most_entries(table.arrays["offsets"], -(-batch // team.size)))
         )
-        stored = table.arrays.get("values", np.ones(0))
-        own = stored[self.own_part(len(stored))]
-        ones = all((own[part] == 1).all() for part in chunks(len(own), 4))  # As in click logs. It saves a cache miss.
-        self.values = None if exchange.world.first_where(not ones) is None else stored
         outputs, turns = -(-batch * width // 16) * 16, native.SPARSE_TURNS
         shared = (
             team.zeros((turns, team.size, team.size, 48 * (capacity // 16 + 1)), np.int32),
@@ -72,5 +82,5 @@ class SparseSteps(CompiledSteps):
         starts, stops = arrays["offsets"].take(examples), arrays["offsets"][1:].take(examples)
         targets = targets if targets.ndim > 1 else targets[:, None]
         return self.kernel.run(
-            arrays["columns"], self.values, starts, stops, targets, self.table.weights(examples), updates
+            arrays["columns"], arrays.get("values"), starts, stops, targets, self.table.weights(examples), updates
         )
