@@ -2,6 +2,7 @@
 
 cdef enum:
     MEMBERS_AHEAD = 8
+    SAMPLED_CHANGES = 1024
 
 
 def hash_ngrams(const uint8_t[::1] names, int shortest, int longest, uint32_t buckets):
@@ -38,17 +39,33 @@ def hash_ngrams(const uint8_t[::1] names, int shortest, int longest, uint32_t bu
     return result[:count], offsets
 
 
+cdef void find_main_direction(const vec *rows, Py_ssize_t count, Py_ssize_t n, vec *unit, vec *total) noexcept nogil:
+    """By power iteration on a sample of the rows, from their sum."""
+    cdef Py_ssize_t stride = count // SAMPLED_CHANGES + 1, turn, i, c
+    cdef vec factor
+    for turn in range(4):
+        memset(total, 0, n * sizeof(vec))
+        for i from 0 <= i < count by stride:
+            factor = splat(dot(rows + i * n, unit, n) if turn else 1)
+            for c in range(n):
+                total[c] = total[c] + factor * rows[i * n + c]
+        factor = splat(1 / sqrt(dot(total, total, n) + 1e-36))
+        for c in range(n):
+            unit[c] = total[c] * factor
+
+
 cdef class Members:
     cdef float[:, ::1] table
     cdef const int64_t[::1] starts
     cdef const int32_t[::1] members
     cdef int32_t[::1] listed
-    cdef float[::1] loads, total
+    cdef float[::1] total, direction
+    cdef float[:, ::1] loads
 
     def __init__(self, table, starts, members):
         require(table.shape[1] % ROW_MULTIPLE == 0 and np.max(members, initial=0) < len(table), "the table has another shape")
         self.table, self.starts, self.members, self.listed = table, starts, members, np.zeros(0, np.int32)
-        self.loads, self.total = np.zeros(len(table), np.float32), np.zeros(table.shape[1], np.float32)
+        self.loads, (self.total, self.direction) = np.zeros((len(table), 2), np.float32), np.zeros((2, table.shape[1]), np.float32)
 
     cdef int list_members(self, const int64_t[::1] words) except -1:
         """End to end, so that they can be fetched ahead."""
@@ -88,32 +105,49 @@ cdef class Members:
                     total[c] = total[c] * part
                 memcpy(&out[places[i], 0], &self.total[first_column], out.shape[1] * sizeof(float))
 
-    def spread(self, const int64_t[::1] words, const float[:, ::1] changes, const float[::1] loads, float limit):
-        """Adds each word's change to all of its members. A row whose words' loads exceed the limit gets so much less."""
-        require(changes.shape[1] == self.table.shape[1] and changes.shape[0] >= words.shape[0] == loads.shape[0], "a change for each word")
+    def spread(self, const int64_t[::1] words, const float[:, ::1] changes, const float[::1] paces, float limit_along, float limit_across):
+        """Adds each word's change to all of its members, times their paces.
+
+        The parts along the changes' main direction and across it are limited apart: where their lengths add up to more than the limit
+        for a row, it gets so much less.
+        """
+        require(changes.shape[1] == self.table.shape[1] and changes.shape[0] >= words.shape[0], "a change for each word")
+        require(paces.shape[0] == self.table.shape[0], "a pace for each row")
         self.list_members(words)
         cdef Py_ssize_t n = self.table.shape[1] // LANES, i, j, c, at = 0
         cdef const int32_t *listed = &self.listed[0]
         cdef vec *table = <vec *>&self.table[0, 0]
+        cdef vec *unit = <vec *>&self.direction[0]
         cdef const vec *change
         cdef vec *row
-        cdef vec scale
+        cdef float *loads = &self.loads[0, 0]
+        cdef float along, across, scale
+        cdef vec of_change, of_unit
         with nogil:
+            if words.shape[0]:
+                find_main_direction(<const vec *>&changes[0, 0], words.shape[0], n, unit, <vec *>&self.total[0])
             for i in range(words.shape[0]):
+                change = <const vec *>&changes[i, 0]
+                along = dot(change, unit, n)
+                across = sqrt(max(<float>0, dot(change, change, n) - along * along))
                 for j in range(self.starts[words[i] + 1] - self.starts[words[i]]):
-                    self.loads[listed[at]] += loads[i]
+                    loads[2 * listed[at]] += max(along, -along)
+                    loads[2 * listed[at] + 1] += across
                     at += 1
             at = 0
             for i in range(words.shape[0]):
                 change = <const vec *>&changes[i, 0]
+                along = dot(change, unit, n)
                 for j in range(self.starts[words[i] + 1] - self.starts[words[i]]):
-                    row, scale = table + listed[at] * n, splat(limit / max(limit, self.loads[listed[at]]))
+                    row, scale = table + listed[at] * n, limit_across / max(limit_across, loads[2 * listed[at] + 1])
+                    of_change = splat(paces[listed[at]] * scale)
+                    of_unit = splat(paces[listed[at]] * along * (limit_along / max(limit_along, loads[2 * listed[at]]) - scale))
                     for c in range(n):
                         prefetch_to_own(table + listed[at + MEMBERS_AHEAD] * n + c)
-                        row[c] = row[c] + scale * change[c]
+                        row[c] = row[c] + of_change * change[c] + of_unit * unit[c]
                     at += 1
             for i in range(at):
-                self.loads[listed[i]] = 0
+                loads[2 * listed[i]] = loads[2 * listed[i] + 1] = 0
 
 
 def subtract_from_rows(const float[:, :] rows, const int64_t[::1] places, float[:, :] out, const int64_t[::1] slots):

@@ -20,8 +20,10 @@ from mpi_ps.kernels import native
 
 OWN, NGRAMS = "own", "ngram"
 # All of an n-gram's changes in a step come from one value, so together they can overshoot. They are scaled down where
-# their lengths add up to more than this many times the rate, so that no swing can grow.
-LONGEST_MOVE = 200
+# their lengths add up to more than so many times the rate. One direction, which all contexts share, swings far sooner
+# than the others, and has a limit of its own.
+LONGEST_ALONG, LONGEST_ACROSS = 40, 600
+FEW_WORDS, FEW_WORDS_PACE = 4, 0.35  # Else the rows of few words would learn what the limits keep from the common ones.
 
 
 @dataclass
@@ -54,6 +56,7 @@ class SubwordEngine(Engine):
         self.all, self.own = (
             native.Members(self.table, *own) for own in [(ngrams.starts, ngrams.members), ngrams.owned_by(team)]
         )
+        self.paces = np.where(np.bincount(ngrams.members) > FEW_WORDS, 1, FEW_WORDS_PACE).astype(np.float32)
         firsts = [rank for rank, first in enumerate(world.allgather(team.index == 0)) if first]
         self.nodes = Team(world, firsts * (team.index == 0)) if len(firsts) > 1 else None
         for piece in self._own_pieces():
@@ -97,8 +100,8 @@ class SubwordEngine(Engine):
             self.nodes.add_up(changes)
             stats.bytes_sent += 2 * changes.nbytes * (self.nodes.size - 1) // self.nodes.size
             team.barrier()
-        lengths = np.sqrt(np.einsum("ij,ij->i", changes, changes))
-        self.own.spread(words, changes, lengths, LONGEST_MOVE * rate(step) + 1e-30)
+        limits = (longest * rate(step) + 1e-30 for longest in (LONGEST_ALONG, LONGEST_ACROSS))
+        self.own.spread(words, changes, self.paces, *limits)
         return stats
 
     def settle(self) -> None:
