@@ -46,7 +46,7 @@ def _ours(kind: str, run: Path, settings: dict, test: Path, score: str, seed: in
 
 def _to_reach(goal: float, trial: Callable[[int, int], Trial]) -> tuple[int, list[Trial]]:
     """The fewest epochs whose median score is the goal's, and those runs."""
-    for epochs in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 30):
+    for epochs in (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 30):
         if (first := trial(epochs, SEEDS[0])).quality[0] >= goal:
             trials = [first, *(trial(epochs, seed) for seed in SEEDS[1:])]
             if np.median([own.quality for own in trials]) >= goal:
@@ -126,10 +126,15 @@ def _triples(name: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
         print(f"PyTorch-BigGraph's epochs on {name}: {np.round(epochs, 3).tolist()}", file=sys.stderr)
         best = int(np.argmax([score for _, score in epochs]))
         theirs.append(Trial(epochs[best][0], [_biggraph_model(model, scratch / "pbg", best + 1).evaluate(test)["mrr"]]))
-    count, trials = _to_reach(
-        np.median([trial.quality for trial in theirs]),
-        lambda epochs, seed: _ours("triples", run, settings | {"train.epochs": epochs}, test, "mrr", seed),
-    )
+
+    def brief(epochs: int, seed: int) -> Trial:
+        """With no validation in the time, like the peer's."""
+        own = {"data.path": settings["data.path"], "train.epochs": epochs, "run.seed": seed}
+        status, tables = train("triples", scratch / "brief", 2, own), mpi_ps.load(scratch / "brief").origin.tables
+        scores = mpi_ps.KnowledgeGraph(replace(model.origin, tables=tables)).evaluate(test)
+        return Trial(status["process_seconds"], [scores["mrr"]], status["rate"])
+
+    count, trials = _to_reach(np.median([trial.quality for trial in theirs]), brief)
     tools = {f"mpi_ps, {count} epochs": trials, "PyTorch-BigGraph": theirs}
     yield from race("filtered MRR", ".3f", "samples", _replayed(tools))
     yield (

@@ -31,8 +31,6 @@ class RecommendSettings(RankingSettings):
     """A softmax over the cosines of users and items."""
     negatives: Negatives = 512
     """Negatives for each sample. The samples of a group share theirs."""
-    ramp_epochs: Annotated[int, Field(ge=0)] = 16
-    """The first half of these epochs has a quarter of the negatives, the second half. Early on, more do no good."""
     temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.09
     """Cosines are divided by this. A lower one fits the seen pairs more closely."""
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -70,7 +68,7 @@ class Recommend(RankingKind[RecommendConfig]):
         pairs = load_graph(config.data, inputs)
         users, items = pairs.facts["users"], pairs.facts["items"]
         task = ranking_task(config, pairs, ("user", "item"), items, sizes={"user": users}, scale=1 / model.temperature)
-        task.first_bound, task.ramp = FIRST_BOUND, model.ramp_epochs * pairs.facts["arcs"]
+        task.first_bound = FIRST_BOUND
         job = RecommendJob(config, inputs, pairs, [task], "pairs", {"model.kind": model.kind})
         job.facts["vectors"] = ["item"]
         return job

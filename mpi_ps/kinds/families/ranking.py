@@ -23,6 +23,8 @@ Negatives = Annotated[Count, Field(le=1 << 14)]
 class RankingSettings(VectorSettings):
     negatives: Negatives = 256
     """Negatives for each sample. The samples of a group share theirs."""
+    ramp_epochs: Annotated[int, Field(ge=0)] = 16
+    """The first half of these epochs has a quarter of the negatives, the second half. Early on, more do little good."""
     group: Annotated[Count, Field(le=1 << 14)] = 256
     """The most samples that share their negatives, and make one update."""
 
@@ -49,7 +51,8 @@ def ranking_task(
     batch = train.batch or min(STEP_SAMPLES[1], max(STEP_SAMPLES[0], 1 << (arcs // 16).bit_length()))
     samples = EpochSamples(graph, train.epochs * arcs, batch, model.dim, seed, fixed_passes=train.passes)
     noise = noise_from(graph, "degree", rows, model.noise_power)
-    return RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, group=model.group, **more)
+    more |= {"group": model.group, "ramp": model.ramp_epochs * arcs}
+    return RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, **more)
 
 
 class RankingJob(LinkJob):
