@@ -8,7 +8,6 @@ import logging
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import sparse
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, chunks
@@ -47,6 +46,8 @@ def _neighbours(graph: Prepared) -> tuple[Array, Array]:
     """Offsets and targets, whichever way an arc runs."""
     if not graph.facts["directed"]:
         return graph["offsets"], graph["targets"]
+    from scipy import sparse  # A fifth of a second to import, which training should not pay.
+
     arcs = np.ones(graph.facts["arcs"], bool), graph["targets"], graph["offsets"]
     matrix = sparse.csr_array(arcs, (graph.facts["nodes"],) * 2)
     both = (matrix + matrix.T).sorted_indices()
