@@ -175,7 +175,8 @@ class Store:
     def _mark_and_prune(self, step: int) -> None:
         with replacing(self.run_dir / LAST_COMMITTED) as temporary:
             temporary.write_text(f"{step}\n")
-        folders = checkpoint_folders(self.run_dir)
+            folders = checkpoint_folders(self.run_dir)
+            self.world.require_run_dir()  # If the folder goes after this, so does the temporary, and the rename fails.
         best_steps = set()
         for folder in folders[: self.settings.keep]:
             with suppress(Damaged):

@@ -37,9 +37,11 @@ class Progress:
     def show(self, status: dict[str, Any], details: Callable[[], dict[str, Any]]) -> None:
         """`details` grow with the ranks, so they are asked for only when they are written."""
         now, last = time.monotonic(), status["state"] != "running"
-        if (last or now >= self.next_status) and self.may_write():
+        if last or now >= self.next_status:
+            record = status | details()
             with suppress(OSError):  # Not worth ending a job for.
-                write_json(self.path, status | details())
+                if self.may_write():
+                    write_json(self.path, record)
             self.next_status = now + max(STATUS_SECONDS, 200 * min(0.05, time.monotonic() - now))
         if self.bar is not None:
             self.bar.set_postfix_str(summary(status), refresh=False)
