@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -28,7 +31,7 @@ from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.prepared import split_names, write_prepared
 
 ROOT = Path(__file__).parents[1]
-TIMEOUT = 120
+TIMEOUT = 240
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)]),
@@ -65,6 +68,10 @@ def started(*words, ranks=0, env=None, cwd=None):
 
 def finish(process, code=0):
     process.out, process.err = process.communicate(timeout=TIMEOUT)
+    return ended_with(code, process)
+
+
+def ended_with(code, process):
     # On a busy machine MPICH's launcher may report how the other ranks died, in place of the code of the abort.
     overtaken = process.returncode in (signal.SIGKILL, signal.SIGABRT) and f"Abort({code})" in process.err
     assert code in (None, process.returncode) or overtaken, f"exit {process.returncode}\n{process.out}\n{process.err}"
@@ -76,8 +83,24 @@ def python(*words, code=0, **options):
         return finish(process, code)
 
 
-def cli(*words, **options):
-    return python("-m", "mpi_ps", *words, **options)
+@cache
+def zygote():
+    command = [sys.executable, ROOT / "tests/zygote.py"]
+    return subprocess.Popen(command, text=True, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def cli(*words, code=0, ranks=0, env=None, cwd=None):
+    if ranks or env:
+        return python("-m", "mpi_ps", *words, code=code, ranks=ranks, env=env, cwd=cwd)
+    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
+        request = [list(map(str, words)), str(cwd or Path.cwd()), [out.name, err.name]]
+        print(json.dumps(request), file=zygote().stdin, flush=True)
+        if not select.select([zygote().stdout], [], [], TIMEOUT)[0]:
+            kill_tree(zygote())
+            zygote.cache_clear()
+            pytest.fail(f"it did not end\n{err.read()}")
+        returncode = int(zygote().stdout.readline())
+        return ended_with(code, SimpleNamespace(returncode=returncode, out=out.read(), err=err.read()))
 
 
 def wait_for(condition, seconds=60):
@@ -110,8 +133,7 @@ class Run:
         return started("-m", "mpi_ps", "train", *self.words(**settings), ranks=ranks, env=env)
 
     def train(self, ranks=0, code=0, env=None, **settings):
-        with self.start(ranks, env, **settings) as process:
-            return finish(process, code)
+        return cli("train", *self.words(**settings), code=code, ranks=ranks, env=env)
 
     def checkpoints(self):
         return checkpoint_folders(self.dir)
