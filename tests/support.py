@@ -13,8 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from types import SimpleNamespace
+from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
@@ -68,10 +67,6 @@ def started(*words, ranks=0, env=None, cwd=None):
 
 def finish(process, code=0):
     process.out, process.err = process.communicate(timeout=TIMEOUT)
-    return ended_with(code, process)
-
-
-def ended_with(code, process):
     # On a busy machine MPICH's launcher may report how the other ranks died, in place of the code of the abort.
     overtaken = process.returncode in (signal.SIGKILL, signal.SIGABRT) and f"Abort({code})" in process.err
     assert code in (None, process.returncode) or overtaken, f"exit {process.returncode}\n{process.out}\n{process.err}"
@@ -85,22 +80,19 @@ def python(*words, code=0, **options):
 
 @cache
 def zygote():
-    command = [sys.executable, ROOT / "tests/zygote.py"]
-    return subprocess.Popen(command, text=True, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    """The folder and the process are returned to keep them alive."""
+    folder, pipes = TemporaryDirectory(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    words = [ROOT / "tests/zygote.py", Path(folder.name, "socket")]
+    server = subprocess.Popen([sys.executable, *words], env=ENVIRONMENT, **pipes)
+    assert select.select([server.stdout], [], [], TIMEOUT)[0] and server.stdout.readline() == b"ready\n"
+    return words, folder, server
 
 
 def cli(*words, code=0, ranks=0, env=None, cwd=None):
-    if ranks or env:
-        return python("-m", "mpi_ps", *words, code=code, ranks=ranks, env=env, cwd=cwd)
-    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
-        request = [list(map(str, words)), str(cwd or Path.cwd()), [out.name, err.name]]
-        print(json.dumps(request), file=zygote().stdin, flush=True)
-        if not select.select([zygote().stdout], [], [], TIMEOUT)[0]:
-            kill_tree(zygote())
-            zygote.cache_clear()
-            pytest.fail(f"it did not end\n{err.read()}")
-        returncode = int(zygote().stdout.readline())
-        return ended_with(code, SimpleNamespace(returncode=returncode, out=out.read(), err=err.read()))
+    """Ranks that are meant to fail start afresh, since the launcher has to see them die."""
+    fresh = env or not words or (ranks and code not in (0, 75))
+    program = ["-m", "mpi_ps"] if fresh else ["-S", *zygote()[0]]
+    return python(*program, *words, code=code, ranks=ranks, env=env, cwd=cwd)
 
 
 def wait_for(condition, seconds=60):
