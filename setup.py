@@ -39,6 +39,7 @@ extensions = cythonize(
     compiler_directives={
         "language_level": 3,
         "boundscheck": CHECKED,
+        "show_performance_hints": not CHECKED,
         "wraparound": False,
         "cdivision": True,
         "initializedcheck": False,
