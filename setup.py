@@ -38,6 +38,7 @@ extensions = cythonize(
     force=CHECKED,
     compiler_directives={
         "language_level": 3,
+        "auto_pickle": False,  # No kernel object is pickled, and the code for it is an eighth of the build.
         "boundscheck": CHECKED,
         "show_performance_hints": not CHECKED,
         "wraparound": False,
