@@ -1,6 +1,7 @@
 """The base class and value types of every component's settings."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -11,6 +12,13 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True, protected_namespaces=())
+
+
+@dataclass(frozen=True)
+class Formerly:
+    """Marks a key that older checkpoints lack, with the value that describes how they were trained."""
+
+    value: Any
 
 
 def whole_number(value: Any) -> Any:
