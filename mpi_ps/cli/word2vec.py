@@ -3,6 +3,8 @@ import os
 
 from mpi_ps.cli.classic import add_shared, train_and_write
 
+ORIGINAL_RATES = {"skipgram": 0.025, "cbow": 0.05}  # The defaults of the C tool.
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, threads=min(12, len(os.sched_getaffinity(0))))
@@ -18,8 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from mpi_ps.kinds.word2vec import ORIGINAL_RATES
-
     mode = "cbow" if arguments.cbow else "skipgram"
     settings = {
         "model.mode": mode,

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from mpi_ps.base.settings import Count, whole_number
-from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
@@ -49,35 +48,31 @@ class LineConfig(LinkConfig):
     train: LineTraining
 
 
-def _default_samples(graph: Prepared, first_release: bool = False) -> int:
+def _default_samples(graph: Prepared) -> int:
     """A sparse graph needs more for each arc, and a small one more still."""
-    by_arcs, by_nodes = max(10**6, SAMPLES_PER_ARC * graph.facts["arcs"]), SAMPLES_PER_NODE * graph.facts["nodes"]
-    return by_arcs if first_release else max(by_arcs, by_nodes, min(10**7, 4 * by_nodes))
+    by_arcs = SAMPLES_PER_ARC * graph.facts["arcs"]
+    by_nodes = SAMPLES_PER_NODE * graph.facts["nodes"]
+    return max(10**6, by_arcs, by_nodes, min(10**7, 4 * by_nodes))
 
 
-class LineJob(LinkJob):
-    config: LineConfig
-
-    def settle(self, saved: Checkpoint | None) -> None:
-        """A run that took the default length keeps its own."""
-        if saved and not self.config.train.samples and not saved.config["train"]["samples"]:
-            for task in self.tasks:
-                task.samples.length = saved.facts.get("samples") or _default_samples(self.data, first_release=True)
-        self.facts["samples"] = self.tasks[0].samples.length
-        super().settle(saved)
+def _default_batch(graph: Prepared) -> int:
+    """The arcs, rounded down to a power of ten, from 10,000 to a million."""
+    digits = len(str(graph.facts["arcs"]))
+    return 10 ** min(6, max(4, digits - 1))
 
 
 class Line(LinkKind[LineConfig]):
     schema = LineConfig
 
-    def job(self, inputs: Inputs) -> LineJob:
+    def job(self, inputs: Inputs) -> LinkJob:
         config, model, train = self.config, self.config.model, self.config.train
         graph = load_graph(config.data, inputs)
-        length = train.samples or _default_samples(graph)
-        batch = train.batch or min(10**6, 10 ** max(4, len(str(graph.facts["arcs"])) - 1))
+        # Written into the config, so that checkpoints record them and a resumed run keeps them.
+        length = train.samples = train.samples or _default_samples(graph)
+        batch = train.batch = train.batch or _default_batch(graph)
         tasks = []
         for source, target in TABLES[model.order]:
             samples = EdgeSamples(graph, length, batch, model.dim, config.run.seed, source == target, train.passes)
             tasks.append(make_task(config, (source, target), graph.facts["nodes"], graph, "degree", samples))
             tasks[-1].offset = model.offset if samples.one_table else 0.0
-        return LineJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})
+        return LinkJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})

@@ -17,7 +17,6 @@ from mpi_ps.results.embeddings.words import WordVectors
 
 LARGE_MODEL_BYTES = 2 << 30
 RATES = {"skipgram": 0.03, "cbow": 0.07}
-ORIGINAL_RATES = {"skipgram": 0.025, "cbow": 0.05}  # The original tool's, and the defaults of earlier releases.
 
 
 class WordSettings(WindowSettings):
@@ -45,17 +44,10 @@ class WordConfig(WindowConfig):
     train: WordTraining
     optimizer: WordRate = WordRate()  # type: ignore[assignment]
 
-    _rate_is_unset: bool = False
-
     @model_validator(mode="after")
     def _settle_rate(self) -> Self:
-        self._rate_is_unset = self.optimizer.lr is None
         self.optimizer = WordRate(lr=self.optimizer.lr or RATES[self.model.mode])
         return self
-
-    def keep_defaults_of(self, saved: dict[str, Any]) -> None:
-        if self._rate_is_unset and saved["optimizer"]["lr"] == ORIGINAL_RATES[self.model.mode]:
-            self.optimizer = WordRate(lr=saved["optimizer"]["lr"])
 
 
 class WordJob(EmbeddingJob):

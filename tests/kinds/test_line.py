@@ -7,6 +7,7 @@ from gensim.models import KeyedVectors
 from support import assert_same_bits, cli, errors, python
 
 import mpi_ps
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.engines.embedding.samples.edges import CACHED_TABLE_BYTES
 from mpi_ps.results.embeddings.node_scores import classify_nodes
 
@@ -249,13 +250,9 @@ def test_a_diverging_rate_stops_with_exit_70_and_saves_nothing(line):
     assert "lower optimizer.lr" in message and not line.checkpoints()
 
 
-def test_a_run_begun_with_the_earlier_default_length_keeps_it(line, tmp_path):
+def test_a_checkpoint_records_the_length_and_the_batch_that_followed_from_the_graph(line, tmp_path):
     (tmp_path / "ring").write_text("".join(f"{i} {(i + 1) % 400}\n" for i in range(400)))
-    line.settings |= {"data__path": tmp_path / "ring", "train__samples": "", "model__dim": 4}
-    (fresh := line.fork("fresh")).train()
-    earlier = "import mpi_ps.cli as c, mpi_ps.kinds.line as k; del k.LineJob.settle; "
-    earlier += "k._default_samples = lambda graph: 10**6; raise SystemExit(c.main())"
-    python("-c", earlier, "train", *line.words(run__stop_at_step=30), code=75)
-    line.train(code=75, run__stop_at_step=60)
-    line.train(2)
-    assert (fresh.status()["step"], line.status()["step"]) == (160, 100)
+    unset = {"train__samples": "", "train__batch": ""}
+    line.train(code=75, data__path=tmp_path / "ring", model__dim=4, run__stop_at_step=1, **unset)
+    train = Checkpoint(line.checkpoints()[0]).config["train"]
+    assert (train["samples"], train["batch"]) == (4000 * 400, 10_000)

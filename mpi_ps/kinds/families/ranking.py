@@ -44,11 +44,18 @@ class RankingConfig(LinkConfig):
 C = TypeVar("C", bound=RankingConfig)
 
 
+def _default_batch(arcs: int) -> int:
+    """A power of two that makes 8 to 16 steps of an epoch."""
+    least, most = STEP_SAMPLES
+    return min(most, max(least, 1 << (arcs // 16).bit_length()))
+
+
 def ranking_task(
     config: RankingConfig, graph: Prepared, tables: tuple[str, str], rows: int, **more: Any
 ) -> RankingTask:
     model, train, arcs, seed = config.model, config.train, graph.facts["arcs"], config.run.seed
-    batch = train.batch or min(STEP_SAMPLES[1], max(STEP_SAMPLES[0], 1 << (arcs // 16).bit_length()))
+    # Written into the config, so that checkpoints record it and a resumed run keeps it.
+    batch = train.batch = train.batch or _default_batch(arcs)
     samples = EpochSamples(graph, train.epochs * arcs, batch, model.dim, seed, fixed_passes=train.passes)
     noise = noise_from(graph, "degree", rows, model.noise_power)
     more |= {"group": model.group, "ramp": model.ramp_epochs * arcs}

@@ -28,6 +28,8 @@ class WindowConfig(EmbeddingConfig):
 def window_task(
     config: WindowConfig, table: str, stream: Stream, rows: int, data: Prepared, counts: str, bags: bool
 ) -> Task:
-    model, batch = config.model, config.train.batch or TOKENS_PER_STEP
+    model = config.model
+    # Written into the config, so that checkpoints record it and a resumed run keeps it.
+    batch = config.train.batch = config.train.batch or TOKENS_PER_STEP
     samples = WindowSamples(stream, data[counts][:rows], model.sample, model.window, bags, batch, config.run.seed)
     return replace(make_task(config, (table, "context"), rows, data, counts, samples), spread=1.0)  # As in gensim.
