@@ -180,6 +180,9 @@ class Threads:
             raise errors[0]
         return list(map(pickle.loads, found))
 
+    def deliver(self, outgoing):
+        return {rank: sent[self.rank] for rank, sent in enumerate(self.on_all(lambda: outgoing)) if self.rank in sent}
+
     def on_root(self, work):
         return self.on_all(work if self.rank == 0 else lambda: None)[0]
 

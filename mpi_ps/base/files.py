@@ -38,6 +38,18 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def refresh(folder: Path) -> None:
+    """Lets this node see the names that other nodes have made, renamed or removed, in a folder and on the way to it.
+
+    NFS remembers for up to a minute that a name was missing, or which file it stood for. Opening a folder makes it
+    ask the server whether that still holds.
+    """
+    folder = folder.absolute()
+    for step in [*reversed(folder.parents), folder]:
+        with suppress(OSError):
+            os.close(os.open(step, os.O_RDONLY | os.O_DIRECTORY))
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """A failed write carries no file name; this gives it one."""
@@ -48,11 +60,10 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def _remove(path: Path) -> None:
-    for _ in range(
-        2
-    ):  # Another rank may add one last file. What is left is cleared by the next write to the same place.
+    """What cannot be removed is cleared by the next write to the same place."""
+    for _ in range(2):  # Another rank may add one last file.
         with suppress(OSError):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
             return
 
 
@@ -73,12 +84,12 @@ def clear_leftovers(path: Path) -> None:
 
 
 @contextmanager
-def temporary_for(path: Path, named: bool = True) -> Iterator[Path]:
-    """A hidden name beside `path`. Whatever has that name when the block ends is removed.
+def temporary_for(path: Path, named: bool = True, folder: Path | None = None) -> Iterator[Path]:
+    """A hidden name in `folder`, or else beside `path`. Whatever has that name when the block ends is removed.
 
     With `named`, a file operation that fails in the block is blamed on `path`.
     """
-    temporary = path.with_name(f"{_prefix(path)}{os.getpid()}.tmp")
+    temporary = (folder or path.parent) / f"{_prefix(path)}{os.getpid()}.tmp"
     _in_use.add(temporary)
     try:
         with naming(path) if named else nullcontext():
@@ -95,9 +106,9 @@ def discard_temporaries() -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, folder: Path | None = None) -> Iterator[Path]:
     """Yields a temporary path that becomes `path` if the block succeeds."""
-    with temporary_for(path) as temporary:
+    with temporary_for(path, folder=folder) as temporary:
         yield temporary
         temporary.replace(path)
 
@@ -132,8 +143,8 @@ def require_writable(path: Path, key: str) -> None:
         ) from None
 
 
-def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as temporary:
+def write_json(path: Path, value: Any, folder: Path | None = None) -> None:
+    with replacing(path, folder) as temporary:
         temporary.write_text(json.dumps(value) + "\n")
 
 

@@ -3,10 +3,8 @@
 import json
 import mmap
 import os
-import shutil
 import weakref
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,8 @@ import numpy as np
 import xxhash
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.files import clear_leftovers, file_checksum, is_temporary, naming, sync, temporary_for
+from mpi_ps.base.files import clear_leftovers, file_checksum, is_temporary, naming, refresh, sync, temporary_for
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.cluster.nodes import keep_freed_memory
 from mpi_ps.data.files.paths import INCOMING, MANIFEST, is_prepared
 from mpi_ps.data.files.text import decoded
@@ -26,7 +25,7 @@ FORMAT_VERSION = 2
 IMPLIED = "implied"  # A fact: the checksums of arrays that are left out, and that version 1 stored.
 DEFAULT_MEMORY = 10**9
 
-Builder = Callable[[Workshop], dict[str, Any]]  # Collective. Writes arrays into a folder and returns facts about them.
+Builder = Callable[[Workshop], dict[str, Any]]  # Collective. Contributes arrays, and returns facts about them.
 
 
 def _current(folder: Path, name: str) -> Path:
@@ -45,6 +44,7 @@ class Prepared:
         self.folder, self.facts, self.checksums = folder, facts, checksums
         self.files: dict[str, Path] = {}
         self.headers: dict[str, tuple[tuple[int, ...], np.dtype[Any], int, Any]] = {}
+        refresh(folder / INCOMING)  # Another node may have written it a moment ago.
         for name in checksums:
             descriptor = os.open(_current(folder, f"{name}.npy"), os.O_RDONLY)
             weakref.finalize(self, os.close, descriptor)
@@ -80,6 +80,7 @@ class Prepared:
 def open_prepared(folder: Path, kind: str) -> Prepared:
     """Opens a folder after checking every array: the kernels trust the indices in them."""
     try:
+        refresh(folder / INCOMING)
         manifest = _manifest(folder)
         if manifest["format_version"] > FORMAT_VERSION:
             raise DataError(f"{folder}: prepared by a newer mpi_ps; upgrade, or prepare the data again")
@@ -104,12 +105,6 @@ def described(folder: Path) -> dict[str, Any]:
     raise DataError(f"{folder}: the prepared data is damaged; delete it and prepare it again")
 
 
-def save_arrays(folder: Path, **arrays: Array | None) -> None:
-    for name, array in arrays.items():
-        if array is not None:
-            np.save(folder / f"{name}.npy", array, allow_pickle=False)
-
-
 def _array_files(manifest: Path) -> set[str]:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         return {f"{Path(name).name}.npy" for name in json.loads(manifest.read_bytes())["checksums"]}
@@ -129,6 +124,7 @@ def _move_in(folder: Path) -> None:
 
 
 def _target_for(folder: Path) -> Path:
+    refresh(folder / INCOMING)
     there = folder.exists()
     if there and not is_prepared(folder) and not (folder.is_dir() and all(map(is_temporary, folder.iterdir()))):
         raise DataError(f"{folder}: exists and is not prepared data; choose a new or empty folder")
@@ -138,20 +134,13 @@ def _target_for(folder: Path) -> Path:
     return target
 
 
-def _seal(shop: Workshop) -> dict[str, str]:
-    """This rank's share of the arrays, largest first, by name and checksum."""
-    own = sorted(shop.folder.glob("*.npy"), key=lambda path: (-path.stat().st_size, path))[shop.rank :: shop.size]
-    with ThreadPoolExecutor(1) as background:
-        synced = background.map(sync, own)
-        checksums = {path.stem: file_checksum(path) for path in own}
-        for path in shop.spill.glob(f"*-{shop.rank}"):
-            path.unlink()
-        list(synced)
-    return checksums
+def _seal(shop: Workshop) -> None:
+    """Each rank syncs some of the arrays."""
+    for name in sorted(shop.checksums)[shop.rank :: shop.size]:
+        sync(shop.folder / f"{name}.npy")
 
 
 def _commit(shop: Workshop, manifest: dict[str, Any], target: Path, folder: Path) -> Prepared:
-    shutil.rmtree(shop.spill)
     (shop.folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     for name in _array_files(shop.folder / MANIFEST) - _array_files(folder / MANIFEST):
         if (folder / name).exists():
@@ -165,19 +154,39 @@ def _commit(shop: Workshop, manifest: dict[str, Any], target: Path, folder: Path
 
 
 def write_prepared(
-    folder: Path, kind: str, build: Builder, crew: Crew | None = None, memory: int = DEFAULT_MEMORY
+    folder: Path,
+    kind: str,
+    build: Builder,
+    crew: Crew | None = None,
+    memory: int = DEFAULT_MEMORY,
+    job: JobFolder | None = None,
 ) -> Prepared:
-    """Collective. The folder appears, or changes, only once all is written."""
+    """Collective. The folder appears, or changes, only once all is written. A job builds it in its own folder."""
     crew = crew or Alone()
     target = crew.on_root(lambda: _target_for(folder))
+
+    def make_folders() -> None:
+        if job:
+            job.make_folder(target.parent)
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        for made in (shop.scratch, shop.folder, shop.spill):
+            made.mkdir()
+
     with ExitStack() as stack:
-        own = stack.enter_context(temporary_for(target, named=False)) if crew.rank == 0 else target
-        shop = Workshop(crew.on_root(lambda: own), crew, memory, folder)
-        shop.on_root(lambda: shop.spill.mkdir(parents=True))
+        scratch = target
+        if crew.rank == 0:
+            scratch = stack.enter_context(temporary_for(target, named=False, folder=job.path if job else None))
+        shop = Workshop(crew.on_root(lambda: scratch), crew, memory, folder)
+        shop.on_root(make_folders)
+        shop.each(lambda: refresh(shop.spill))
         if memory >= DEFAULT_MEMORY // 2:
             keep_freed_memory()
         facts = build(shop)
-        checksums = dict(sorted(pair for share in shop.each(lambda: _seal(shop)) for pair in share.items()))
+        shop.assemble()
+        shop.each(lambda: _seal(shop))
+        shop.each(shop.drop_all)
+        checksums = dict(sorted(shop.checksums.items()))
         manifest = {"format_version": FORMAT_VERSION, "kind": kind, "facts": facts, "checksums": checksums}
         return shop.on_root(lambda: _commit(shop, manifest, target, folder))
 

@@ -14,8 +14,8 @@ from mpi_ps.data.files.paths import Piece, open_bytes, plain_suffix
 from mpi_ps.data.files.rows import finite_numbers, first_true, split_rows
 from mpi_ps.data.files.text import RAW, decoded, read_chunks
 from mpi_ps.data.inputs import Recipe, cached
-from mpi_ps.data.prepared import Prepared, join_names, save_arrays
-from mpi_ps.data.spill.workshop import ArrayWriter, Workshop
+from mpi_ps.data.prepared import Prepared, join_names
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 
 MAX_DIM = 1 << 15
@@ -99,7 +99,7 @@ def _as_written(name: str, encoding: str, path: Path, number: int) -> str:
 
 def prepare_vectors(path: Path, encoding: str, shop: Workshop) -> dict[str, Any]:
     """On one rank."""
-    names, dim, vectors = list[str](), 0, ArrayWriter(shop.folder, "vectors", np.float32)
+    names, dim, vectors = list[str](), 0, shop.writer("vectors", np.float32)
     for some, values in (
         _parquet_parts if is_parquet(path) else _binary_parts if plain_suffix(path) == ".bin" else _text_parts
     )(path):
@@ -108,7 +108,8 @@ def prepare_vectors(path: Path, encoding: str, shop: Workshop) -> dict[str, Any]
         vectors.append(values)
     if not names or not dim:
         raise DataError(f"{path}: no vectors found; give a word2vec file or a run folder")
-    save_arrays(shop.folder, ids=join_names(names))
+    shop.contribute("vectors", vectors.stored)
+    shop.save(ids=join_names(names))
     return {"dim": dim}
 
 

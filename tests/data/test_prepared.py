@@ -5,11 +5,11 @@ import pytest
 from support import assert_same_bits, cli, python
 
 from mpi_ps import DataError
-from mpi_ps.data.prepared import open_prepared, save_arrays, write_prepared
+from mpi_ps.data.prepared import open_prepared, write_prepared
 
 
 def write(folder, **arrays):
-    return write_prepared(folder, "test", lambda shop: save_arrays(shop.folder, **arrays) or {})
+    return write_prepared(folder, "test", lambda shop: shop.save(**arrays) or {})
 
 
 def test_preparing_again_replaces_the_arrays_and_keeps_the_users_files(tmp_path):
@@ -52,3 +52,17 @@ def test_a_job_keeps_its_corpus_when_another_is_prepared_into_its_folder(word2ve
     assert len(open_prepared(tmp_path / "text", "corpus")["counts"]) == 12
     word2vec.fork("straight").train(2)
     assert_same_bits(word2vec.arrays(), word2vec.fork("straight").arrays())
+
+
+def test_bytes_that_the_file_system_changes_never_get_a_valid_checksum(tmp_path):
+    def build(shop):
+        part = shop.write("numbers", np.int64, [np.arange(1, 1000)])
+        with part.path.open("r+b") as stream:
+            stream.seek(4096)
+            stream.write(bytes(100))
+        shop.contribute("numbers", part)
+        return {}
+
+    with pytest.raises(OSError, match="other bytes than were written"):
+        write_prepared(tmp_path / "d", "test", build)
+    assert not list(tmp_path.iterdir())

@@ -7,7 +7,7 @@ import os
 import pickle
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -28,6 +28,7 @@ Requests = list["MPI.Request"]
 
 MAX_MESSAGE_BYTES = 1 << 30  # MPI before 4.0 counts in 32 bits.
 SHORT_MESSAGE_BYTES = 504
+DELIVERY_TAG = 90
 EAGER_SECONDS = {False: 0.02, True: 0.001}  # Before a wait starts to sleep, by whether ranks share cores.
 BUSY_POLL_SECONDS = 30e-6  # A poll that takes longer has moved data.
 
@@ -167,6 +168,24 @@ class World:
             whole = np.frombuffer(bytearray(data), np.uint8) if data else np.empty(size, np.uint8)
             self.transfer(*(self.comm.Ibcast(part, root) for part in message_parts(whole)))
         return value if self.rank == root else pickle.loads(whole.data)
+
+    def deliver(self, outgoing: Mapping[int, T]) -> dict[int, T]:
+        """Sends each value, pickled, to the rank that is its key. Returns what arrived, by sender."""
+        messages = {
+            rank: np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
+            for rank, value in outgoing.items()
+            if rank != self.rank
+        }
+        sizes = np.zeros(self.size, np.int64)
+        sizes[list(messages)] = [len(message) for message in messages.values()]
+        their_sizes = np.empty_like(sizes)
+        self.wait(self.comm.Ialltoall(sizes, their_sizes))
+        buffers = {rank: np.empty(their_sizes[rank], np.uint8) for rank in np.flatnonzero(their_sizes).tolist()}
+        self.transfer(*self.exchange(list(messages.items()), list(buffers.items()), DELIVERY_TAG))
+        arrived = {rank: pickle.loads(buffer.data) for rank, buffer in buffers.items()}
+        if self.rank in outgoing:
+            arrived[self.rank] = outgoing[self.rank]
+        return arrived
 
     def largest(self, number: int) -> int:
         from mpi4py import MPI

@@ -74,6 +74,9 @@ class Stops:
         """The same for work on every rank. Of several errors, the lowest rank's is raised."""
         return self.world.allgather(cast(T, self._stoppable(work)))
 
+    def deliver(self, outgoing: dict[int, T]) -> dict[int, T]:
+        return self.world.deliver(outgoing)
+
     def _stoppable(self, work: Callable[[], T] | None) -> T | None:
         world, began, result = self.world, time.monotonic(), None
         helper = world.helper = Helper(work) if work else None

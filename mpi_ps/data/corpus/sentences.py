@@ -14,7 +14,7 @@ from mpi_ps.data.files.dialect import DelimitedSettings, Dialect
 from mpi_ps.data.files.paths import Piece
 from mpi_ps.data.files.rows import finite_numbers, first_true
 from mpi_ps.data.files.text import opening
-from mpi_ps.data.spill.workshop import ArrayWriter, Workshop
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 
 MAX_STRETCH = 256  # Tokens in one example of a recurrent model; a longer line becomes several.
@@ -145,10 +145,11 @@ def read_features(path: Path, width: int | None = None) -> Array:
 
 def prepare_features(paths: list[Path], shop: Workshop) -> dict[str, Any]:
     def write() -> int:
-        writer, width = ArrayWriter(shop.folder, "features", np.float32), None
+        writer, width = shop.writer("features", np.float32), None
         for path in paths:
             writer.append(rows := read_features(path, width))
             width = rows.shape[1]
+        shop.contribute("features", writer.stored)
         return writer.rows
 
     return {"lines": shop.on_root(write)}

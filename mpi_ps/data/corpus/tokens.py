@@ -118,7 +118,7 @@ def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop, rules: Text
     places = tokens.segments.line_up([share[0] for share in shares])
     words = order_names(shop, places, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False))
 
-    def write() -> None:
+    def write() -> int:
         ends, at = shop.writer("line_ends", np.int64), sum(counts[: shop.rank])
 
         def renumbered() -> Iterator[Array]:
@@ -133,13 +133,14 @@ def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop, rules: Text
             at += len(ids)
             return ids
 
-        shop.place("tokens", np.int32, counts, map(noting_ends, renumbered()))
-        shop.place("line_ends", np.int64, lines, ends.stored.parts())
-        shop.place("counts", np.int64, [len(part) for part in words.values], words.values[shop.rank].parts())
-        shop.join("ids", words.names)
+        shop.contribute_rows("tokens", np.int32, map(noting_ends, renumbered()))
+        shop.contribute("line_ends", ends.stored)
+        shop.contribute_rows("counts", np.int64, words.values.parts())
+        shop.contribute("ids", words.names)
+        return len(words.values)
 
-    shop.each(write)
-    log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {sum(map(len, words.values)):,} distinct")
+    distinct = sum(shop.each(write))
+    log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {distinct:,} distinct")
     return {"tokens": sum(counts), "lines": sum(lines)} | rules.changed
 
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.spill.names import Ordering, Places
-from mpi_ps.data.spill.runs import KEYS, Run, Sorted, store_run
-from mpi_ps.data.spill.workshop import ArrayWriter, Stored, Workshop
+from mpi_ps.data.spill.runs import KEYS, Run, store_run
+from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.stored import ArrayWriter
+from mpi_ps.data.spill.workshop import Workshop
 
 ARC_BYTES = 64  # At the worst moment.
 
@@ -88,13 +90,14 @@ def write_arcs(
         own, combine, column = _runs(shop, places, nodes, both_ways, given), _merged, ("weights", "f4")
     else:
         own, combine, column = _typed_runs(shop, places, nodes, relations), _distinct, ("relations", "i4")
-    runs, writers = Sorted(shop.each(lambda: list(own))), list[ArrayWriter]()
+    runs = sort_together(shop, "arcs", lambda: own)
+    writers: list[ArrayWriter] = []
 
-    def merge() -> tuple[Stored, Stored, set[float]]:
+    def merge() -> tuple[int, set[float]]:
         shop.drop("blocks")
         writers.extend([shop.writer("offsets", np.int64), shop.writer("targets", np.int32), shop.writer(*column)])
         (offsets, targets, all_weights), extremes = writers, set[float]()
-        for low, high in runs.ranges(shop, ARC_BYTES):
+        for low, high in runs.ranges(ARC_BYTES):
             records = runs.read((low, high))
             keys, weights = combine(records.pop(KEYS), records.pop("weights", None))
             first, last = (
@@ -111,18 +114,20 @@ def write_arcs(
                 set() if not len(keys) else {1.0} if weights is None else {float(weights.min()), float(weights.max())}
             )
             targets.append(keys)
-        return offsets.stored, targets.stored, extremes
+        runs.drop()
+        return targets.rows, extremes
 
-    offsets, targets, extremes = zip(*shop.each(merge), strict=True)
-    counts, weighted = [len(part) for part in targets], len(set().union(*extremes)) > 1
+    counts, extremes = zip(*shop.each(merge), strict=True)
+    weighted = len(set().union(*extremes)) > 1
 
-    def join() -> None:
-        shop.drop("arcs")
-        shop.join("offsets", offsets, lambda part: part + sum(counts[: shop.rank]))
-        shop.join("targets", targets)
+    def contribute() -> None:
+        offsets, targets, weights = writers
+        first = sum(counts[: shop.rank])
+        shop.contribute_rows("offsets", np.int64, (part + first for part in offsets.stored.parts()))
+        shop.contribute("targets", targets.stored)
         if weighted or relations is not None:
-            _pad(writers[2], counts[shop.rank])
-            shop.place(*column, counts, writers[2].stored.parts())
+            _pad(weights, targets.rows)
+            shop.contribute(column[0], weights.stored)
 
-    shop.each(join)
+    shop.each(contribute)
     return sum(counts), weighted and relations is None

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,10 @@ from mpi_ps.data.graph.settings import SIDES, GraphSettings
 from mpi_ps.data.graph.sides import users_first, write_sides
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, fold_names, order_names
-from mpi_ps.data.spill.runs import KEYS, Sorted, store_run
-from mpi_ps.data.spill.workshop import Stored, Workshop
+from mpi_ps.data.spill.runs import KEYS, store_run
+from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.stored import Stored
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -170,15 +171,15 @@ def _write_held(
                 pairs[:, :2] = rows[pairs[:, :2]]
                 yield store_run(shop, "held", keys.read(), pairs=pairs)
 
-    def merge() -> Stored:
+    def merge() -> None:
         out = shop.writer("heldout", np.int32, (width,))
-        for records in map(runs.read, runs.ranges(shop, 100)):
+        for records in map(runs.read, runs.ranges(100)):
             keys = np.column_stack([records[KEYS], records["pairs"][:, 2:]]) if width > 2 else records[KEYS]
             out.append(records["pairs"][np.unique(keys, return_index=True, axis=0)[1]])
-        return out.stored
+        shop.contribute("heldout", out.stored)
 
-    runs = Sorted(shop.each(lambda: list(store())))
-    shop.each(partial(shop.join, "heldout", shop.each(merge)))
+    runs = sort_together(shop, "held", store)
+    shop.each(merge)
 
 
 def build_graph(shop: Workshop, edges: Edges, holdout: float) -> dict[str, Any]:
@@ -197,8 +198,8 @@ def build_graph(shop: Workshop, edges: Edges, holdout: float) -> dict[str, Any]:
         log.warning(f"{edges.place}: the ids {first} and {second} are two nodes; spell them alike if they are one")
 
     def write_nodes() -> None:
-        shop.join("ids", nodes.names)
-        shop.join("degree", nodes.values, lambda degree: degree / nodes.highest)
+        shop.contribute("ids", nodes.names)
+        shop.contribute_rows("degree", float, (degree / nodes.highest for degree in nodes.values.parts()))
 
     facts = {"nodes": nodes.count, "directed": not edges.both_ways}
     sizes = f"{nodes.count:,} {'entities' if edges.relations else 'nodes'}"

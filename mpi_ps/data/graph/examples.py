@@ -18,7 +18,7 @@ from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings, PairS
 from mpi_ps.data.graph.triples import TripleList
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.spill.workshop import ArrayWriter, Workshop
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -72,11 +72,12 @@ def numbered(names: Array, ids: Sequence[Array]) -> Array:
 
 def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, shop: Workshop) -> dict[str, Any]:
     def write() -> None:
-        out = ArrayWriter(shop.folder, "names", np.uint8)
+        out = shop.writer("names", np.uint8)
         for names in named_rows(paths, settings, tagged):
             out.append(names)
         if not out.rows:
             raise DataError(f"{named(paths)}: no row has a weight above zero; add some")
+        shop.contribute("names", out.stored)
 
     shop.on_root(write)
     return {}

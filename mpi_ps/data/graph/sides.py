@@ -7,7 +7,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.graph.settings import SIDES
 from mpi_ps.data.spill.names import Measure, Ordering, Segment
-from mpi_ps.data.spill.workshop import Stored, Workshop
+from mpi_ps.data.spill.workshop import Workshop
 
 _LEAST = 1e-100
 
@@ -37,23 +37,21 @@ class _BySide(Ordering):
 def write_sides(shop: Workshop, nodes: Ordering) -> Ordering:
     """Collective. Writes `user_ids`, the items' `ids` and the items' `degree`."""
 
-    def split() -> list[Stored]:
+    def split() -> int:
         users, items, rest = shop.writer("user_ids", np.uint8), shop.writer("ids", np.uint8), b""
-        for part in nodes.names[shop.rank].parts():
+        for part in nodes.names.parts():
             lines, _, rest = (rest + part.tobytes()).rpartition(b"\n")
             first, tag, second = (b"\n" + lines).partition(b"\n" + SIDES[1].encode())
             for out, side, text in zip([users, items], SIDES, [first, tag + second], strict=True):
                 if lines and text:
                     out.append(np.frombuffer(text.replace(b"\n" + side.encode(), b"\n")[1:] + b"\n", np.uint8))
         degree = shop.writer("degree", float)
-        for values in nodes.values[shop.rank].parts():
+        for values in nodes.values.parts():
             degree.append(-1 / values[values < 0] / nodes.highest)
-        return [users.stored, items.stored, degree.stored]
+        shop.contribute("user_ids", users.stored)
+        shop.contribute("ids", items.stored)
+        shop.contribute("degree", degree.stored)
+        return degree.rows
 
-    def join() -> None:
-        for name, own in parts.items():
-            shop.join(name, own)
-
-    parts = dict(zip(["user_ids", "ids", "degree"], zip(*shop.each(split), strict=True), strict=True))
-    shop.each(join)
-    return _BySide(nodes.count - sum(map(len, parts["degree"])), origins=nodes.origins, rows=nodes.rows)
+    item_count = sum(shop.each(split))
+    return _BySide(nodes.count - item_count, origins=nodes.origins, rows=nodes.rows)

@@ -19,7 +19,7 @@ from mpi_ps.data.graph.build import Edges, build_graph
 from mpi_ps.data.graph.lookalikes import are_triples
 from mpi_ps.data.graph.readers import EdgePart, checked_ids
 from mpi_ps.data.graph.settings import TripleSettings
-from mpi_ps.data.prepared import join_names, save_arrays, split_names
+from mpi_ps.data.prepared import join_names, split_names
 from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -122,7 +122,7 @@ def _number_relations(shop: Workshop, own: native.NameTable, place: str, facts: 
         twins = f"{shown(spellings[folded(twin)])} and {shown(twin)}"
         log.warning(f"{place}: {twins} are two relations; spell them alike if they are one")
     joined, everyones, facts["relations"] = join_names(names), native.NameTable(), len(names)
-    shop.on_root(lambda: save_arrays(shop.folder, relation_ids=joined))
+    shop.on_root(lambda: shop.save(relation_ids=joined))
     everyones.number(joined, name_spans(joined), True)
     return np.insert(everyones.number(own.stored()[0], name_spans(own.stored()[0]), False), 0, -1)
 

@@ -1,1 +1,1 @@
-"""Preparing on all ranks in bounded memory. Ranks hand each other data through files, so there is no MPI here."""
+"""Preparing on all ranks in bounded memory. Each rank spills to files of its own, and a `Crew` carries the rest."""

@@ -16,7 +16,9 @@ from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.data.files.rows import folded, name_spans
 from mpi_ps.data.files.text import decoded
 from mpi_ps.data.spill.runs import KEYS, NAMES, Range, Run, Sorted, names_in, order_of, store_run
-from mpi_ps.data.spill.workshop import SPILL, Stored, Workshop
+from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.stored import NOTHING, Stored
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -90,9 +92,8 @@ class Segments:
 
     def line_up(self, sizes: list[list[int]]) -> "Places":
         """Given what `finish` returned on every rank."""
-        places = Places(
-            self.done, starts_of(np.array([size for own in sizes for size in own], np.int64)), list(map(sum, sizes))
-        )
+        starts = starts_of(np.array([size for own in sizes for size in own], np.int64))
+        places = Places(self.done, starts, starts_of(np.array([len(own) for own in sizes])))
         for index, segment in enumerate(self.done, sum(map(len, sizes[: self.shop.rank]))):
             segment.index, segment.start = index, int(places.starts[index])
         return places
@@ -102,7 +103,7 @@ class Segments:
 class Places:
     own: list[Segment]
     starts: Array  # Of every rank's segments.
-    counts: list[int]  # For each rank.
+    first_segments: Array  # Of each rank, with the number of all at the end.
 
     def segments_of(self, places: Array) -> Array:
         return (np.searchsorted(self.starts, places, "right") - 1).astype(np.min_scalar_type(len(self.starts)))
@@ -125,14 +126,13 @@ class Ordering:
     count: int = 0
     highest: float = 0.0
     findings: list[Any] = field(default_factory=list)
-    names: list[Stored] = field(default_factory=list)  # Each rank's part, in order.
-    values: list[Stored] = field(default_factory=list)
+    names: Stored = NOTHING  # This rank's part. It follows those of lower ranks.
+    values: Stored = NOTHING
     origins: dict[int, Stored] = field(default_factory=dict)  # By segment.
-    rows: Stored | None = None  # By origin.
+    rows: Stored = NOTHING  # By origin.
 
     def rows_of(self, segment: Segment) -> Array:
         """The final number of each of a segment's names."""
-        assert self.rows
         return self.rows.mapped().take(self.origins[segment.index].read())
 
 
@@ -149,13 +149,19 @@ class _Orderer:
     def __init__(self, shop: Workshop, places: Places, measure: Measure, name: str) -> None:
         self.shop, self.places, self.measure, self.name, self.result = shop, places, measure, name, Ordering()
         self.merged: list[list[Stored]] = []  # Distinct names, their origins and their values.
+        self.highest = 0.0
+        self.findings: list[Any] = []
 
     def _ranges(self, runs: Sorted) -> list[Range]:
         text = sum(len(run.columns[NAMES]) for run in runs.runs) // max(1, runs.records)
-        return runs.ranges(self.shop, RECORD_BYTES + 5 * text)
+        return runs.ranges(RECORD_BYTES + 5 * text)
 
     def _reply(self, pile: str, places: Array, answers: Array) -> Run:
         return store_run(self.shop, pile, self.places.segments_of(places), places=places, answers=answers)
+
+    def delivered(self, pile: str, replies: Callable[[], list[Run]]) -> Sorted:
+        """Collective. Brings each reply to the rank that has its place."""
+        return sort_together(self.shop, pile, replies, self.places.first_segments[1:-1])
 
     def _answers(self, replies: Sorted, segment: Segment) -> Array:
         """By the segment's own numbers."""
@@ -163,10 +169,6 @@ class _Orderer:
         for records in replies.by_run((segment.index, segment.index + 1)):
             answers[records["places"] - segment.start] = records["answers"]
         return answers
-
-    def _share(self, name: str, parts: Iterator[Array]) -> Stored:
-        """An array with a number for each place."""
-        return self.shop.place(f"{SPILL}/{self.name}-{name}", np.int32, self.places.counts, parts)
 
     def scatter(self) -> Iterator[Run]:
         for segment in self.places.own:
@@ -188,8 +190,8 @@ class _Orderer:
                     self.shop, "by-hash", keys, (names, spans), places=places, sums=sums[first : first + size]
                 )
 
-    def merge(self, by_hash: Sorted) -> tuple[list[Run], Array, float, list[Any]]:
-        replies, firsts, highest, findings = [], np.zeros(len(self.places.starts), np.int64), 0.0, list[Any]()
+    def merge(self, by_hash: Sorted) -> list[Run]:
+        replies = []
         for records in map(by_hash.read, self._ranges(by_hash)):
             numbers, places = (table := native.NameTable()).number(*names_in(records), True), records["places"]
             origins, sums = (
@@ -201,30 +203,38 @@ class _Orderer:
                 np.add.at(total, numbers, column)
             names, values = table.stored()[0], self.measure.value(sums.T)
             self.merged.append([self.shop.put(array, "merged") for array in (names, origins, values)])
-            findings += filter(None, [self.measure.check(names, sums.T)])
-            firsts += np.bincount(self.places.segments_of(origins), minlength=len(firsts))
-            highest = max(highest, values.max(initial=0))
+            self.findings += filter(None, [self.measure.check(names, sums.T)])
+            self.highest = max(self.highest, values.max(initial=0))
             replies.append(self._reply("origins", places, origins[numbers]))
-        return replies, firsts, highest, findings
+        by_hash.drop()
+        return replies
 
-    def count(self, replies: Sorted, firsts: Array) -> Stored:
+    def count(self, replies: Sorted) -> tuple[int, float, list[Any]]:
+        """Returns the origins in this rank's segments, and what `merge` saw."""
+        count = 0
+        for segment in self.places.own:
+            self.result.origins[segment.index] = self.shop.put(self._answers(replies, segment), self.name)
+            count += int(np.count_nonzero(self._is_origin(segment)))
+        replies.drop()
+        return count, self.highest, self.findings
+
+    def _is_origin(self, segment: Segment) -> Array:
+        return self.result.origins[segment.index].read() == segment.start + np.arange(segment.count)
+
+    def number(self, first: int) -> Iterator[Array]:
         """Numbers the origins by first appearance."""
-
-        def numbers(segment: Segment) -> Array:
-            self.result.origins[segment.index] = self.shop.put(origins := self._answers(replies, segment), self.name)
-            return firsts[: segment.index].sum() - 1 + np.cumsum(origins == segment.start + np.arange(segment.count))
-
-        self.shop.drop("by-hash")
-        return self._share("numbers", map(numbers, self.places.own))
+        for segment in self.places.own:
+            numbers = first - 1 + np.cumsum(self._is_origin(segment))
+            first = int(numbers[-1]) + 1
+            yield numbers
 
     def offer(self, numbers: Stored) -> Iterator[Run]:
-        self.shop.drop("origins")
         for names, origins, values in ([array.read() for array in stored] for stored in self.merged):
             # Complex numbers sort by their real part, and then by the other.
             keys = -values + 1j * self.measure.tie(numbers.mapped().take(origins))
             yield store_run(self.shop, "by-value", keys, (names, name_spans(names)), places=origins)
 
-    def sort(self, by_value: Sorted) -> tuple[list[Run], Stored, Stored]:
+    def sort(self, by_value: Sorted) -> list[Run]:
         self.shop.drop("merged")
         names, values = self.shop.writer(f"{self.name}-names", np.uint8), self.shop.writer(f"{self.name}-values", float)
         replies = []
@@ -239,25 +249,31 @@ class _Orderer:
             kept = len(own) if self.measure.keep_zeros else np.count_nonzero(own)
             names.append(native.join_spans(text, spans.take(order[:kept], axis=0))[0])
             values.append(own[:kept] + 0.0)  # Not -0.
-        return replies, names.stored, values.stored
+        self.result.names = names.stored
+        self.result.values = values.stored
+        by_value.drop()
+        return replies
 
-    def publish(self, replies: Sorted) -> Stored:
-        self.shop.drop("by-value")
-        return self._share("rows", (self._answers(replies, segment) for segment in self.places.own))
+    def publish(self, replies: Sorted) -> Iterator[Array]:
+        for segment in self.places.own:
+            yield self._answers(replies, segment)
+        replies.drop()
 
 
 def order_names(shop: Workshop, places: Places, measure: Measure, name: str = "order") -> Ordering:
     """Collective. There must be a name."""
     orderer = _Orderer(shop, places, measure, name)
-    result, by_hash = orderer.result, Sorted(shop.each(lambda: list(orderer.scatter())))
-    origins, counts, highest, findings = zip(*shop.each(lambda: orderer.merge(by_hash)), strict=True)
-    firsts, result.highest, result.findings = np.sum(counts, axis=0), max(highest), list(chain(*findings))
-    result.count = int(firsts.sum())
+    result = orderer.result
+    by_hash = sort_together(shop, "by-hash", orderer.scatter)
+    origins = orderer.delivered("origins", lambda: orderer.merge(by_hash))
+    counts, highest, findings = zip(*shop.each(lambda: orderer.count(origins)), strict=True)
+    result.count = sum(counts)
+    result.highest = max(highest)
+    result.findings = list(chain(*findings))
     if result.count > MAX_NAMES:
         raise DataError(f"the data has {result.count:,} distinct ids or words, over the limit of {MAX_NAMES:,}")
-    numbers = shop.each(lambda: orderer.count(Sorted(origins), firsts))[0]
-    by_value = Sorted(shop.each(lambda: list(orderer.offer(numbers))))
-    rows, names, values = zip(*shop.each(lambda: orderer.sort(by_value)), strict=True)
-    result.names, result.values = list(names), list(values)
-    result.rows = shop.each(lambda: orderer.publish(Sorted(rows)))[0]
+    numbers = shop.share(f"{name}-numbers", np.int32, orderer.number(sum(counts[: shop.rank])))
+    by_value = sort_together(shop, "by-value", lambda: orderer.offer(numbers))
+    rows = orderer.delivered("rows", lambda: orderer.sort(by_value))
+    result.rows = shop.share(f"{name}-rows", np.int32, orderer.publish(rows))
     return result

@@ -1,29 +1,26 @@
-"""The folder in which the ranks build prepared data, and the stages in which they work."""
+"""The folder in which the ranks build prepared data, and the stages in which they work.
 
-import io
-import mmap
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+No file has two writers at once: on NFS, nodes that write adjoining ranges of a file zero each other's bytes.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-import xxhash
 from numpy.typing import DTypeLike
 
-from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.base.files import sync
+from mpi_ps.base.arrays import Array
+from mpi_ps.data.spill.stored import ArrayWriter, Stored, concatenate, raw_bytes
 
 T = TypeVar("T")
 
-SPILL = "spill"
 INTERPRETER_BYTES = 100 * 10**6
 FEW_RANKS, SHARE_BYTES = 4, 4 << 20  # More ranks than these take part only if each gets so much of the files.
 
 
 class Crew(Protocol):
-    """The ranks of a job. Both calls are collective, and give every rank the result or the error."""
+    """The ranks of a job. All calls are collective. The first two give every rank the result or the error."""
 
     rank: int
     size: int
@@ -31,6 +28,9 @@ class Crew(Protocol):
     def on_root(self, work: Callable[[], T]) -> T: ...
 
     def on_all(self, work: Callable[[], T]) -> list[T]: ...
+
+    def deliver(self, outgoing: dict[int, T]) -> dict[int, T]:
+        """Sends each value to the rank that is its key. Returns what arrived, by sender."""
 
 
 class Alone:
@@ -42,84 +42,24 @@ class Alone:
     def on_all(self, work: Callable[[], T]) -> list[T]:
         return [work()]
 
-
-@dataclass(frozen=True)
-class Stored:
-    """An array in a file."""
-
-    path: Path
-    offset: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def read(self, start: int = 0, stop: int | None = None) -> Array:
-        out = np.empty(((len(self) if stop is None else stop) - start, *self.shape[1:]), self.dtype)
-        with self.path.open("rb") as stream:
-            stream.seek(self.offset + start * out[:1].nbytes)
-            if stream.readinto(out.reshape(-1).view(np.uint8).data) != out.nbytes:
-                raise OSError(5, "a file of the preparation is cut short", str(self.path))
-        return out
-
-    def mapped(self) -> Array:
-        with self.path.open("rb", buffering=0) as stream:
-            return np.ndarray(
-                self.shape, self.dtype, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), self.offset
-            )
-
-    def parts(self) -> Iterator[Array]:
-        return (
-            self.read(part.start, part.stop)
-            for part in chunks(len(self), self.dtype.itemsize * int(np.prod(self.shape[1:])))
-        )
-
-
-def _write_header(stream: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
-    """NumPy pads it so that the number of rows can grow in place. Returns its length."""
-    np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    return int(stream.tell())
-
-
-def ones(count: int) -> Iterator[Array]:
-    return (np.ones(part.stop - part.start, np.float32) for part in chunks(count, 4))
-
-
-def checksum_of_ones(count: int) -> str:
-    """That of their file."""
-    _write_header(header := io.BytesIO(), np.dtype(np.float32), (count,))
-    digest = xxhash.xxh3_64(header.getvalue())
-    for part in ones(count):
-        digest.update(part.data)
-    return digest.hexdigest()
-
-
-class ArrayWriter:
-    """Writes a `.npy` file a few rows at a time."""
-
-    def __init__(self, folder: Path, name: str, dtype: DTypeLike, tail: tuple[int, ...] = ()) -> None:
-        self.stored = Stored(folder / f"{name}.npy", 0, np.dtype(dtype), (0, *tail))
-        self.append(np.empty(self.stored.shape))
-
-    @property
-    def rows(self) -> int:
-        return len(self.stored)
-
-    def append(self, rows: Array) -> None:
-        path, dtype, shape = self.stored.path, self.stored.dtype, (self.rows + len(rows), *rows.shape[1:])
-        with path.open("r+b" if self.rows else "wb") as stream:
-            self.stored = Stored(path, _write_header(stream, dtype, shape), dtype, shape)
-            stream.seek(0, os.SEEK_END)
-            stream.write(np.ascontiguousarray(rows, dtype).reshape(-1).data)
+    def deliver(self, outgoing: dict[int, T]) -> dict[int, T]:
+        return outgoing
 
 
 class Workshop:
-    def __init__(self, folder: Path, crew: Crew, memory: int, goal: Path) -> None:
-        """`goal` is what the folder will become."""
-        self.folder, self.spill, self.crew, self.goal = folder, folder / SPILL, crew, goal
-        self.rank, self.size = crew.rank, crew.size
+    def __init__(self, scratch: Path, crew: Crew, memory: int, goal: Path) -> None:
+        """`goal` is what `folder` will become."""
+        self.scratch = scratch
+        self.folder = scratch / "arrays"
+        self.spill = scratch / "spill"
+        self.goal = goal
+        self.crew = crew
+        self.rank = crew.rank
+        self.size = crew.size
         self.memory = max(memory - INTERPRETER_BYTES, memory // 4)  # For arrays.
+        self.checksums: dict[str, str] = {}  # Of the arrays in `folder`.
+        self._contributed: dict[str, Stored] = {}
+        self._files: set[Path] = set()  # All that this rank has made in `spill`.
 
     def on_root(self, work: Callable[[], T]) -> T:
         return self.crew.on_root(lambda: self._named(work))
@@ -133,59 +73,89 @@ class Workshop:
         try:
             return work()
         except OSError as error:
-            if error.filename is None or self.folder.name in str(error.filename):  # The user does not know this folder.
+            if error.filename is None or self.scratch.name in str(error.filename):  # The user does not know it.
                 raise OSError(error.errno, error.strerror or str(error), str(self.goal)) from error
             raise
 
     def fit_to(self, paths: Sequence[Path]) -> None:
-        """Every rank reads from every other, which many would not repay on small data."""
+        """Every rank sends to every other, which many would not repay on small data."""
         size = self.on_root(lambda: sum(path.stat().st_size for path in paths))
         self.size = min(self.size, max(FEW_RANKS, size // SHARE_BYTES))
 
     def put(self, array: Array, pile: str) -> Stored:
-        """Adds an array to one of this rank's files."""
-        with (path := self.spill / f"{pile}-{self.rank}").open("ab") as stream:
+        """Adds an array to a file that only this rank reads."""
+        path = self.spill / f"{pile}-{self.rank}"
+        self._files.add(path)
+        with path.open("ab") as stream:
             stream.write(bytes(-stream.tell() % 16))  # NumPy copies an array that is not aligned before searching it.
             stored = Stored(path, stream.tell(), array.dtype, array.shape)
-            stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            stream.write(raw_bytes(array))
         return stored
 
     def drop(self, pile: str) -> None:
         (self.spill / f"{pile}-{self.rank}").unlink(missing_ok=True)
 
+    def drop_all(self) -> None:
+        """Each rank removes its own files, or rank 0 would be left with those of all."""
+        for path in self._files:
+            path.unlink(missing_ok=True)
+
+    def _new_path(self, name: str) -> Path:
+        """No name is used twice, so no node has an earlier file of that name in its cache."""
+        path = self.spill / f"{name}-{self.rank}-{len(self._files)}.npy"
+        self._files.add(path)
+        return path
+
     def writer(self, name: str, dtype: DTypeLike, tail: tuple[int, ...] = ()) -> ArrayWriter:
         """For this rank's part of an array."""
-        return ArrayWriter(self.spill, f"{name}-{self.rank}", dtype, tail)
+        return ArrayWriter(self._new_path(name), dtype, tail)
 
-    def place(
-        self, name: str, dtype: DTypeLike, counts: Sequence[int], parts: Iterable[Array], tail: tuple[int, ...] = ()
-    ) -> Stored:
-        """Writes this rank's rows of an array into their place, given how many each rank has."""
-        path, dtype, shape = self.folder / f"{name}.npy", np.dtype(dtype), (sum(counts), *tail)
-        offset = _write_header(header := io.BytesIO(), dtype, shape)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
-            stream.write(header.getvalue() * (self.rank == 0))
-            stream.seek(offset + sum(counts[: self.rank]) * dtype.itemsize * int(np.prod(tail)))
-            for part in parts:
-                stream.write(np.ascontiguousarray(part, dtype).reshape(-1).data)
-        return Stored(path, offset, dtype, shape)
+    def write(self, name: str, dtype: DTypeLike, rows: Iterable[Array]) -> Stored:
+        """Like `writer`, from an iterable."""
+        writer = self.writer(name, dtype)
+        for some in rows:
+            writer.append(some)
+        return writer.stored
 
-    def begin_with(self, name: str, first: Stored) -> Stored:
-        """Collective. Makes rank 0's part the start of an array, so that `join` copies only the others."""
-        return replace(first, path=self.on_root(lambda: first.path.rename(self.folder / f"{name}.npy")))
+    def contribute(self, name: str, part: Stored) -> None:
+        """Hands over what a writer holds as this rank's rows of a prepared array. They follow those of lower ranks."""
+        self._contributed[name] = part
 
-    def join(self, name: str, parts: Sequence[Stored], change: Callable[[Array], Array] | None = None) -> None:
-        """Like `place`, from what each rank has written."""
-        own, counts, path = parts[self.rank], [len(part) for part in parts], self.folder / f"{name}.npy"
-        if own.path == path:
-            self.place(name, own.dtype, counts, (), own.shape[1:])
-            return sync(path)  # While the others copy.
-        if change is None and sum(counts) == max(counts) > 0 and parts[0].path != path:
-            if self.rank == counts.index(max(counts)):
-                own.path.rename(path)
-            return
-        self.place(
-            name, own.dtype, counts, map(change, own.parts()) if change else own.parts(), max(parts, key=len).shape[1:]
-        )
-        if len(own):
-            own.path.unlink()
+    def contribute_rows(self, name: str, dtype: DTypeLike, rows: Iterable[Array]) -> None:
+        self.contribute(name, self.write(name, dtype, rows))
+
+    def save(self, **arrays: Array) -> None:
+        """Contributes arrays that are in memory."""
+        for name, array in arrays.items():
+            self.contribute_rows(name, array.dtype, [array])
+
+    def assemble(self) -> dict[str, Stored]:
+        """Collective. Joins what was contributed into the arrays of `folder`. Each is the work of one rank."""
+        parts = defaultdict(list)
+        for contributed in self.each(lambda: self._contributed):
+            for name, part in contributed.items():
+                parts[name].append(part)
+        self._contributed = {}
+
+        def join_own() -> dict[str, tuple[Stored, str]]:
+            names = sorted(parts, key=lambda name: (-sum(map(len, parts[name])), name))
+            return {
+                name: concatenate(parts[name], self.folder / f"{name}.npy") for name in names[self.rank :: self.size]
+            }
+
+        arrays = {}
+        for joined in self.each(join_own):
+            for name, (stored, checksum) in joined.items():
+                arrays[name] = stored
+                self.checksums[name] = checksum
+        return arrays
+
+    def discard(self, name: str) -> None:
+        """Collective. Leaves an assembled array out of the result."""
+        if self.checksums.pop(name, None):
+            self.on_root(lambda: (self.folder / f"{name}.npy").rename(self._new_path(name)))
+
+    def share(self, name: str, dtype: DTypeLike, rows: Iterable[Array]) -> Stored:
+        """Collective. Joins the ranks' rows into a working array that all can read."""
+        parts = self.each(lambda: self.write(name, dtype, rows))
+        return self.on_root(lambda: concatenate(parts, self._new_path(name))[0])

@@ -52,13 +52,13 @@ class Categories:
         shop, measure = self.shop, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False)
         order = order_names(shop, places, measure)
 
-        def cut() -> tuple[int, int]:
-            count = sum(int((part >= min_count).sum()) for part in order.values[shop.rank].parts())
-            return count, int(name_spans(order.names[shop.rank].mapped())[count - 1, 1]) + 1 if count else 0
+        def cut() -> int:
+            count = sum(int((part >= min_count).sum()) for part in order.values.parts())
+            size = int(name_spans(order.names.mapped())[count - 1, 1]) + 1 if count else 0
+            shop.save(vocabulary=order.names.read(0, size))
+            return count
 
-        counts, sizes = zip(*shop.each(cut), strict=True)
-        shop.each(lambda: shop.place("vocabulary", np.uint8, sizes, [order.names[shop.rank].read(0, sizes[shop.rank])]))
-        return order, sum(counts)
+        return order, sum(shop.each(cut))
 
     def _settle(self, settings: TableSettings) -> Encoding:
         if not self.encoding.places(NUMBER):
@@ -99,5 +99,5 @@ class Categories:
             return out.share()
 
         out.join(shop.each(write))
-        shop.on_root((shop.folder / "x.npy").unlink)
+        shop.discard("x")
         return {"shape": [features], "encoding": encoding.as_json()}

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.rows import MISSING, Rows, finite_numbers, name_spans
 from mpi_ps.data.prepared import IMPLIED, join_names, split_names
-from mpi_ps.data.spill.workshop import ArrayWriter, Stored, Workshop, checksum_of_ones, ones
+from mpi_ps.data.spill.stored import NOTHING, ArrayWriter, Stored, checksum_of_ones, ones
+from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -124,31 +125,25 @@ class TableOutput:
             label: i for i, label in enumerate(dict.fromkeys(label for share in shares for label in share.labels))
         }
         self._count_classes(len(number))
-        for name in sorted(shares[0].arrays.keys() & {"x", "columns", "values"}):
-            shares[0].arrays[name] = shop.begin_with(name, shares[0].arrays[name])
 
-        def write() -> None:
+        def contribute() -> None:
             own = shares[shop.rank]
-            for name, (dtype, tail) in forms[0].items():
-                parts = [share.arrays.get(name) or Stored(shop.spill, 0, dtype, (0, *tail)) for share in shares]
-                if name == "offsets":
-                    ends = (part + sum(sizes["columns"][: shop.rank]) for part in parts[shop.rank].parts())
-                    shop.place(
-                        name,
-                        dtype,
-                        [1 + sizes[name][0], *sizes[name][1:]],
-                        chain([np.zeros(int(shop.rank == 0))], ends),
-                    )
-                elif name == "values" and any(name not in share.arrays for share in filled):
-                    counts = sizes["columns"]
-                    shop.place(
-                        name, dtype, counts, own.arrays[name].parts() if name in own.arrays else ones(counts[shop.rank])
-                    )
-                else:
-                    classes = np.array([number[label] for label in own.labels])
-                    shop.join(name, parts, classes.take if name == "y" and number else None)
+            first_entry = sum(sizes["columns"][: shop.rank])
+            classes = np.array([number[label] for label in own.labels])
+            if "offsets" in forms[0]:
+                start = np.zeros(1 if shop.rank == 0 else 0)
+                ends = (part + first_entry for part in own.arrays.get("offsets", NOTHING).parts())
+                shop.contribute_rows("offsets", np.int64, chain([start], ends))
+            if valued and "values" not in own.arrays:
+                shop.contribute_rows("values", np.float32, ones(sizes["columns"][shop.rank]))
+            for name, part in own.arrays.items():
+                if name == "y" and number:
+                    shop.contribute_rows(name, part.dtype, map(classes.take, part.parts()))
+                elif name != "offsets":
+                    shop.contribute(name, part)
 
-        shop.each(write)
+        shop.each(contribute)
+        shop.assemble()
         shape = list(forms[0]["x"][1]) if "x" in forms[0] else [max(share.features for share in shares)]
         gaps = {"gaps": count} if (count := sum(share.gaps for share in shares)) else {}
         facts = {"examples": examples, "shape": shape, "labels": list(number), "task": self.task} | gaps
