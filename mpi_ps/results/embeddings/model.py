@@ -126,6 +126,11 @@ class Embeddings(NamedVectors):
         write_listing(output, scored, self._named_rows(data, settings), "scoring", self._workers)
 
     def _measure_data(self, data: Any, k: int, overrides: Overrides, required: bool) -> dict[str, float]:
+        if data is not None:
+            raise ConfigError(
+                "these vectors are not a model of edges, pairs or triples; give the file as --similarity, "
+                "--analogies or --labels (in Python: similarity=, analogies= or labels=)"
+            )
         return {}
 
     def evaluate(

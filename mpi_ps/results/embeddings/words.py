@@ -2,16 +2,12 @@
 
 from functools import cached_property
 
-from mpi_ps.base.arrays import Array
 from mpi_ps.data.corpus.rules import TextRules
-from mpi_ps.results.embeddings.links import NodeEmbeddings
 from mpi_ps.results.embeddings.model import Embeddings
 
 
-class WordVectors(NodeEmbeddings):
+class WordVectors(Embeddings):
     """A query is read by the rules of the training text. A pair's score is its cosine."""
-
-    _columns = "first", "second"
 
     @cached_property
     def _rules(self) -> TextRules:
@@ -19,6 +15,3 @@ class WordVectors(NodeEmbeddings):
 
     def id_for(self, name: object) -> str:
         return str(name) if str(name) in self.index or not self._rules.changed else self._rules.word(str(name))
-
-    def _score_rows(self, rows: Array) -> Array:
-        return Embeddings._score_rows(self, rows)  # noqa: SLF001
