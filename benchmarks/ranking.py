@@ -195,7 +195,7 @@ def neighbours(arguments: argparse.Namespace, scratch: Path) -> Rows:
 def link_ranking(arguments: argparse.Namespace, scratch: Path) -> Rows:
     graphs = {"Wiki": ("wiki.edges", "wiki"), "Facebook": ("facebook_edges.csv", "facebook")}
     graphs["BlogCatalog"] = "blogcatalog.edges", "blogcatalog"
-    baselines, run = ("link_auc_degree_product", "link_auc_common_neighbours"), scratch / "run"
+    baselines, run = ("trivial_link_auc", "link_auc_common_neighbours"), scratch / "run"
     yield "graph", "LINE", "LINE, 10 times the samples", "DeepWalk", "degree product", "common neighbours"
     for name, (edges, labels) in graphs.items():
         settings, cells = {"data.path": arguments.data / "graphs" / edges, "data.holdout": 0.1}, []

@@ -55,7 +55,7 @@ class RecommendConfig(RankingConfig):
 class RecommendJob(RankingJob):
     result = Recommender
 
-    def _to_validate_on(self, examples: Array) -> Array:
+    def _sample(self, examples: Array) -> Array:
         users = np.unique(examples[:, 0])
         return examples[np.isin(examples[:, 0], users[some_of(len(users))])]
 

@@ -40,7 +40,7 @@ def test_tastes_are_found_and_a_stop_changes_no_bit(recommend, tastes, ranks, pe
     stopped.train(ranks)
     assert_same_bits(stopped.arrays(), whole.arrays())
     scores = whole.score("--data", tastes / "test.tsv")
-    assert scores["recall_at_20"] > 0.95 and scores["popularity_recall_at_20"] < 0.1
+    assert scores["recall_at_20"] > 0.95 and scores["trivial_recall_at_20"] < 0.1
     best = max(record.get("valid_recall_at_20", 0) for record in whole.metrics())
     assert whole.score()["recall_at_20"] == pytest.approx(best, abs=1e-9)
 
@@ -58,7 +58,7 @@ def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tast
     popular = recall_and_ndcg(
         lambda u: [i for i in model.ids if i not in seen[u] and u != "new"] or [""] * 7, wanted, 7
     )
-    assert [scores["popularity_recall_at_7"], scores["popularity_ndcg_at_7"]] == pytest.approx(popular)
+    assert [scores["trivial_recall_at_7"], scores["trivial_ndcg_at_7"]] == pytest.approx(popular)
     assert (
         json.loads(cli("eval", recommend.dir, "--data", tmp_path / "test.tsv", "-k7", "--json", ranks=3).out) == scores
     )

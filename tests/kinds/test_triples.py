@@ -37,7 +37,8 @@ def test_the_structure_is_learned_and_ranks_are_filtered_by_every_split(triples,
             places.append(1 + (np.delete(scores, answers[given, r, table]) > scores[model.index[wanted]]).sum())
     found, places = triples.score(), np.array(places)
     expected = {"mrr": np.mean(1 / places)} | {f"hits_at_{k}": np.mean(places <= k) for k in (1, 3, 10)}
-    assert found == pytest.approx(expected | {"triples": len(places) // 2, "triples_unknown": 2}, abs=2e-3)
+    expected |= {"triples": len(places) // 2, "triples_unknown": 2, "triples_seen": 0}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=2e-3)
     # Chance is 0.025. DistMult cannot tell a head from a tail, and TransE must lay 40 groups along one line.
     assert found["hits_at_10"] > {"distmult": 0.6, "transe": 0.4}.get(score, 0.9)
     recorded = next(record for record in triples.metrics() if record["step"] == model.step)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, as_slice, chunks
 from mpi_ps.data.files.paths import files_of, is_prepared
+from mpi_ps.data.graph.arcs import pack
 from mpi_ps.data.graph.build import prepare_graph
 from mpi_ps.data.graph.pairs import prepare_pairs
 from mpi_ps.data.graph.settings import LinkSettings, PairSettings, TripleSettings
@@ -36,6 +37,29 @@ def arcs(graph: Prepared) -> Iterator[tuple[Array, Array | None]]:
     """Yields all of them, a bounded number at a time."""
     for part in chunks(graph.facts["arcs"], 8):
         yield arcs_in(graph, range(part.start, part.stop))
+
+
+def has_arcs(graph: Prepared, rows: Array) -> Array:
+    """Whether each row of (source, target) or (head, tail, relation) is in the graph.
+
+    It is a binary search in all the rows' adjacency lists at once, which reads few pages of a large graph.
+    """
+    offsets = graph["offsets"]
+    targets = graph["targets"]
+    typed = "relations" in graph
+    wanted = pack(rows[:, 1], 2 * rows[:, 2]) if typed else rows[:, 1]
+    sources = rows[:, 0].astype(np.int64)
+    low = offsets.take(sources, mode="clip")  # A source past the end gets an empty list.
+    high = offsets.take(sources + 1, mode="clip")
+    found = np.zeros(len(rows), bool)
+    while len(searching := np.flatnonzero((low < high) & ~found)):
+        middle = (low[searching] + high[searching]) // 2
+        keys = pack(targets[middle], graph["relations"][middle]) if typed else targets[middle]
+        found[searching] = keys == wanted[searching]
+        below = keys < wanted[searching]
+        low[searching[below]] = middle[below] + 1
+        high[searching[~below]] = middle[~below]
+    return found
 
 
 def preparer(settings: LinkSettings) -> tuple[str, Callable[[list[Path], Any, Workshop], dict[str, Any]]]:

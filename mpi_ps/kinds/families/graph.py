@@ -1,5 +1,7 @@
 """What the kinds that train on edges, pairs or triples share: their data, and validation on some of it."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ from mpi_ps.data.graph.adjacency import preparer
 from mpi_ps.data.graph.examples import load_examples
 from mpi_ps.data.graph.settings import GraphSettings, LinkSettings
 from mpi_ps.engines.contract import Engine
-from mpi_ps.errors import ConfigError
+from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.families.embedding import EmbeddingConfig, EmbeddingJob, EmbeddingKind, EngineSettings, StepSettings
 from mpi_ps.kinds.families.validation import Validating
 from mpi_ps.results.embeddings.linked import Linked, training_graph
@@ -26,6 +28,10 @@ from mpi_ps.results.embeddings.model import Origin
 from mpi_ps.results.embeddings.tables import Live
 from mpi_ps.results.workers import Workers
 from mpi_ps.training.trainer import Course
+
+log = logging.getLogger(__name__)
+
+Scorer = Callable[[], dict[str, float]]
 
 VALIDATIONS = 10
 VALIDATED = 5000  # The most edges, triples or users in one validation.
@@ -75,8 +81,21 @@ class LinkJob(EmbeddingJob):
         self.facts["validated_on_heldout"] = True
         return self.data["heldout"][::2]
 
-    def _to_validate_on(self, examples: Array) -> Array:
+    def _held_for_test(self) -> Array | None:
+        if "heldout" not in self.data or not len(self.data["heldout"]):
+            return None
+        if self.facts.get("validated_on_heldout"):
+            return self.data["heldout"][1::2]
+        all_validate = "valid" in self.splits and "valid" not in self.files
+        return None if all_validate else self.data["heldout"]
+
+    def _sample(self, examples: Array) -> Array:
+        """Few enough to score while the ranks wait."""
         return examples[some_of(len(examples))]
+
+    def settle(self, saved: Checkpoint | None) -> None:
+        super().settle(saved)
+        self.resumes = saved is not None
 
     def start(self, world: World) -> Engine:
         self.world, self.engine = world, super().start(world)
@@ -88,9 +107,45 @@ class LinkJob(EmbeddingJob):
         config, workers = self.config.model_dump(mode="json"), Workers(1, quiet=True)
         return self.result(Origin(tables, self.facts, config, 0, lambda: self.data, workers))
 
-    def _measure(self, examples: Array) -> dict[str, float]:
-        with self.world.alike():
-            return self._model().measure(examples, self.k)
+    def _scorer(self, examples: Array) -> Scorer:
+        """The trivial scores are computed once, when they are first needed."""
+        trivial: dict[str, float] = {}
+
+        def score() -> dict[str, float]:
+            with self.world.alike():
+                model = self._model()
+                if not trivial:
+                    trivial.update(model.measure_trivial(examples, self.k))
+                return model.measure(examples, self.k) | trivial
+
+        return score
+
+    def _unseen(self, model: Linked, split: str) -> Array | None:
+        """The examples of a split that are fit to score. Without any, a new run is refused, and a begun one goes on."""
+        if split not in self.splits:
+            return None
+        if not len(self.splits[split]):
+            raise ConfigError("data.holdout leaves nothing to validate on; raise it")
+        try:
+            return model.unseen(self.splits[split], f"data.{split}" if split in self.files else "data.holdout")
+        except DataError as error:
+            if not self.resumes:
+                raise
+            log.warning(f"going on without the {split} scores: {error}")
+            return None
+
+    def _heldout_scorer(self, model: Linked) -> Scorer | None:
+        """For a sample of the held-out examples that validation does not use, if there are any."""
+        examples = self._held_for_test()
+        if examples is None:
+            return None
+        try:
+            examples = self._sample(model.unseen(examples, "data.holdout"))
+            model.measure_trivial(examples, self.k)
+        except DataError as error:  # Nobody asked for this score, so a graph too small for it still trains.
+            log.warning(f"the run will end without a score: {error}")
+            return None
+        return self._scorer(examples)
 
     @property
     def k(self) -> int:
@@ -102,22 +157,24 @@ class LinkJob(EmbeddingJob):
         return super().constants() | self.splits
 
     def course(self, header: dict[str, Any]) -> Course:
+        model = self._model()
         if self.files:
-            model = self._model()
             self.splits |= self.inputs.on_root(
                 lambda: {name: model.examples(own["names"]) for name, own in self.files.items()}
             )
-        course, train, evaluations = super().course(header), self.config.train, {}
-        if "valid" in self.splits:
-            if not len(valid := self._to_validate_on(self.splits["valid"])):
-                raise ConfigError("data.holdout leaves nothing to validate on; raise it")
+            model = self._model()
+        course = super().course(header)
+        train = self.config.train
+        evaluations = {}
+        if (valid := self._unseen(model, "valid")) is not None:
+            valid = self._sample(valid)
             train.watch(course, self.result.score_names(self.k), xxhash.xxh3_64_hexdigest(valid.tobytes()))
             every = train.validate_every or -(-self.total_steps // VALIDATIONS)
-            evaluations["valid"] = every, partial(self._measure, valid)
-        if "test" in self.splits:
-            evaluations["test"] = self.total_steps, partial(self._measure, self.splits["test"])
-        for name, examples in self.splits.items():
-            self._model().require_known(examples, f"data.{name}")
+            evaluations["valid"] = every, self._scorer(valid)
+        if (test := self._unseen(model, "test")) is not None:
+            evaluations["test"] = self.total_steps, self._scorer(test)
+        elif scorer := self._heldout_scorer(model):
+            evaluations["test"] = self.total_steps, scorer
         return replace(course, evaluations=evaluations)
 
 

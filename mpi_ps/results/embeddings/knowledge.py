@@ -36,6 +36,7 @@ class KnowledgeGraph(Linked):
     """Its own ids and vectors are the entities'."""
 
     _columns = "head", "relation", "tail"
+    _examples_are = "triples"
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
@@ -111,12 +112,22 @@ class KnowledgeGraph(Linked):
     def score_names(k: int) -> list[str]:
         return ["mrr", *(f"hits_at_{most}" for most in HITS)]
 
-    def measure(self, examples: Array, k: int = 20, baselines: bool = False) -> dict[str, float]:
+    def _filtered_ranker(self, examples: Array) -> Ranker:
+        return self._ranker(np.concatenate([examples, self._held(), self._split("test")]))
+
+    def _rank(self, ranker: Ranker, examples: Array) -> dict[str, float]:
         """Filtered ranks of heads and tails. A triple with an id that training never saw is a miss."""
-        known = self.require_known(examples)
-        ranker = self._ranker(np.concatenate([examples, *map(self._split, ["valid", "test", "heldout"])]))
-        parts = ranker.parts(_both_ways(examples[known]))
+        parts = ranker.parts(_both_ways(examples[self._are_known(examples)]))
         ranks = np.concatenate(self._workers.collect(lambda part: ranker.ranks(part, part[:, 2]), parts, "ranking"))
         sums = {"mrr": (1 / ranks).sum()} | {f"hits_at_{most}": (ranks <= most).sum() for most in HITS}
-        counts = {"triples": len(examples), "triples_unknown": int((~known).sum())} if baselines else {}
-        return {name: float(total) / (2 * len(examples)) for name, total in sums.items()} | counts
+        return {name: float(total) / (2 * len(examples)) for name, total in sums.items()}
+
+    def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
+        return self._rank(self._filtered_ranker(examples), examples)
+
+    def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
+        scores = self._rank(self._by_popularity(self._filtered_ranker(examples)), examples)
+        return {f"trivial_{name}": score for name, score in scores.items()}
+
+    def _details(self, examples: Array) -> dict[str, float]:
+        return {"triples": len(examples), "triples_unknown": int((~self._are_known(examples)).sum())}

@@ -1,8 +1,10 @@
 """What the models of edges, pairs and triples share: the graph that they were trained on, and rows to score them on."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,17 @@ from mpi_ps.base.draft import Overrides
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.files.parquet import saved_frame
 from mpi_ps.data.files.paths import MANIFEST
+from mpi_ps.data.graph.adjacency import has_arcs
 from mpi_ps.data.graph.examples import numbered
 from mpi_ps.data.graph.from_objects import as_frame
 from mpi_ps.data.prepared import Prepared, open_prepared
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings.lists import Lists, Scored
 from mpi_ps.results.embeddings.model import Embeddings
+from mpi_ps.results.embeddings.search import Ranker
+from mpi_ps.results.embeddings.tables import Rows
+
+log = logging.getLogger(__name__)
 
 
 def training_graph(checkpoint: Checkpoint, kind: str) -> Prepared | None:
@@ -31,6 +38,8 @@ def training_graph(checkpoint: Checkpoint, kind: str) -> Prepared | None:
 
 class Linked(Embeddings):
     """Examples are rows of a source, a target and any relation. An unknown id has a number past its table's end."""
+
+    _examples_are: str  # What the scores call them.
 
     @property
     def _graph(self) -> Prepared:
@@ -55,6 +64,24 @@ class Linked(Embeddings):
             return self._graph[name]
         return self._tables.whole(name) if name in self._tables else np.empty((0, len(self._columns)), np.int32)
 
+    def _held(self) -> Array:
+        """The true examples that were set aside for validation, and so never trained on."""
+        return np.concatenate([self._split("valid"), self._split("heldout")])
+
+    def _degrees(self) -> Array:
+        """Of every target. Those that the graph lacks have 0."""
+        degrees = self._graph["degree"]
+        return np.pad(degrees, (0, len(self) - len(degrees)))
+
+    def _by_popularity(self, ranker: Ranker) -> Ranker:
+        """The trivial model: it leaves out what this ranker does, and ranks the other targets by degree."""
+        degrees = self._degrees()
+
+        def targets(rows: Rows) -> Array:
+            return degrees[np.asarray(rows), None]
+
+        return replace(ranker, queries=lambda queries: np.ones((len(queries), 1)), targets=targets)
+
     def _read(self, data: Any, overrides: Overrides) -> Array:
         settings = self._reading(overrides)
         if isinstance(data, str | os.PathLike):
@@ -77,21 +104,58 @@ class Linked(Embeddings):
             )
         return known
 
+    def _are_seen(self, examples: Array) -> Array:
+        """Which of them the model has met, so that finding them proves nothing."""
+        if self.origin.graph is None:
+            return np.zeros(len(examples), bool)
+        return has_arcs(self.origin.graph, examples)
+
+    def unseen(self, examples: Array, place: str = "the data to score") -> Array:
+        """Those that are fit to score. There must be some, and the others are reported."""
+        known = self.require_known(examples, place)
+        seen = self._are_seen(examples)
+        if seen[known].all():
+            raise DataError(
+                f"{place}: the model has already seen all {seen.sum():,} of the {self._examples_are} whose ids it "
+                "knows, so a score would say nothing; give others, or train with data.holdout"
+            )
+        if seen.any():
+            log.warning(
+                f"{place}: left out {seen.sum():,} of {len(examples):,} {self._examples_are}, "
+                "which the model has already seen"
+            )
+        return examples[~seen]
+
     @staticmethod
     def score_names(k: int) -> list[str]:
         """Those that `measure` gives."""
         raise NotImplementedError
 
-    def measure(self, examples: Array, k: int = 20, baselines: bool = False) -> dict[str, float]:
+    def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
+        """The model's scores on examples that `unseen` has passed."""
+        raise NotImplementedError
+
+    def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
+        """The same for a model that knows only the degrees. It does not change while the vectors train."""
+        raise NotImplementedError
+
+    def _details(self, examples: Array) -> dict[str, float]:
+        """What `eval` shows besides the scores."""
         raise NotImplementedError
 
     def _measure_data(self, data: Any, k: int, overrides: Overrides, required: bool) -> dict[str, float]:
         if data is None and not required and self.origin.graph is None:
             return {}
-        examples = self._default_examples() if data is None else self._read(data, overrides)
-        if not len(examples) and (data is not None or self.origin.facts.get("heldout")):
-            raise DataError("there is nothing held out to score; check the file, or raise data.holdout")
-        return self.measure(examples, k, baselines=True) if len(examples) else {}
+        given = self._default_examples() if data is None else self._read(data, overrides)
+        if not len(given):
+            if data is not None or self.origin.facts.get("heldout"):
+                raise DataError("there is nothing held out to score; check the file, or raise data.holdout")
+            return {}
+        examples = self.unseen(given)
+        scores = self.measure(examples, k) | self.measure_trivial(examples, k) | self._details(examples)
+        if self.origin.graph is not None:
+            scores[f"{self._examples_are}_seen"] = len(given) - len(examples)
+        return scores
 
 
 class Recommending(Linked):

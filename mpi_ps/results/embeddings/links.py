@@ -56,6 +56,7 @@ def _neighbours(graph: Prepared) -> tuple[Array, Array]:
 
 class NodeEmbeddings(Recommending):
     _columns = "source", "target"
+    _examples_are = "links"
 
     @cached_property
     def _table_pairs(self) -> list[tuple[str, str]]:
@@ -67,11 +68,11 @@ class NodeEmbeddings(Recommending):
     @cached_property
     def _log_degrees(self) -> Array:
         """Above that of a node with half the least degree, which those with none are given."""
-        degrees = self.origin.graph["degree"] if self.origin.graph else np.ones(1)
+        if self.origin.graph is None:
+            return np.zeros(len(self))
+        degrees = self._degrees()
         least = degrees[degrees > 0].min() / 2
-        return np.pad(np.log(np.maximum(degrees, least) / least), (0, len(self) - len(degrees))) * bool(
-            self.origin.graph
-        )
+        return np.log(np.maximum(degrees, least) / least)
 
     def _vectors(self, end: int, rows: Rows) -> Array:
         return np.hstack([self._tables.take(pair[end], rows) for pair in self._table_pairs])
@@ -111,7 +112,7 @@ class NodeEmbeddings(Recommending):
         )
 
     def _weights_from(self, links: Array) -> Array | None:
-        links = links[self._are_known(links)]
+        links = links[self._are_known(links) & ~self._are_seen(links)]
         return _fit(*map(self._features, self._with_others(links))) if len(links) >= FEWEST_TO_FIT else None
 
     def _edges_to_fit_on(self) -> Array:
@@ -139,24 +140,36 @@ class NodeEmbeddings(Recommending):
     def score_names(k: int) -> list[str]:
         return ["link_auc", "link_auc_cosine"]
 
-    def measure(self, examples: Array, k: int = 20, baselines: bool = False) -> dict[str, float]:
+    def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
         """Areas under the ROC curve, of the links against random pairs that are not edges."""
-        known, graph = self.require_known(examples), self.origin.graph
-        pairs = self._with_others(examples[known])
-        links, others = map(self._features, pairs)
-        scores = {"link_auc": self._full_auc(examples[known], links, others)}
-        scores["link_auc_cosine"] = _auc(links[:, 2], others[:, 2])
-        if not baselines:
-            return scores
+        known = examples[self._are_known(examples)]
+        links, others = map(self._features, self._with_others(known))
+        return {"link_auc": self._full_auc(known, links, others), "link_auc_cosine": _auc(links[:, 2], others[:, 2])}
+
+    def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
+        """Of the product of the two degrees."""
+        if self.origin.graph is None:
+            return {}
+        both = self._with_others(examples[self._are_known(examples)])
+        # Rounded, so that equal products tie.
+        links, others = (self._log_degrees[pairs].sum(axis=1).round(9) for pairs in both)
+        return {"trivial_link_auc": _auc(links, others)}
+
+    def _details(self, examples: Array) -> dict[str, float]:
+        known = self._are_known(examples)
         if not known.all():
             log.warning(f"left out {(~known).sum():,} edges with a node that is not in the graph")
-        if graph:
-            common = partial(native.look_up_pairs, *_neighbours(graph))
-            scores["link_auc_degree_product"] = _auc(links[:, 1].round(9), others[:, 1].round(9))
-            scores["link_auc_common_neighbours"] = _auc(*(common(own, True) for own in pairs))
+        links, others = self._with_others(examples[known])
+        details: dict[str, float] = {}
+        if self.origin.graph:
+            common = partial(native.look_up_pairs, *_neighbours(self.origin.graph))
+            details["link_auc_common_neighbours"] = _auc(common(links, True), common(others, True))
         elif "holdout" in self.origin.config.get("data", ()):
-            log.warning("without the prepared graph that the run was trained on, links are ranked without degrees")
-        return scores | {"links": len(links)}
+            log.warning(
+                "without the prepared graph that the run was trained on, links are ranked without degrees, "
+                "and those that were trained on cannot be left out"
+            )
+        return details | {"links": len(links)}
 
     @cached_property
     def _weights(self) -> Array:
@@ -177,7 +190,8 @@ class NodeEmbeddings(Recommending):
         return dots(self._ends(0, rows[:, 0]), self._ends(1, rows[:, 1]))
 
     def recommendation_lists(self) -> Lists:
-        graph, held = self._graph, np.concatenate([self._split("valid"), self._split("heldout")])
+        graph = self._graph
+        held = self._held()
         held = held if graph.facts["directed"] else np.concatenate([held, held[:, ::-1]])
 
         def linked(rows: Array) -> Known:

@@ -48,6 +48,12 @@ def read_labels(path: Path, model: NamedVectors, settings: ScoringSettings) -> d
     return labels
 
 
+def _likeliest(chances: Array, label_counts: Array) -> Array:
+    """[node, label]: whether it is among the node's so many likeliest. One row of chances serves every node."""
+    places = (-chances).argsort(axis=1).argsort(axis=1)
+    return places < label_counts[:, None]
+
+
 def classify_nodes(
     vectors: Array, labels: list[set[str]], train_share: float, workers: Workers | None = None
 ) -> dict[str, float]:
@@ -69,9 +75,15 @@ def classify_nodes(
         train, test = np.split(order, [max(1, int(train_share * len(labels)))])
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # A rare label may be absent from a split.
             chances = classifier.fit(features[train], truth[train]).predict_proba(features[test])
-        predicted = (-chances).argsort(axis=1).argsort(axis=1) < truth[test].sum(axis=1, keepdims=True)
-        return [f1_score(truth[test], predicted, average=mean, zero_division=0) for mean in ("micro", "macro")]
+        label_counts = truth[test].sum(axis=1)
+        predicted = _likeliest(chances, label_counts)
+        commonest = _likeliest(truth[train].mean(axis=0, keepdims=True), label_counts)
+        return [
+            f1_score(truth[test], predicted, average="micro", zero_division=0),
+            f1_score(truth[test], predicted, average="macro", zero_division=0),
+            f1_score(truth[test], commonest, average="micro", zero_division=0),
+        ]
 
     scores = (workers or Workers()).collect(score, range(SPLITS), "classifying")
-    micro, macro = np.mean(scores, axis=0).tolist()
-    return {"micro_f1": micro, "macro_f1": macro, "labelled_nodes": len(labels)}
+    micro, macro, trivial = np.mean(scores, axis=0).tolist()
+    return {"micro_f1": micro, "macro_f1": macro, "trivial_micro_f1": trivial, "labelled_nodes": len(labels)}

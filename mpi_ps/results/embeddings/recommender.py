@@ -1,8 +1,6 @@
 """Users' and items' vectors: the items that each user has not seen, ranked by cosine and popularity."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,7 +8,6 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.draft import Overrides, data_settings
 from mpi_ps.data.graph.settings import LinkSettings, PairSettings
-from mpi_ps.kernels import native
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.lists import Lists
 from mpi_ps.results.embeddings.model import Embeddings, Origin
@@ -18,22 +15,16 @@ from mpi_ps.results.embeddings.search import Known, Ranker, arcs_from, leaving_o
 from mpi_ps.results.embeddings.tables import Rows
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
 
-log = logging.getLogger(__name__)
-
 
 def _codes(pairs: Array) -> Array:
     return pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1]
-
-
-def _by_popularity(rows: Rows) -> Array:
-    """Items are in that order. The bits of floats count like whole numbers, so none are rounded alike."""
-    return -(np.asarray(rows, np.int64) + 0x00800000).astype(np.int32).view(np.float32)[:, None]
 
 
 class Recommender(Recommending):
     """Its own ids and vectors are the items'."""
 
     _columns = "user", "item"
+    _examples_are = "pairs"
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin, ["item"])
@@ -53,11 +44,9 @@ class Recommender(Recommending):
     def _popularity(self) -> Array:
         if not (factor := self.origin.config["model"]["popularity"]):
             return np.zeros(len(self), np.float32)
-        weights = self._graph["degree"][: self._graph.facts["items"]]
-        least = weights[weights > 0].min()
-        return np.pad(factor * np.log(np.maximum(weights, least) / least), (0, len(self) - len(weights))).astype(
-            np.float32
-        )
+        degrees = self._degrees()
+        least = degrees[degrees > 0].min()
+        return (factor * np.log(np.maximum(degrees, least) / least)).astype(np.float32)
 
     def _queries(self, users: Array) -> Array:
         return np.column_stack([self.users.unit_rows(users), np.ones(len(users), np.float32)])
@@ -68,9 +57,18 @@ class Recommender(Recommending):
     def _score_rows(self, rows: Array) -> Array:
         return dots(self._queries(rows[:, 0]), self._targets(rows[:, 1]))
 
+    def _are_seen(self, examples: Array) -> Array:
+        """The pairs that no list holds. That includes those of validation, unless they alone are being scored."""
+        seen = super()._are_seen(examples)
+        known = self._are_known(examples)
+        held = known & np.isin(_codes(examples), _codes(self._held()))
+        is_validation = (seen | held)[known].all()
+        return seen if is_validation else seen | held
+
     def _ranker(self, scored: Array) -> Ranker:
         """A user has seen the pairs of training and of validation, but for those that are being scored."""
-        graph, held = self._graph, np.concatenate([self._split("valid"), self._split("heldout")])
+        graph = self._graph
+        held = self._held()
         held = held[~np.isin(_codes(held), scored)]
 
         def seen(users: Array) -> Known:
@@ -95,25 +93,26 @@ class Recommender(Recommending):
     def score_names(k: int) -> list[str]:
         return [f"recall_at_{k}", f"ndcg_at_{k}"]
 
-    def measure(self, examples: Array, k: int = 20, baselines: bool = False) -> dict[str, float]:
-        """Means over the users of the examples. A user or an item that training never saw is a miss."""
-        wanted, known = np.unique(_codes(examples)), self.require_known(examples)
-        users, rankers, scores = np.unique(wanted >> 32), {"": self._ranker(wanted)}, {}
-        if baselines:
-            rankers["popularity_"] = replace(
-                rankers[""], queries=lambda own: np.ones((len(own), 1)), targets=_by_popularity
-            )
-        for name, ranker in rankers.items():
-            parts = ranker.parts(users[users < len(self.users)], k)
-            sums = np.sum(self._workers.collect(partial(self._gains, ranker, wanted, k), parts, "ranking"), axis=0)
-            scores[f"{name}recall_at_{k}"], scores[f"{name}ndcg_at_{k}"] = (sums / len(users)).tolist()
-        if not baselines:
-            return scores
-        pairs = examples[known].astype(np.int64)
-        if seen := native.look_up_pairs(self._graph["offsets"], self._graph["targets"], pairs, False).sum():
-            log.warning(f"{seen:,} of the pairs were trained on; they are never recommended, so they count as misses")
-        return scores | {
-            "users": len(users),
-            "pairs": len(wanted),
-            "pairs_unknown": len(np.unique(_codes(examples[~known]))),
+    def _rank(self, ranker: Ranker, wanted: Array, k: int) -> dict[str, float]:
+        """Means over the users of the wanted pairs. A user or an item that training never saw is a miss."""
+        users = np.unique(wanted >> 32)
+        parts = ranker.parts(users[users < len(self.users)], k)
+        sums = np.sum(self._workers.collect(partial(self._gains, ranker, wanted, k), parts, "ranking"), axis=0)
+        return dict(zip(self.score_names(k), (sums / len(users)).tolist(), strict=True))
+
+    def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
+        wanted = np.unique(_codes(examples))
+        return self._rank(self._ranker(wanted), wanted, k)
+
+    def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
+        wanted = np.unique(_codes(examples))
+        scores = self._rank(self._by_popularity(self._ranker(wanted)), wanted, k)
+        return {f"trivial_{name}": score for name, score in scores.items()}
+
+    def _details(self, examples: Array) -> dict[str, float]:
+        unknown = examples[~self._are_known(examples)]
+        return {
+            "users": len(np.unique(examples[:, 0])),
+            "pairs": len(np.unique(_codes(examples))),
+            "pairs_unknown": len(np.unique(_codes(unknown))),
         }

@@ -74,11 +74,11 @@ def test_links_are_ranked_with_degrees_beside_baselines_that_networkx_agrees_wit
     pairs = links + [(u, v) for u, v in others if u != v and not graph.has_edge(u, v)]
     for name, values in {
         "link_auc": model.score(pairs),
-        "link_auc_degree_product": [graph.degree[u] * graph.degree[v] for u, v in pairs],
+        "trivial_link_auc": [graph.degree[u] * graph.degree[v] for u, v in pairs],
         "link_auc_common_neighbours": [len(networkx.common_neighbors(graph, u, v)) for u, v in pairs],
     }.items():
         assert scores[name] == pytest.approx(roc_auc_score(np.arange(len(pairs)) < len(links), values), abs=0.015)
-    assert scores["link_auc"] > scores["link_auc_degree_product"] + 0.03 > 0.8
+    assert scores["link_auc"] > scores["trivial_link_auc"] + 0.03 > 0.8
     best, valid = dict(model.recommend(40, 5)), networkx.read_edgelist(tmp_path / "valid")
     free = [v for v in model if v != "40" and not graph.has_edge("40", v) and not valid.has_edge("40", v)]
     assert list(best.values()) == pytest.approx(np.sort(model.score([(40, v) for v in free]))[:-6:-1], abs=1e-4)
