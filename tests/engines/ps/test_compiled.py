@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 
 
+def fast_calls(process):
+    return int(process.out.split()[-1])
+
+
 def assert_agrees_with_the_general_step(run, ranks, tolerance=1e-5, **settings):
     settings = {"optimizer__epsilon": 1e-3, "schedule__kind": "linear", "cluster__threads": 1} | settings
-    run.train(ranks, **settings)
-    (general := run.fork("general")).train(**settings | {"optimizer__clip_norm": 1e9})
+    settings["train__callbacks"] = '["fast_steps:report"]'
+    general = run.fork("general")
+    assert fast_calls(run.train(ranks, **settings)) > 0
+    assert fast_calls(general.train(**settings | {"optimizer__clip_norm": 1e9})) == 0
     for name, expected in general.arrays().items():
         np.testing.assert_allclose(run.arrays()[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
     assert run.metrics()[-1]["loss"] == pytest.approx(general.metrics()[-1]["loss"], rel=1e-4)
