@@ -106,3 +106,12 @@ def test_a_large_table_is_scored_from_the_rows_that_are_needed(fm, visits, monke
     assert "weights/bias" in names and "weights/factors" not in names
     whole = mpi_ps.load(fm.dir).predict(pd.read_csv(visits / "test.csv"))
     assert pd.read_csv(fm.dir / "p.csv")["p_1"].to_numpy() == pytest.approx(whole[:, 1], abs=1e-5)
+
+
+def test_ids_are_kept_beside_numbers_and_a_run_on_data_without_them_resumes(logreg, tmp_path):
+    rows = [f"{i % 7},{i % 5},{i % 2}" for i in range(200)]
+    (tmp_path / "plain.csv").write_text("a,b,label\n" + "\n".join(rows))
+    (tmp_path / "named.csv").write_text("id,a,b,label\n" + "\n".join(f"r{i},{row}" for i, row in enumerate(rows)))
+    logreg.train(code=75, data__path=tmp_path / "plain.csv", run__stop_at_step=5)
+    logreg.train(data__path=tmp_path / "named.csv", train__outputs=tmp_path / "p.csv")
+    assert pd.read_csv(tmp_path / "p.csv")["id"].tolist() == [f"r{i}" for i in range(200)]

@@ -42,11 +42,10 @@ class Columns:
             [roles.inputs[i] for i in encoding.places(*own)] for own in ([NUMBER], [CATEGORY, CATEGORIES])
         )
         self.encoding, self.categories = encoding if self.cells else None, list[Categories]()
-        # Training data that an earlier release read must come out the same, and that kept no ids.
-        self.keeps_ids = roles.id is not None and bool(trained or settings.id or self.encoding)
         self._note_roles(encoding)
         self.facts: dict[str, Any] = {"csv": True, "columns": [name.lower() for name in names] if head.names else None}
-        self.facts |= {"id": self._name(roles.id or 0) if head.names else "id"} if self.keeps_ids else {}
+        if roles.id is not None:
+            self.facts["id"] = self._name(roles.id) if head.names else "id"
 
     def _note_roles(self, encoding: Encoding) -> None:
         head, roles = self.head, self.roles
@@ -131,7 +130,7 @@ class Columns:
                 out.add_label_fields(rows, rows.column(roles.label), self._name(roles.label), self.head.decimal)
             if roles.weight is not None:
                 out.append("weights", self._weights(rows, roles.weight), np.float32)
-            if roles.id is not None and self.keeps_ids:
+            if roles.id is not None:
                 out.append("ids", native.join_spans(rows.text, rows.column(roles.id))[0], np.uint8)
 
     def preview(self) -> list[list[str]]:

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from copy import copy
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ from mpi_ps.data.table.sources import Source, TableSettings, Trained, any_split,
 from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
+
+OPTIONAL_ARRAYS = ("ids",)  # Prepared data is the same data with these or without them.
 
 
 def table_reader(sources: list[Source], settings: TableSettings, trained: Trained | None = None) -> Any:
@@ -91,6 +95,17 @@ def load_table(
     """What the user named as data of this split."""
     request = [str(Path(patterns)) if isinstance(patterns, str) else patterns, split, _reading(settings)]
     return inputs.prepared("table", request, lambda: _recipe(any_split(patterns, settings, split), settings, trained))
+
+
+def fingerprints_of(table: Prepared) -> list[str]:
+    """Its fingerprint, and then those that it would have without some of its optional arrays."""
+    found = []
+    for count in range(len(OPTIONAL_ARRAYS) + 1):
+        for left_out in combinations(OPTIONAL_ARRAYS, count):
+            lean = copy(table)
+            lean.checksums = {name: value for name, value in table.checksums.items() if name not in left_out}
+            found.append(lean.fingerprint)
+    return found
 
 
 def load_other_split(split: str, settings: TableSettings, trained: Trained, inputs: Inputs) -> Prepared | None:

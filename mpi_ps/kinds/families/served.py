@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_VALUES = 1 << 38
+DATA_IDENTITY = "the data (data.path and how it is read)"
 Width = Annotated[Count, Field(le=1 << 20)]
 Widths = Annotated[list[Width], Field(max_length=256)]
 
@@ -130,7 +131,7 @@ class ServedJob(Job):
             "optimizer.kind": config.optimizer.kind,
             "train.batch": train.batch,
             **fixed,
-            "the data (data.path and how it is read)": fingerprint,
+            DATA_IDENTITY: fingerprint,
             "the size of an epoch": splits["train"].epoch_size,
             "the list of parameters": ", ".join(own),
             **{f"the shape of {name}": list(param.shape) for name, param in own.items()},

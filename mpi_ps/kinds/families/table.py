@@ -20,12 +20,13 @@ from mpi_ps.data.files.paths import matches, named
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.examples import Table, Terms
 from mpi_ps.data.table.own_data import as_input, load_splits
-from mpi_ps.data.table.readers import load_other_split, load_table
+from mpi_ps.data.table.readers import fingerprints_of, load_other_split, load_table
 from mpi_ps.data.table.sources import TableSettings
 from mpi_ps.data.table.streams import Stream, frame_input
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
 from mpi_ps.kinds.families.served import (
+    DATA_IDENTITY,
     ModelSettings,
     ServedConfig,
     ServedJob,
@@ -80,11 +81,11 @@ def _most_held_out(splits: Mapping[str, Dataset]) -> Dataset:
     return splits.get("test") or splits.get("valid") or splits["train"]
 
 
-def _read_splits(data: TableSettings, inputs: Inputs, sparse: bool) -> tuple[Terms, dict[str, Dataset], str]:
-    """The terms, the splits by name, and a fingerprint of the training data."""
+def _read_splits(data: TableSettings, inputs: Inputs, sparse: bool) -> tuple[Terms, dict[str, Dataset], list[str]]:
+    """The terms, the splits by name, and the fingerprints of the training data."""
     if data.format == "python":
         own = load_splits(name := named(data.path))
-        return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), name
+        return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), [name]
     table = load_table(data.path, "train", data, None, inputs)
     terms = inputs.on_root(lambda: Terms.of(table, data, sparse))
     splits: dict[str, Dataset] = {"train": Table(table, terms, named(data.path))}
@@ -93,7 +94,7 @@ def _read_splits(data: TableSettings, inputs: Inputs, sparse: bool) -> tuple[Ter
             splits[split] = Table(load_table(given, split, data, terms.trained, inputs), terms, named(given))
         elif beside := load_other_split(split, data, terms.trained, inputs):
             splits[split] = Table(beside, terms, named(data.path))
-    return terms, splits, table.fingerprint
+    return terms, splits, inputs.on_root(lambda: fingerprints_of(table))
 
 
 def _saved_terms(checkpoint: Checkpoint) -> Terms:
@@ -107,6 +108,11 @@ class TableJob(ServedJob):
     config: TableConfig
     load: Callable[[Checkpoint], Predictor]
     terms: Terms
+    fingerprints: list[str]  # A checkpoint may know the training data by any of these.
+
+    def settle(self, saved: Checkpoint | None) -> None:
+        if saved and saved.identity.get(DATA_IDENTITY) in self.fingerprints:
+            self.identity[DATA_IDENTITY] = saved.identity[DATA_IDENTITY]
 
     def course(self, header: dict[str, Any]) -> Course:
         course, encoding = super().course(header), self.terms.encoding
@@ -169,14 +175,15 @@ class TableKind(ServedKind[C]):
             raise ConfigError(
                 f'a {config.model.kind} model needs labels; set data.task to "classification" or "regression"'
             )
-        terms, splits, fingerprint = _read_splits(data, inputs, self.sparse_categories)
+        terms, splits, fingerprints = _read_splits(data, inputs, self.sparse_categories)
         terms.info.sparse |= self.sparse_numbers
         if "valid" not in splits and data.valid_share:
             examples = range(len(everything := splits["train"]))
             held = min(len(examples) - 1, max(1, round(data.valid_share * len(examples))))
             splits |= {"train": Subset(everything, examples[held:]), "valid": Subset(everything, examples[:held])}
         fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": terms.info.classes}
-        job = TableJob(config, inputs, self.first_model(terms.info), splits, fingerprint, fixed)
+        job = TableJob(config, inputs, self.first_model(terms.info), splits, fingerprints[0], fixed)
+        job.fingerprints = fingerprints
         job.facts, job.load, job.terms = {"terms": terms.as_json()}, partial(self.load, whole=False), terms
         if data.weight and not job.model.uses_weights:
             raise ConfigError(
