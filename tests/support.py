@@ -22,6 +22,7 @@ import pytest
 
 from mpi_ps.checkpoint.reader import checkpoint_folders
 from mpi_ps.cluster.mpi import launcher
+from mpi_ps.cluster.supervision.heartbeats import last_beats
 from mpi_ps.data.corpus.tokens import prepare_corpus
 from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.graph.adjacency import arcs
@@ -149,7 +150,7 @@ class Run:
         return json.loads(cli("eval", self.dir, "--json", *words).out)
 
     def rank_pid(self, rank):
-        return json.loads((self.dir / "ranks" / f"{rank}.json").read_text())["pid"]
+        return wait_for(lambda: last_beats(self.dir).get(rank))["pid"]
 
 
 def assert_same_bits(first, second):

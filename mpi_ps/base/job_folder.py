@@ -40,12 +40,14 @@ class JobFolder:
         with self.replacing(target) as temporary:
             temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
-    def make_folder(self, target: Path) -> None:
-        """For one rank at a time. A folder that is there already stays."""
+    def make_folder(self, target: Path) -> bool:
+        """For one rank at a time. Returns whether it was missing."""
         refresh(target)
-        if not target.is_dir():
-            with self.replacing(target) as temporary:
-                temporary.mkdir()
+        if target.is_dir():
+            return False
+        with self.replacing(target) as temporary:
+            temporary.mkdir()
+        return True
 
     def remove(self, target: Path) -> None:
         """A file or a folder, if it is there. It vanishes at once, so a kill leaves no half of it in view."""

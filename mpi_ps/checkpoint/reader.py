@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.base.files import file_checksum
+from mpi_ps.base.files import file_checksum, refresh
 from mpi_ps.base.pieces import ZEROS, Piece, places_in
 from mpi_ps.checkpoint.index import INDEX, INDEX_CHECKSUM, read_index
 from mpi_ps.checkpoint.shard import Box
@@ -30,6 +30,7 @@ class Damaged(StorageError):
 
 def checkpoint_folders(run_dir: Path) -> list[Path]:
     """Committed checkpoints, newest first."""
+    refresh(run_dir / "checkpoints")
     folders = [path for path in (run_dir / "checkpoints").glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
     return sorted(folders, key=step_of, reverse=True)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import Field
 
-from mpi_ps.base.files import replacing, sync
+from mpi_ps.base.files import refresh, sync
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.settings import Count, Settings, StepsOrDuration
 from mpi_ps.checkpoint.index import write_index
@@ -55,6 +55,7 @@ class Store:
     def open(self, folder: Path) -> Checkpoint:
         checkpoint = self.world.on_root(lambda: Checkpoint(folder))
         with self.world.together():
+            refresh(folder)
             checkpoint.verify(self.world.rank, self.world.size)
         return checkpoint
 
@@ -73,24 +74,26 @@ class Store:
         return checkpoint
 
     def clear_after(self, step: int) -> None:
-        """Removes unfinished checkpoints, and sets aside damaged ones that this run is about to redo."""
+        """Sets aside damaged checkpoints that this run is about to redo."""
 
         def clear() -> None:
-            for folder in (self.run_dir / "checkpoints").glob("step-*.tmp"):
-                if int(folder.stem.removeprefix("step-")) > step:
-                    log.warning(f"discarding {folder}, which was never completed; going on from step {step}")
-                shutil.rmtree(folder)
+            job = self.world.job_folder
+            for folder in (self.run_dir / "checkpoints").glob("step-*.tmp"):  # Format 2 and before left them there.
+                job.remove(folder)
             for folder in checkpoint_folders(self.run_dir):
                 if step_of(folder) > step:
                     aside = folder.with_name(f"damaged-{folder.name}")
-                    shutil.rmtree(aside, ignore_errors=True)
-                    folder.rename(aside)
+                    job.remove(aside)
+                    job.move(folder, aside)
 
         self.world.on_root(clear)
 
     @property
     def _temporary(self) -> Path:
-        return checkpoint_folder(self.run_dir, self.header["state"]["step"]).with_suffix(".tmp")
+        return self._unfinished(self.header["state"]["step"])
+
+    def _unfinished(self, step: int) -> Path:
+        return self.world.job_folder.path / f"step-{step}.tmp"
 
     def save(self, pieces: list[Piece], header: dict[str, Any]) -> None:
         """Returns once the pieces are copied out; `advance` completes the checkpoint."""
@@ -155,33 +158,32 @@ class Store:
     def begin(self, step: int) -> Path:
         """Rank 0 alone. Makes the folder that the shards go into."""
         self.world.require_run_dir()
-        folder = checkpoint_folder(self.run_dir, step).with_suffix(".tmp")
-        folder.parent.mkdir(exist_ok=True)
+        folder = self._unfinished(step)
         folder.mkdir(exist_ok=True)
         return folder
 
     def commit(self, records: list[ShardRecord], header: dict[str, Any]) -> None:
         """Rank 0 alone, once every shard is sealed."""
-        folder = checkpoint_folder(self.run_dir, header["state"]["step"])
-        write_index(folder.with_suffix(".tmp"), records, header)
+        job = self.world.job_folder
+        step = header["state"]["step"]
+        folder = checkpoint_folder(self.run_dir, step)
+        write_index(self._unfinished(step), records, header)
         for path in self.run_dir.glob("*.jsonl"):  # No crash may leave a checkpoint whose metrics are missing.
             sync(path)
-        self.world.require_run_dir()
+        if job.make_folder(folder.parent):
+            sync(self.run_dir)
         # Rename last: a reader must never see a partial checkpoint.
-        folder.with_suffix(".tmp").rename(folder)
+        self._unfinished(step).rename(folder)
         sync(folder.parent)
-        self._mark_and_prune(step_of(folder))
+        job.write_text(self.run_dir / LAST_COMMITTED, f"{step}\n")
+        self._prune()
 
-    def _mark_and_prune(self, step: int) -> None:
-        with replacing(self.run_dir / LAST_COMMITTED) as temporary:
-            temporary.write_text(f"{step}\n")
-            folders = checkpoint_folders(self.run_dir)
-            self.world.require_run_dir()  # If the folder goes after this, so does the temporary, and the rename fails.
+    def _prune(self) -> None:
+        folders = checkpoint_folders(self.run_dir)
         best_steps = set()
         for folder in folders[: self.settings.keep]:
             with suppress(Damaged):
                 best_steps.add(Checkpoint(folder).state["best_step"])
         for folder in folders[self.settings.keep :]:
             if step_of(folder) not in best_steps:
-                # Renamed first, so that a kill in mid-removal leaves nothing that looks committed.
-                shutil.rmtree(folder.rename(folder.with_suffix(".tmp")), ignore_errors=True)
+                self.world.job_folder.remove(folder)

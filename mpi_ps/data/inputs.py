@@ -13,7 +13,8 @@ from typing import Any
 
 import xxhash
 
-from mpi_ps.base.files import write_json
+from mpi_ps.base.files import refresh, write_json
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.data.files.paths import MissingFile, is_prepared, require_file
 from mpi_ps.data.prepared import DEFAULT_MEMORY, Builder, Prepared, open_prepared, write_prepared
 from mpi_ps.data.spill.workshop import Alone, Crew
@@ -44,7 +45,12 @@ class _Order:
     recipe: Recipe
 
 
-def _in_cache(cache: Path, kind: str, recipe: Recipe) -> Prepared | _Order:
+def _remove(folder: Path, job: JobFolder | None) -> None:
+    with suppress(OSError):
+        job.remove(folder) if job else shutil.rmtree(folder)
+
+
+def _in_cache(cache: Path, kind: str, recipe: Recipe, job: JobFolder | None = None) -> Prepared | _Order:
     """What `cache` holds of the files, as they are now and read with these options."""
     for path in recipe.paths:
         require_file(path)
@@ -53,14 +59,14 @@ def _in_cache(cache: Path, kind: str, recipe: Recipe) -> Prepared | _Order:
     try:
         return open_prepared(folder, kind)
     except DataError:
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(folder, job)
     return _Order(folder, recipe)
 
 
-def _fulfilled(found: Prepared | _Order, kind: str, crew: Crew | None = None) -> Prepared:
+def _fulfilled(found: Prepared | _Order, kind: str, crew: Crew | None = None, job: JobFolder | None = None) -> Prepared:
     if isinstance(found, Prepared):
         return found
-    return write_prepared(found.folder, kind, found.recipe.build, crew, found.recipe.memory)
+    return write_prepared(found.folder, kind, found.recipe.build, crew, found.recipe.memory, job)
 
 
 def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
@@ -71,15 +77,26 @@ def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
 class Inputs:
     """Prepares data on all ranks, in the run folder, unless it is prepared already."""
 
-    def __init__(self, run_dir: Path, crew: Crew | None = None, output: Path | None = None) -> None:
-        self.cache, self.crew = run_dir / "prepared", crew or Alone()
+    def __init__(
+        self, run_dir: Path, crew: Crew | None = None, output: Path | None = None, job: JobFolder | None = None
+    ) -> None:
+        self.cache = run_dir / "prepared"
+        self.crew = crew or Alone()
         self.on_root = self.crew.on_root
         self.output = output  # A folder for the first data set, which is the one to train on.
+        self.job = job
         self.used: set[Path] = set()
         self.origins: dict[str, str | None] | None = None
-        with suppress(OSError, ValueError):
-            self.origins = json.loads((self.cache / ORIGINS).read_bytes())
         self.found: dict[str, str | None] = {}
+        if self.crew.rank == 0:
+            refresh(self.cache)
+            with suppress(OSError, ValueError):
+                self.origins = json.loads((self.cache / ORIGINS).read_bytes())
+
+    @property
+    def scratch(self) -> Path:
+        """For temporaries, and for what is prepared only to start from."""
+        return self.job.path if self.job else self.cache
 
     def prepared(self, kind: str, request: Any, locate: Callable[[], Recipe]) -> Prepared:
         """`request` is what the user asked for, and `locate` finds its files."""
@@ -91,7 +108,7 @@ class Inputs:
         self, kind: str, request: Any, locate: Callable[[], Recipe | None], required: bool = False
     ) -> Prepared | None:
         found = self.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
-        data = _fulfilled(found, kind, self.crew) if found else None
+        data = _fulfilled(found, kind, self.crew, self.job) if found else None
         self.on_root(self._note_origins)
         if data:
             self.used.add(data.folder.resolve())
@@ -108,7 +125,7 @@ class Inputs:
                 for path in recipe.paths:
                     require_file(path)
                 return _Order(self.output, recipe)
-            found = _in_cache(self.cache, kind, recipe) if recipe else None
+            found = _in_cache(self.cache, kind, recipe, self.job) if recipe else None
         except MissingFile as missing:
             return self._kept(kind, request, missing, required)
         self.found[request] = found.folder.name if found else None
@@ -116,7 +133,7 @@ class Inputs:
 
     def _note_origins(self) -> None:
         if self.found and self.cache.exists() and (origins := (self.origins or {}) | self.found) != self.origins:
-            write_json(self.cache / ORIGINS, origins)
+            write_json(self.cache / ORIGINS, origins, self.scratch)
 
     def _kept(self, kind: str, request: str, missing: MissingFile, required: bool) -> Prepared | None:
         names = [folder.name for folder in self.cache.glob(f"{kind}-*")]
@@ -136,4 +153,4 @@ class Inputs:
         for folder in self.cache.glob("*"):
             ours = re.fullmatch(r"\.?[a-z]+-[0-9a-f]{16}(\..*\d\.tmp)?", folder.name)
             if ours and folder.resolve() not in self.used:
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder, self.job)

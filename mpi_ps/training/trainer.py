@@ -96,9 +96,8 @@ class Trainer:
         """Returns why it stopped early, or None if the run is finished."""
         with self.world.together():
             if self.world.is_root:
-                self.world.require_run_dir()
-                self.metrics = MetricsLog(self.run_dir, self.state.step, self.config.run.tensorboard)
-                self.progress = Progress(self.run_dir, self.state.step, self.total, self.world.owns_run_dir)
+                self.metrics = MetricsLog(self.world.job_folder, self.state.step, self.config.run.tensorboard)
+                self.progress = Progress(self.world.job_folder, self.state.step, self.total)
         self.state.total_steps = self.total
         self._rescore_best()
         try:

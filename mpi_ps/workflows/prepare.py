@@ -10,7 +10,7 @@ from mpi_ps.base.helper import promptly
 from mpi_ps.cluster.mpi.session import session
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import Stopped, Stops
-from mpi_ps.cluster.supervision.watch import watching_without_folder
+from mpi_ps.cluster.supervision.watch import watching
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
@@ -38,7 +38,7 @@ def prepare(source: Path, output: Path | None, overrides: Overrides) -> list[Pat
             kind, output = _request(source, output, overrides)
         run_dir, world.activity = Path(kind.config.run.dir), "preparing the data"
         try:
-            with watching_without_folder(kind.config.cluster, world), world.alike():
+            with watching(kind.config.cluster, world), world.alike():
                 kind.job(inputs := Inputs(run_dir, Stops(world, run_dir), output))
         except Stopped as reason:
             raise Stopped(f"stopped by {reason} while preparing the data; run the same command again") from None

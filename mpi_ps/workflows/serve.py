@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,7 +24,7 @@ from mpi_ps.cluster.mpi.world import Pause, World
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import STOP, Stops
-from mpi_ps.cluster.supervision.watch import occupying, watching_without_folder
+from mpi_ps.cluster.supervision.watch import occupying, watching
 from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.tables.client import Client, Connection
 from mpi_ps.engines.ps.tables.server import Function, TableServer
@@ -95,7 +95,7 @@ def _supervised(world: World, run_dir: Path | None, settings: ClusterSettings) -
         with signals.noted(), occupying(run_dir, settings, world):
             yield
         return
-    with watching_without_folder(settings, world):
+    with watching(settings, world):
         yield
 
 
@@ -103,8 +103,9 @@ def _keep_in_touch(server: TableServer) -> None:
     """On a rank that only serves. A signal to it reaches the workers through the run folder."""
     world = server.world
     world.activity = f"serving, after {server.handled} requests"
-    if signals.received and world.run_dir and world.owns_run_dir():
-        (world.run_dir / STOP).touch()
+    if signals.received and world.job:
+        with suppress(OSError):  # The folder is lost, and the watch ends the job.
+            world.job.write_text(world.job.run_dir / STOP, "")
         signals.received.clear()
 
 
@@ -177,7 +178,7 @@ def serve(
                 server.serve(Pause())
             stopped = world.first_where(stopped) is not None
             if folder:
-                world.on_root(lambda: mark(folder, "stopped" if stopped else "finished"))
+                world.on_root(lambda: mark(world.job_folder, "stopped" if stopped else "finished"))
         team.close()
     if stopped:
         raise SystemExit(EXIT_RESUMABLE)

@@ -12,7 +12,7 @@ from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.mpi.session import abort, abort_unless_agreed, session
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.settings import ClusterSettings
-from mpi_ps.cluster.supervision.watch import watching_without_folder
+from mpi_ps.cluster.supervision.watch import watching
 from mpi_ps.errors import Error
 from mpi_ps.results.workers import R, T, Workers
 
@@ -67,7 +67,7 @@ def shared_work() -> Iterator[Workers]:
     if not is_launched():
         yield Workers()
         return
-    with session() as world, watching_without_folder(ClusterSettings(), world), world.alike():
+    with session() as world, watching(ClusterSettings(), world), world.alike():
         ranks = Ranks(world)
         with threadpool_limits(ranks.threads):
             yield ranks

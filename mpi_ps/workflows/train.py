@@ -64,11 +64,11 @@ def run_job(
         try:
             with world.alike():
                 world.on_root(kind.require_outputs)
-                job = kind.job(Inputs(run_dir, stops))
+                job = kind.job(Inputs(run_dir, stops, job=world.job))
             finished, step, updates = *_train(job, stops, callbacks), list(job.updates)
         except Stopped as reason:
             log.info(f"stopped by {reason} while {world.activity}; run the same command to go on")
-            world.on_root(lambda: mark(run_dir, "stopped"))
+            world.on_root(lambda: mark(world.job_folder, "stopped"))
             finished = False
             step = world.on_root(lambda: next(map(step_of, checkpoint_folders(run_dir)), 0))
             updates = []
@@ -86,7 +86,7 @@ def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool,
     store.clear_after(state.step)
     if finished:
         log.info(f"{run_dir} is already finished at step {state.step}; nothing to train")
-        world.on_root(lambda: mark(run_dir, "finished"))
+        world.on_root(lambda: mark(world.job_folder, "finished"))
         _finish(job, world)
         return True, state.step
     places, ranks = world.allgather((world.host, nodes.usable_cores())), f"{world.size} rank{'s' * (world.size > 1)}"

@@ -16,7 +16,9 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.errors import ConfigError, Error, TrainingError, from_os_error
 
 START_SECONDS, ABORT_SECONDS = 600, 20
+WITNESS_SECONDS = 2  # For the witness of a killed rank to speak, before a rank that lost contact with it does.
 FAILURE = "failure.txt"
+FAILED = "failed"  # In the job's folder. The rank that creates it is the one that is heard.
 
 
 @contextmanager
@@ -49,14 +51,22 @@ def start_mpi() -> World:
 
 def record_failure(world: World, error: BaseException) -> None:
     """For an error that ends every rank by itself. Call it while the run folder is still claimed."""
-    if world.is_root and world.run_dir is not None and world.owns_run_dir():
+    if world.is_root and world.job:
         with suppress(OSError):
-            (world.run_dir / FAILURE).write_text(f"{describe(error, world)}\n")
+            world.job.write_text(world.job.run_dir / FAILURE, f"{describe(error, world)}\n")
+
+
+def _is_mpi_error(error: BaseException) -> bool:
+    from mpi4py import MPI
+
+    return isinstance(error, MPI.Exception)
 
 
 def abort_unless_agreed(error: BaseException, world: World) -> None:
     """Ranks that are not raising this error too would wait for ever."""
     if world.size > 1 and not (isinstance(error, Error) and error.agreed):
+        if _is_mpi_error(error):
+            time.sleep(WITNESS_SECONDS)
         failure = describe(error, world)
         abort(world, str(failure), failure.exit_code)
 
@@ -64,13 +74,12 @@ def abort_unless_agreed(error: BaseException, world: World) -> None:
 def abort(world: World, message: str, exit_code: int) -> NoReturn:
     """Ends every rank. When several fail at once, the first to say so is the one that is heard."""
     first = True
-    if world.run_dir is not None and world.owns_run_dir():
-        with suppress(OSError):
-            try:
-                with (world.run_dir / FAILURE).open("x") as record:
-                    record.write(message + "\n")
-            except FileExistsError:
-                first = False
+    if job := world.job:
+        try:
+            (job.path / FAILED).touch(exist_ok=False)
+            job.write_text(job.run_dir / FAILURE, message + "\n")
+        except OSError as error:
+            first = not isinstance(error, FileExistsError)
     with suppress(OSError):
         if first:
             print(f"mpi-ps: error: {message}", file=sys.stderr, flush=True)
@@ -97,6 +106,12 @@ def describe(error: BaseException, world: World) -> Error:
         return TrainingError(
             f"rank {world.rank} on {world.host} ran out of memory while {world.activity} ({error}); "
             "allow it more, or use more nodes or a smaller model"
+        )
+    if _is_mpi_error(error):
+        detail = str(error).strip().rpartition("\n")[2]
+        return TrainingError(
+            f"rank {world.rank} on {world.host} lost contact with another rank while {world.activity} ({detail}); "
+            "see whether a node or the network failed, and run the same command to go on"
         )
     cause = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {error!r}"
     trace = "".join(traceback.format_exception(error)).rstrip()

@@ -9,13 +9,13 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.helper import Helper
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.errors import Error, TrainingError, from_os_error
 
 if TYPE_CHECKING:  # Importing it starts MPI.
@@ -75,7 +75,7 @@ class World:
         self.rank, self.size = comm.rank, comm.size
         self.is_root = self.rank == 0
         self.host = socket.gethostname()
-        self.run_dir: Path | None = None  # Set once this job has claimed it.
+        self.job: JobFolder | None = None  # Set once this job has claimed a run folder.
         self.owns_run_dir: Callable[[], bool] = lambda: False
         self.helper: Helper | None = None  # A thread that does this rank's work while the main one waits.
         self.activity = "starting"
@@ -96,13 +96,18 @@ class World:
     def polls_made(self) -> int:
         return self.polls + sum(gate.polls for gate in self.gates)
 
+    @property
+    def job_folder(self) -> JobFolder:
+        assert self.job, "no run folder is claimed"
+        return self.job
+
     def dispossessed(self) -> Error:
         return TrainingError(
-            f"{self.run_dir} was deleted, moved or taken by another job; this job stops, and leaves it alone"
+            f"{self.job_folder.run_dir} was deleted, moved or taken by another job; this job stops, and leaves it alone"
         )
 
     def require_run_dir(self) -> None:
-        """Call it inside `together`, right before writing there."""
+        """Call it inside `together`."""
         if not self.owns_run_dir():
             raise self.dispossessed()
 

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import shutil
 import socket
 import time
 from contextlib import suppress
@@ -13,6 +14,8 @@ from typing import Any
 
 import psutil
 
+from mpi_ps.base.files import naming, refresh
+from mpi_ps.base.job_folder import PREFIX, JobFolder, job_folders
 from mpi_ps.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -49,6 +52,11 @@ def _runs_here(holder: dict[str, Any]) -> bool | None:
     return False
 
 
+def is_claimed(run_dir: Path) -> bool:
+    """By a job that runs, or by one that was killed."""
+    return bool(_claims(run_dir))
+
+
 def looks_held(run_dir: Path) -> bool:
     for path in _claims(run_dir)[-1:]:
         alive = _runs_here(_holder(path))
@@ -73,8 +81,24 @@ class Claim:
     """Claims are numbered and the highest holds; creating the next number is the atomic step."""
 
     def __init__(self, run_dir: Path) -> None:
+        refresh(run_dir)
         run_dir.mkdir(parents=True, exist_ok=True)
-        self.token = secrets.token_hex(16)  # A folder that is deleted and made again has the same numbers.
+        self.token = secrets.token_hex(8)  # A folder that is deleted and made again has the same numbers.
+        self.job = JobFolder(run_dir / f"{PREFIX}{self.token}")
+        try:
+            older = self._take_next_number(run_dir)
+            self._sign()
+        except BaseException:
+            shutil.rmtree(self.job.path, ignore_errors=True)
+            raise
+        for path in older:
+            self.job.remove(path)
+        for folder in job_folders(run_dir):
+            if folder != self.job.path:
+                self._shut_out(folder)
+
+    def _take_next_number(self, run_dir: Path) -> list[Path]:
+        """Returns the claims that have lapsed."""
         while True:
             older = _claims(run_dir)
             if older and _is_alive(older[-1]):
@@ -85,17 +109,32 @@ class Claim:
                     "wait for it, stop it, or choose another run.dir"
                 )
             self.path = run_dir / f"claim.{int(older[-1].suffix[1:]) + 1 if older else 0}"
+            with naming(run_dir):
+                self.job.path.mkdir(exist_ok=True)  # Before the claim, so that any later claimant finds it.
             with suppress(FileExistsError):
                 self.path.touch(exist_ok=False)
-                break
-        me = {"host": socket.gethostname(), "pid": os.getpid(), "started": psutil.Process().create_time()}
+                return older
+
+    def _sign(self) -> None:
+        holder = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "started": psutil.Process().create_time(),
+            "job": os.environ.get("SLURM_JOB_ID"),
+            "token": self.token,
+        }
         try:
-            self.path.write_text(json.dumps({**me, "job": os.environ.get("SLURM_JOB_ID"), "token": self.token}))
+            self.job.write_text(self.path, json.dumps(holder))
         except OSError:
-            self.path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self.job.remove(self.path)
             raise
-        for path in older:
-            path.unlink(missing_ok=True)
+
+    def _shut_out(self, folder: Path) -> None:
+        """Without its folder, a job that was only frozen can change nothing more."""
+        for unfinished in folder.glob("[!.]*.tmp"):
+            log.warning(f"discarding {unfinished.stem} of the last job, which was never completed")
+        self.job.remove(folder)
 
     def holds(self) -> bool:
         """False if the folder is gone, or if another job has taken it, having seen no sign of life from this one."""
@@ -113,4 +152,5 @@ class Claim:
     def release(self) -> None:
         if self.holds():
             with suppress(OSError):  # It lapses when this process ends.
-                self.path.unlink()
+                self.job.remove(self.path)
+        shutil.rmtree(self.job.path, ignore_errors=True)

@@ -4,10 +4,12 @@ import math
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
 from mpi_ps.base import console
+from mpi_ps.base.files import refresh
 from mpi_ps.base.helper import Helper
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.slurm.scheduler import seconds_left
@@ -45,12 +47,17 @@ class Stops:
     def requested(self) -> str | None:
         """What this rank knows of; rank 0 also looks for the files."""
         if self.world.is_root and not self.asked:
-            if self.file.exists() and self.world.owns_run_dir():
-                self.file.unlink(missing_ok=True)
+            if self._has_stop_file():
+                with suppress(OSError):  # Then the next job stops too, and loses nothing by it.
+                    self.world.job_folder.remove(self.file)
                 self.asked = f"the file {STOP} in the run folder"
             elif (path := os.environ.get(STOP_FILE_VARIABLE)) and Path(path).exists():
                 self.asked = Path(path).read_text()
         return own_reason() or self.asked
+
+    def _has_stop_file(self) -> bool:
+        refresh(self.file.parent)  # It is usually made on another node.
+        return self.file.exists() and self.world.owns_run_dir()
 
     def _out_of_time(self, needed: float) -> bool:
         now = time.monotonic()

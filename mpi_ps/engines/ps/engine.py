@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +35,7 @@ class ServedEngine(Engine):
         self.least_span = 4 * groups if groups > 1 and not averaging else 1
         self.sharers = setup.topology.workers if averaging else self.exchange.group  # The ranks that split a batch.
         self.group = Team(world, self.exchange.group) if setup.optimizer.clip_norm else None
-        self.log = UpdateLog(
-            setup.cluster.update_log, run_dir, world.rank, world.size, rule_of(setup.slices, setup.optimizer)
-        )
+        self.log = UpdateLog(setup.cluster.update_log, world, rule_of(setup.slices, setup.optimizer))
         if self.exchange.shard and setup.cluster.update_log != "none":
             self.exchange.shard.record = self.log.record
         self.ties = {name: param for name, param in model.params.items() if param.tied_to}
@@ -71,7 +68,7 @@ class ServedEngine(Engine):
 
     def restored(self, step: int) -> None:
         self.exchange.restored()
-        self.world.on_root(partial(self.log.drop_after, step))
+        self.log.start_from(step)
 
     def close(self) -> None:
         self.exchange.close()
@@ -93,7 +90,6 @@ class ServedEngine(Engine):
         self.world.barrier()  # Else a server could get the next session's messages in this one.
         if self.log.durable:
             with self.world.together():
-                self.world.require_run_dir()
                 self.log.flush(steps)
         return self.stats + served
 

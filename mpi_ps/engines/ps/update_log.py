@@ -13,8 +13,10 @@ import h5py
 import numpy as np
 
 from mpi_ps.base.arrays import starts_of
-from mpi_ps.base.files import replacing, sync
+from mpi_ps.base.files import refresh, sync
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
+from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.shard import Shard, Tick, Update
@@ -46,16 +48,28 @@ def _adopt(rule: dict[str, Any], shard: Shard) -> None:
 
 
 class UpdateLog:
-    def __init__(self, storage: str, run_dir: Path, rank: int, ranks: int, rule: dict[str, Any]) -> None:
+    def __init__(self, storage: str, world: World, rule: dict[str, Any]) -> None:
         self.rule = rule
-        self.durable, self.run_dir, self.rank, self.ranks = storage == "disk", run_dir, rank, ranks
+        self.durable = storage == "disk"
+        self.world = world
         self.updates: deque[Update] = deque(maxlen=None if self.durable else RECENT_UPDATES)
         self.record = self.updates.append
 
-    def drop_after(self, step: int) -> None:
-        for (_, stop, _), paths in _spans(self.run_dir).items():
-            for path in paths if stop > step else ():
-                path.unlink()
+    def start_from(self, step: int) -> None:
+        """Collective. Drops what was logged after this step."""
+        job = self.world.job_folder
+
+        def clear() -> None:
+            for (_, stop, _), paths in _spans(job.run_dir).items():
+                if stop > step:
+                    for path in paths:
+                        job.remove(path)
+            if self.durable:
+                job.make_folder(job.run_dir / "updates")
+
+        self.world.on_root(clear)
+        if self.durable:
+            refresh(job.run_dir / "updates")
 
     def flush(self, steps: range) -> None:
         """Every rank writes a file, even an empty one, so that a missing file shows."""
@@ -73,16 +87,23 @@ class UpdateLog:
                 for kind, array in arrays.items():
                     file.create_dataset(f"{name}/{kind}", data=array, fletcher32=array.size > 0)
         self.updates.clear()
-        path = self.run_dir / "updates" / f"steps-{steps.start}-{steps.stop}.rank-{self.rank}-of-{self.ranks}.h5"
-        path.parent.mkdir(exist_ok=True)
-        with replacing(path) as temporary:
+        world = self.world
+        job = world.job_folder
+        path = job.run_dir / "updates" / f"steps-{steps.start}-{steps.stop}.rank-{world.rank}-of-{world.size}.h5"
+        with job.replacing(path) as temporary:
             temporary.write_bytes(image.getbuffer())
             sync(temporary)
         sync(path.parent)
-        if self.rank == 0 and (folders := checkpoint_folders(self.run_dir)):
-            for (_, stop, _), paths in _spans(self.run_dir).items():
-                for old in paths if stop <= step_of(folders[-1]) else ():
-                    old.unlink()
+        if world.is_root:
+            self._prune(job)
+
+    def _prune(self, job: JobFolder) -> None:
+        """Drops what the oldest checkpoint holds."""
+        if folders := checkpoint_folders(job.run_dir):
+            for (_, stop, _), paths in _spans(job.run_dir).items():
+                if stop <= step_of(folders[-1]):
+                    for path in paths:
+                        job.remove(path)
 
 
 def _apply(path: Path, shard: Shard, without_rule: Callable[[], None]) -> None:

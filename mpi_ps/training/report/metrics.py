@@ -1,11 +1,13 @@
 """`metrics.jsonl`: one JSON object a line, in the order of the steps."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.base.files import naming, replacing
+from mpi_ps.base.files import naming
+from mpi_ps.base.job_folder import JobFolder
 
 METRICS = "metrics.jsonl"
 
@@ -23,27 +25,56 @@ def last_record(run_dir: Path) -> dict[str, Any]:
     return (read_metrics(run_dir) or [{}])[-1]
 
 
+def _lines(*records: dict[str, Any]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
 class MetricsLog:
-    def __init__(self, run_dir: Path, step: int, tensorboard: bool) -> None:
+    """The file stays open, so this job's records can never land in that of a job which has taken the run folder."""
+
+    def __init__(self, job: JobFolder, step: int, tensorboard: bool) -> None:
         """Drops the records after `step`, which the resumed run will write again."""
-        self.path = run_dir / METRICS
-        kept = [record for record in read_metrics(run_dir) if record["step"] <= step]
-        with replacing(self.path) as temporary:
-            temporary.write_text("".join(json.dumps(record) + "\n" for record in kept))
+        self.path = job.run_dir / METRICS
+        self.last: dict[str, Any] = {}
+        kept = [record for record in read_metrics(job.run_dir) if record["step"] <= step]
+        with job.replacing(self.path) as temporary:
+            self.stream = temporary.open("wb", buffering=0)
+            self._write(_lines(*kept))
         self.board = None
         if tensorboard:
             from tensorboardX import SummaryWriter
 
-            self.board = SummaryWriter(str(run_dir / "tensorboard"), purge_step=step + 1)
+            job.make_folder(job.run_dir / "tensorboard")
+            self.board = SummaryWriter(str(job.run_dir / "tensorboard"), purge_step=step + 1)
+
+    def _write(self, data: bytes) -> None:
+        with naming(self.path):
+            while data:
+                data = data[self.stream.write(data) :]
+            os.close(os.dup(self.stream.fileno()))  # NFS sends a file's changes when it is closed.
+
+    def _plot(self, values: dict[str, Any], step: int) -> None:
+        for name, value in values.items():
+            if self.board and isinstance(value, float):
+                self.board.add_scalar(name, value, step)
 
     def append(self, *records: dict[str, Any]) -> None:
-        with naming(self.path), self.path.open("a") as stream:
-            stream.write("".join(json.dumps(record) + "\n" for record in records))
+        self._write(_lines(*records))
         for record in records:
-            for name, value in record.items():
-                if self.board and isinstance(value, float):
-                    self.board.add_scalar(name, value, record["step"])
+            self._plot(record, record["step"])
+            self.last = record
+
+    def amend(self, values: dict[str, Any]) -> None:
+        """Adds to the record that was appended last."""
+        with naming(self.path):
+            self.stream.seek(-len(_lines(self.last)), os.SEEK_CUR)
+            self.stream.truncate()
+        self.last = self.last | values
+        self._write(_lines(self.last))
+        self._plot(values, self.last["step"])
 
     def close(self) -> None:
+        with suppress(OSError):  # Every write has already been sent.
+            self.stream.close()
         if self.board:
             self.board.close()

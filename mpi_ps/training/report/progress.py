@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from mpi_ps.base.files import write_json
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.cluster.mpi.launcher import on_terminal
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,8 @@ def summary(status: dict[str, Any]) -> str:
 
 
 class Progress:
-    def __init__(self, run_dir: Path, step: int, total_steps: int, may_write: Callable[[], bool]) -> None:
-        self.path, self.may_write = run_dir / STATUS, may_write
+    def __init__(self, job: JobFolder, step: int, total_steps: int) -> None:
+        self.job = job
         self.started = self.last_line = time.monotonic()
         self.next_status = 0.0
         shown = log.isEnabledFor(logging.INFO) and on_terminal()
@@ -40,8 +40,7 @@ class Progress:
         if last or now >= self.next_status:
             record = status | details()
             with suppress(OSError):  # Not worth ending a job for.
-                if self.may_write():
-                    write_json(self.path, record)
+                write_json(self.job.run_dir / STATUS, record, self.job.path)
             self.next_status = now + max(STATUS_SECONDS, 200 * min(0.05, time.monotonic() - now))
         if self.bar is not None:
             self.bar.set_postfix_str(summary(status), refresh=False)

@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.base.files import write_json
+from mpi_ps.base.files import refresh, write_json
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.checkpoint.reader import LAST_COMMITTED, Checkpoint, Damaged, checkpoint_folders, open_verified, step_of
 from mpi_ps.cluster.mpi.session import FAILURE
-from mpi_ps.cluster.supervision.claim import looks_held
-from mpi_ps.cluster.supervision.watch import beat_path, read_beat
+from mpi_ps.cluster.supervision.claim import is_claimed, looks_held
+from mpi_ps.cluster.supervision.heartbeats import last_beats
 from mpi_ps.errors import DataError
 from mpi_ps.training.report.progress import STATUS
 
@@ -17,17 +18,19 @@ from mpi_ps.training.report.progress import STATUS
 def read_status(run_dir: Path) -> dict[str, Any]:
     """`status.json`, with the state corrected for a job that could not write its own end."""
     status: dict[str, Any] = {"state": "starting", "ranks": []}
+    refresh(run_dir)
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         status = json.loads((run_dir / STATUS).read_bytes())
-    if "step" not in status and not beat_path(run_dir, 0).parent.is_dir():
-        raise DataError(f"{run_dir}: no job has started here; give a run.dir")
     failure = (run_dir / FAILURE).read_text().strip() if (run_dir / FAILURE).exists() else None
+    if not ((run_dir / STATUS).exists() or failure or is_claimed(run_dir)):
+        raise DataError(f"{run_dir}: no job has started here; give a run.dir")
     if looks_held(run_dir):
         status["state"] = "running" if status["state"] == "running" else "starting"
     elif failure or status["state"] in ("running", "starting"):
         status["state"] = "failed" if failure else "dead"
+    beats = last_beats(run_dir)
     for rank in status["ranks"]:
-        rank["activity"] = (read_beat(beat_path(run_dir, rank["rank"])) or {}).get("activity")
+        rank["activity"] = beats.get(rank["rank"], {}).get("activity")
     return status | {"failure": failure, "last_checkpoint": next(map(step_of, checkpoint_folders(run_dir)), None)}
 
 
@@ -51,12 +54,12 @@ def verify_checkpoints(run_dir: Path) -> list[dict[str, Any]]:
     return found
 
 
-def mark(run_dir: Path, state: str) -> None:
+def mark(job: JobFolder, state: str) -> None:
     """Sets the state for a job that ends without training."""
     status: dict[str, Any] = {"ranks": []}
     with suppress(FileNotFoundError, ValueError):
-        status = json.loads((run_dir / STATUS).read_bytes())
-    write_json(run_dir / STATUS, status | {"state": state})
+        status = json.loads((job.run_dir / STATUS).read_bytes())
+    write_json(job.run_dir / STATUS, status | {"state": state}, job.path)
 
 
 def planned_steps(checkpoint: Checkpoint) -> int | None:

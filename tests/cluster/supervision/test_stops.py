@@ -19,6 +19,10 @@ def training(run):
     return wait_for((run.dir / "status.json").exists)
 
 
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
 @pytest.mark.parametrize("ranks", [0, 2])
 def test_a_job_whose_folder_is_deleted_and_taken_ends_and_leaves_it_alone(line, ranks):
     with line.start(ranks, **line.endless, checkpoint__every="0.05s") as old:
@@ -28,11 +32,56 @@ def test_a_job_whose_folder_is_deleted_and_taken_ends_and_leaves_it_alone(line, 
             os.kill(pid, signal.SIGSTOP)
         shutil.rmtree(line.dir)
         line.train(model__dim=8)
-        before = {path: path.read_bytes() for path in line.dir.rglob("*") if path.is_file()}
+        before = contents(line.dir)
         for pid in pids:
             os.kill(pid, signal.SIGCONT)
         assert "taken by another job" in errors(finish(old, 70))[0]
-    assert {path: path.read_bytes() for path in line.dir.rglob("*") if path.is_file()} == before
+    assert contents(line.dir) == before
+
+
+FREEZING = """
+import os, signal, sys
+from pathlib import Path
+from mpi_ps.cli import main
+
+event, pattern = sys.argv[1:3]
+del sys.argv[1:3]
+
+def freeze(name, arguments):
+    "After every check, and just before the system call."
+    if name == event and any(Path(str(own)).match(pattern) for own in arguments[:2]) and not Path("frozen").exists():
+        Path("frozen").touch()
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+sys.addaudithook(freeze)
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("event", "pattern", "loss"),
+    [
+        ("open", "step-30.tmp/shard-0.h5", "deleted"),
+        ("os.rename", "run/status.json", "deleted"),
+        ("os.rename", "prepared/graph-*", "deleted"),
+        ("os.rename", "checkpoints/step-30", "taken"),
+        ("os.rename", "run/last-checkpoint", "taken"),
+    ],
+)
+def test_a_job_that_thaws_in_the_middle_of_a_write_changes_nothing(line, tmp_path, event, pattern, loss):
+    words = line.words(**line.endless, checkpoint__every=10)
+    with started("-c", FREEZING, event, pattern, "train", *words, cwd=tmp_path) as old:
+        wait_for(lambda: psutil.Process(old.pid).status() == psutil.STATUS_STOPPED)
+        if loss == "deleted":
+            shutil.rmtree(line.dir)
+        else:  # As if it had been silent for long, on another node.
+            (line.dir / "claim.0").write_text("{}")
+            os.utime(line.dir / "claim.0", (0, 0))
+        line.train()
+        before = contents(line.dir)
+        old.send_signal(signal.SIGCONT)
+        assert "taken by another job" in errors(finish(old, 70))[0]
+    assert contents(line.dir) == before
 
 
 STUCK_PARSE = """
