@@ -1,11 +1,15 @@
 """A recommender: vectors for users and items, from the pairs that were seen."""
 
-from typing import Annotated, Literal
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import PairSettings
 from mpi_ps.data.inputs import Inputs
@@ -34,9 +38,9 @@ class RecommendSettings(RankingSettings):
     temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.09
     """Cosines are divided by this. A lower one fits the seen pairs more closely."""
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """Negatives are drawn by an item's weight to this power, and count so much less; 0 is uniform."""
+    """Negatives are drawn by the number of an item's users to this power, and count so much less; 0 is uniform."""
     popularity: Annotated[float, Field(ge=-1, le=1)] = 0.02
-    """An item's score is its cosine, plus this times the log of its weight over the least. Training does not use it."""
+    """An item's score is its cosine, plus this times the log of its number of users. Training does not use it."""
 
 
 class RecommendTraining(RankingTraining):
@@ -53,22 +57,44 @@ class RecommendConfig(RankingConfig):
 
 
 class RecommendJob(RankingJob):
+    config: RecommendConfig
     result = Recommender
+
+    def _reading(self) -> PairSettings:
+        return self.config.data.like(self.data.facts)
 
     def _sample(self, examples: Array) -> Array:
         users = np.unique(examples[:, 0])
         return examples[np.isin(examples[:, 0], users[some_of(len(users))])]
 
 
+def _facts_of(start: str | None) -> dict[str, Any]:
+    """Of the run that an update starts from. Whatever is wrong with that is reported when its vectors are read."""
+    if start is None:
+        return {}
+    for folder in [*checkpoint_folders(Path(start)), Path(start)]:
+        with suppress(Damaged, OSError):
+            return Checkpoint(folder).facts
+    return {}
+
+
 class Recommend(RankingKind[RecommendConfig]):
     schema, result, columns = RecommendConfig, Recommender, ("user", "item")
 
+    def store(self, data: Any, folder: Path) -> None:
+        self.config.data = self.config.data.like(_facts_of(self.config.model.init_from))
+        super().store(data, folder)
+
     def job(self, inputs: Inputs) -> RecommendJob:
-        config, model = self.config, self.config.model
+        config = self.config
+        model = config.model
+        # One week's few values may look like anything, so an update reads them as its run did.
+        config.data = config.data.like(inputs.on_root(partial(_facts_of, model.init_from)))
         pairs = load_graph(config.data, inputs)
         users, items = pairs.facts["users"], pairs.facts["items"]
         task = ranking_task(config, pairs, ("user", "item"), items, sizes={"user": users}, scale=1 / model.temperature)
         task.first_bound = FIRST_BOUND
         job = RecommendJob(config, inputs, pairs, [task], "pairs", {"model.kind": model.kind})
         job.facts["vectors"] = ["item"]
+        job.facts |= {key: pairs.facts[key] for key in ("values", "liked_above") if key in pairs.facts}
         return job

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from support import assert_same_bits, cli, errors
+from support import Run, assert_same_bits, cli, errors
 
 import mpi_ps
 
@@ -91,7 +91,7 @@ def test_held_out_pairs_validate_end_the_run_by_patience_and_are_not_recommended
 
 def test_a_heavier_pair_ranks_higher():
     rows = [(user, item, 30 if item == user % 8 else 1) for user in range(40) for item in range(8)]
-    model = mpi_ps.fit("recommend", rows, {"model.dim": 16, "train.epochs": 200})
+    model = mpi_ps.fit("recommend", rows, {"model.dim": 16, "train.epochs": 200, "data.values": "weights"})
     scores = model.score([row[:2] for row in rows]).reshape(40, 8)
     assert scores.argmax(axis=1).tolist() == [user % 8 for user in range(40)] and model.recommend(0) == []
 
@@ -112,3 +112,42 @@ def test_an_id_that_looks_like_a_formula_is_written_as_text(recommend, tmp_path)
     recommend.train(data__path=tmp_path / "p.csv")
     rows = list(csv.reader(cli("recommend", recommend.dir).out.splitlines()))
     assert sorted(row[:3] for row in rows[1:]) == [["'=1+1", "1", "'@x,y"], ["bob", "1", "a"]]
+
+
+def test_counts_of_any_size_and_repeated_rows_train_a_model_as_good_as_plain_pairs(tastes):
+    pairs = np.loadtxt(tastes / "train.tsv", int)
+    plays = np.ceil(np.random.default_rng(0).lognormal(1, 2, len(pairs)))
+    plays[7] = 1e7
+    settings = {"model.dim": 8, "model.negatives": 32, "train.epochs": 2}
+    plain = mpi_ps.fit("recommend", pairs, settings)
+    counted = mpi_ps.fit("recommend", np.column_stack([pairs, plays]), settings)
+    np.testing.assert_array_equal(counted.vectors, plain.vectors)
+    assert counted.recommend(7) == plain.recommend(7)
+    repeated = mpi_ps.fit("recommend", np.concatenate([pairs, pairs[[7] * 20_000]]), settings)
+    recalls = [model.evaluate(tastes / "test.tsv")["recall_at_20"] for model in (plain, repeated)]
+    assert recalls[1] == pytest.approx(recalls[0], abs=0.05)
+
+
+@pytest.mark.parametrize("header", ["", "userId,movieId,rating,timestamp\n"])
+def test_a_hated_genre_is_not_recommended_and_a_low_rating_is_seen_but_no_hit(tmp_path, header):
+    """An item's genre is its remainder by 5. A user loves the genre of its own remainder, and hates the next."""
+    random = np.random.default_rng(0)
+    rows = [(300, item, 1) for item in range(5)]
+    for user in range(300):
+        rows += [(user, 5 * place + user % 5, 5) for place in random.choice(60, 15, replace=False)]
+        rows += [(user, 5 * place + (user + 1) % 5, 1) for place in random.choice(60, 15, replace=False)]
+    time = ",978300760" if header else ""
+    (tmp_path / "ratings.csv").write_text(header + "".join(f"{u},{i},{rating}{time}\n" for u, i, rating in rows))
+    (tmp_path / "valid.csv").write_text("0,new,5\n1,0,5\n1,3,1\n")
+    run = Run("recommend", tmp_path / "run", data__path=tmp_path / "ratings.csv", data__valid=tmp_path / "valid.csv")
+    run.train(train__validate_every=10**6)
+    model = mpi_ps.load(run.dir)
+    for user in range(300):
+        assert {int(item) % 5 for item, _ in model.recommend(user)} == {user % 5}
+    rated = {str(item) for user, item, _ in rows if user == 1}
+    assert dict(model.recommend(1, 1000)).keys() == set(model.ids) - rated - {"0", "3"}
+    by_popularity = [item for item in model.ids if int(item) >= 5]
+    assert [item for item, _ in model.recommend(300)] == by_popularity[:20]
+    best, second = (item for item, _ in model.recommend(0, 2))
+    scores = model.evaluate([(0, best, 5), (0, second, 2)], k=1)
+    assert (scores["recall_at_1"], scores["pairs"]) == (1, 1)

@@ -1,5 +1,6 @@
 """A graph in prepared form: adjacency rows, with nodes numbered from the highest degree down."""
 
+import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,10 @@ from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+TEMPORARY = "temporary"  # A fact of data that came from objects in memory, and whose folder will be deleted.
 
 
 def arcs_in(graph: Prepared, part: range) -> tuple[Array, Array | None]:
@@ -69,6 +74,35 @@ def preparer(settings: LinkSettings) -> tuple[str, Callable[[list[Path], Any, Wo
     return ("pairs", prepare_pairs) if isinstance(settings, PairSettings) else ("graph", prepare_graph)
 
 
+def _copy(graph: Prepared, shop: Workshop) -> dict[str, Any]:
+    def write() -> None:
+        for name in graph.checksums:
+            array = graph[name]
+            out = shop.writer(name, array.dtype, array.shape[1:])
+            for part in chunks(len(array), array[:1].nbytes):
+                out.append(array[part])
+            shop.contribute(name, out.stored)
+
+    shop.on_root(write)
+    return graph.facts
+
+
+def _check_prepared_as_asked(graph: Prepared, settings: LinkSettings) -> None:
+    had = {
+        "directed": graph.facts["directed"],
+        "bipartite": graph.facts.get("bipartite"),
+        "holdout": "heldout" in graph,
+    }
+    for key in had:
+        if getattr(settings, key, None) and not had[key]:
+            raise ConfigError(f"{settings.path} was prepared without data.{key}; prepare it again with that setting")
+    if isinstance(settings, PairSettings) and settings.values != "weights" and "weights" in graph:
+        log.warning(
+            f"{settings.path} was prepared with weights, so its pairs are drawn by them, and a low rating is a "
+            "weak liking; prepare it again to read them as counts or ratings"
+        )
+
+
 def load_graph(settings: LinkSettings, inputs: Inputs) -> Prepared:
     kind, prepare = preparer(settings)
 
@@ -78,14 +112,9 @@ def load_graph(settings: LinkSettings, inputs: Inputs) -> Prepared:
 
     graph = inputs.prepared(kind, settings.deciding(), locate)
     if isinstance(settings.path, str) and is_prepared(Path(settings.path)):
-        had = {
-            "directed": graph.facts["directed"],
-            "bipartite": graph.facts.get("bipartite"),
-            "holdout": "heldout" in graph,
-        }
-        for key in had:
-            if getattr(settings, key, None) and not had[key]:
-                raise ConfigError(
-                    f"{settings.path} was prepared without data.{key}; prepare it again with that setting"
-                )
+        _check_prepared_as_asked(graph, settings)
+    if graph.facts.get(TEMPORARY):
+        # Lists, scores and updates need to know what was trained on, so the run keeps a copy.
+        copy = Recipe([], graph.fingerprint, partial(_copy, graph), settings.memory)
+        inputs.prepared(kind, graph.fingerprint, lambda: copy)
     return graph

@@ -1,30 +1,59 @@
 """Sorts a graph's arcs into adjacency rows, and adds up the repeated ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.data.graph.degrees import DegreeSums
 from mpi_ps.data.spill.names import Ordering, Places
-from mpi_ps.data.spill.runs import KEYS, Run, store_run
+from mpi_ps.data.spill.runs import KEYS, Records, Run, Sorted, store_run
 from mpi_ps.data.spill.shuffle import sort_together
-from mpi_ps.data.spill.stored import ArrayWriter
+from mpi_ps.data.spill.stored import NOTHING, ArrayWriter, Stored
 from mpi_ps.data.spill.workshop import Workshop
 
 ARC_BYTES = 64  # At the worst moment.
+
+# Makes distinct, sorted arcs of some records: their keys, and their weights or relations. No weights means ones.
+Combine = Callable[[Records], tuple[Array, Array | None]]
+
+
+@dataclass
+class WrittenArcs:
+    count: int
+    weighted: bool  # Whether they differ in weight.
+    own_targets: Stored  # Of this rank's arcs.
 
 
 def pack(source: Array, target: Array) -> Array:
     return source.astype(np.int64) << 32 | target
 
 
+def unpack(keys: Array) -> Array:
+    """Rows of (source, target)."""
+    return np.column_stack([keys >> 32, keys & 0xFFFFFFFF]).astype(np.int32)
+
+
+def scramble(values: Array) -> Array:
+    """A fixed hash to U[0, 1), so that prepared data depends on nothing but its input."""
+    mixed = (values.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (mixed >> np.uint64(11)) / 2.0**53
+
+
 def _runs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool, weighted: bool) -> Iterator[Run]:
     for segment in places.own:
         rows = nodes.rows_of(segment)
         for pairs, weights in segment.read():
-            weights = np.ones(len(pairs), np.float32) if weighted and weights is None else weights
-            source, target = rows.take(pairs if weights is None else pairs[weights > 0]).T
-            keys, columns = pack(source, target), {} if weights is None else {"weights": weights[weights > 0]}
+            if weights is not None:
+                pairs = pairs[weights > 0]
+                weights = weights[weights > 0]
+            source, target = rows.take(pairs).T
+            keys = pack(source, target)
+            columns = {}
+            if weighted:
+                columns["weights"] = np.ones(len(pairs), np.float32) if weights is None else weights
             if both_ways:
                 loops = np.flatnonzero(source == target)
                 keys = np.concatenate([keys, np.delete(pack(target, source), loops)])
@@ -40,14 +69,13 @@ def _typed_runs(shop: Workshop, places: Places, nodes: Ordering, relations: Arra
             assert own is not None
             (head, tail), forward = rows.take(pairs).T, 2 * relations[own.astype(int)]
             keys = np.concatenate([pack(head, tail), pack(tail, head)])
-            yield store_run(shop, "arcs", keys, weights=np.concatenate([forward, forward + 1]))
+            yield store_run(shop, "arcs", keys, relations=np.concatenate([forward, forward + 1]))
 
 
-def _distinct(keys: Array, weights: Array | None) -> tuple[Array, Array | None]:
-    """For arcs that have a relation in place of a weight."""
-    assert weights is not None
-    order = np.lexsort([weights, keys])
-    keys, relations = keys[order], weights[order]
+def distinct_triples(records: Records) -> tuple[Array, Array]:
+    order = np.lexsort([records["relations"], records[KEYS]])
+    keys = records.pop(KEYS)[order]
+    relations = records.pop("relations")[order]
     fresh = (np.diff(keys, prepend=-1) != 0) | (np.diff(relations, prepend=-1) != 0)
     return keys[fresh], relations[fresh]
 
@@ -78,56 +106,93 @@ def _pad(weights: ArrayWriter, rows: int) -> None:
         weights.append(np.ones(part.stop - part.start, np.float32))
 
 
-def write_arcs(
-    shop: Workshop, places: Places, nodes: Ordering, both_ways: bool, relations: Array | None = None
-) -> tuple[int, bool]:
-    """Collective. Returns their number, and whether they differ in weight.
-
-    With `relations`, an edge's weight is an index into it, and arcs keep their relation in place of a weight.
-    """
-    if relations is None:
-        given = any(shop.each(lambda: any(weights for segment in places.own for _, weights in segment.blocks)))
-        own, combine, column = _runs(shop, places, nodes, both_ways, given), _merged, ("weights", "f4")
-    else:
-        own, combine, column = _typed_runs(shop, places, nodes, relations), _distinct, ("relations", "i4")
-    runs = sort_together(shop, "arcs", lambda: own)
-    writers: list[ArrayWriter] = []
+def write_adjacency(shop: Workshop, arcs: Sorted, source_count: int, combine: Combine, typed: bool) -> WrittenArcs:
+    """Collective. Contributes `offsets` and `targets`, and `relations` if it is typed, or else any `weights`."""
+    column, dtype = ("relations", np.int32) if typed else ("weights", np.float32)
+    writers: dict[str, ArrayWriter] = {}
 
     def merge() -> tuple[int, set[float]]:
-        shop.drop("blocks")
-        writers.extend([shop.writer("offsets", np.int64), shop.writer("targets", np.int32), shop.writer(*column)])
-        (offsets, targets, all_weights), extremes = writers, set[float]()
-        for low, high in runs.ranges(ARC_BYTES):
-            records = runs.read((low, high))
-            keys, weights = combine(records.pop(KEYS), records.pop("weights", None))
-            first, last = (
-                default if key is None else -(-int(key) >> 32) for key, default in [(low, 0), (high, nodes.count + 1)]
-            )
-            for part in chunks(last - first, 8):  # The rows that start in this range.
-                offsets.append(
-                    targets.rows + np.searchsorted(keys, np.arange(first + part.start, first + part.stop) << 32)
-                )
-            if len(keys) and weights is not None:
-                _pad(all_weights, targets.rows)
-                all_weights.append(weights)
-            extremes |= (
-                set() if not len(keys) else {1.0} if weights is None else {float(weights.min()), float(weights.max())}
-            )
+        offsets = writers["offsets"] = shop.writer("offsets", np.int64)
+        targets = writers["targets"] = shop.writer("targets", np.int32)
+        all_values = writers[column] = shop.writer(column, dtype)
+        extremes: set[float] = set()
+        for low, high in arcs.ranges(ARC_BYTES):
+            keys, values = combine(arcs.read((low, high)))
+            first = 0 if low is None else _first_source_from(low)
+            last = source_count + 1 if high is None else _first_source_from(high)
+            for part in chunks(last - first, 8):
+                sources = np.arange(first + part.start, first + part.stop)
+                offsets.append(targets.rows + np.searchsorted(keys, sources << 32))
+            if not len(keys):
+                continue
+            if values is None:
+                extremes.add(1.0)
+            else:
+                _pad(all_values, targets.rows)
+                all_values.append(values)
+                extremes |= {float(values.min()), float(values.max())}
             targets.append(keys)
-        runs.drop()
+        arcs.drop()
         return targets.rows, extremes
 
     counts, extremes = zip(*shop.each(merge), strict=True)
-    weighted = len(set().union(*extremes)) > 1
+    weighted = not typed and len(set().union(*extremes)) > 1
 
     def contribute() -> None:
-        offsets, targets, weights = writers
         first = sum(counts[: shop.rank])
-        shop.contribute_rows("offsets", np.int64, (part + first for part in offsets.stored.parts()))
-        shop.contribute("targets", targets.stored)
-        if weighted or relations is not None:
-            _pad(weights, targets.rows)
-            shop.contribute(column[0], weights.stored)
+        shop.contribute_rows("offsets", np.int64, (part + first for part in writers["offsets"].stored.parts()))
+        shop.contribute("targets", writers["targets"].stored)
+        if weighted or typed:
+            _pad(writers[column], counts[shop.rank])
+            shop.contribute(column, writers[column].stored)
 
     shop.each(contribute)
-    return sum(counts), weighted and relations is None
+    return WrittenArcs(sum(counts), weighted, writers["targets"].stored if writers else NOTHING)
+
+
+def _first_source_from(key: int) -> int:
+    """The first whose adjacency row starts at or after this key."""
+    return -(-int(key) >> 32)
+
+
+def write_arcs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool) -> WrittenArcs:
+    """Collective. Repeated edges add their weights."""
+
+    def combine(records: Records) -> tuple[Array, Array | None]:
+        return _merged(records.pop(KEYS), records.pop("weights", None))
+
+    given = any(shop.each(lambda: any(weights for segment in places.own for _, weights in segment.blocks)))
+    arcs = sort_together(shop, "arcs", lambda: _runs(shop, places, nodes, both_ways, given))
+    shop.each(lambda: shop.drop("blocks"))
+    return write_adjacency(shop, arcs, nodes.count, combine, typed=False)
+
+
+def write_unweighted_pairs(shop: Workshop, places: Places, nodes: Ordering, item_count: int) -> WrittenArcs:
+    """Collective. A pair with any weight above zero counts once, however often it is repeated."""
+
+    def combine(records: Records) -> tuple[Array, None]:
+        keys = records.pop(KEYS)
+        keys.sort()
+        return keys[np.diff(keys, prepend=-1) != 0], None
+
+    arcs = sort_together(shop, "arcs", lambda: _runs(shop, places, nodes, both_ways=False, weighted=False))
+    shop.each(lambda: shop.drop("blocks"))
+    written = write_adjacency(shop, arcs, nodes.count, combine, typed=False)
+    if written.count < sum(shop.each(lambda: arcs.records)):
+        # The degrees so far count rows, but one user's many rows must not make an item popular.
+        degrees = DegreeSums(shop)
+
+        def count_users() -> None:
+            for items in written.own_targets.parts():
+                degrees.add(items)
+
+        shop.each(count_users)
+        degrees.write(item_count)
+    return written
+
+
+def write_typed_arcs(shop: Workshop, places: Places, nodes: Ordering, relations: Array) -> WrittenArcs:
+    """Collective. An edge's weight is an index into `relations`, and its arcs keep that relation."""
+    arcs = sort_together(shop, "arcs", lambda: _typed_runs(shop, places, nodes, relations))
+    shop.each(lambda: shop.drop("blocks"))
+    return write_adjacency(shop, arcs, nodes.count, distinct_triples, typed=True)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,14 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.files.rows import name_spans, shown
-from mpi_ps.data.graph.arcs import pack, write_arcs
+from mpi_ps.data.graph.arcs import WrittenArcs, scramble, write_arcs, write_typed_arcs, write_unweighted_pairs
+from mpi_ps.data.graph.feedback import Dislikes, Feedback
+from mpi_ps.data.graph.holdout import Holdout
 from mpi_ps.data.graph.readers import EdgePart, edge_reader
-from mpi_ps.data.graph.settings import SIDES, GraphSettings
+from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.graph.sides import users_first, write_sides
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, fold_names, order_names
-from mpi_ps.data.spill.runs import KEYS, store_run
-from mpi_ps.data.spill.shuffle import sort_together
-from mpi_ps.data.spill.stored import Stored
 from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -47,13 +47,8 @@ class Edges:
     # the final number for each of those.
     relations: Callable[[], Array] | None = None
     two_tables: bool = False  # Whether users and items are numbered apart. Their ids are tagged, and users are sources.
-
-
-def _scramble(values: Array) -> Array:
-    """A fixed hash to U[0, 1), so that prepared data depends on nothing but its input."""
-    mixed = (values.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed >> np.uint64(11)) / 2.0**53
+    # For pairs. Collective, once all are read: what their values mean. Without it, they are plain weights.
+    feedback: Callable[[], Feedback] | None = None
 
 
 @dataclass
@@ -63,21 +58,25 @@ class _Degrees:
     top: int  # Every weight is below 2 to this power.
     digits: int
     apart: bool
-    weighted: bool
+    weighted: bool  # Otherwise every edge with a weight above zero counts as 1.
 
     @classmethod
     def of(cls, lightest: float, heaviest: float, edges: Edges) -> "_Degrees":
-        lightest, heaviest = (1, 1) if edges.relations else (lightest, heaviest)
-        top, bottom = math.frexp(heaviest)[1], math.frexp(lightest)[1] - 24
-        return cls(top, -(-(top - bottom) // DIGIT_BITS), edges.apart, not edges.relations)
+        weighted = not edges.relations and not edges.feedback
+        top = math.frexp(heaviest if weighted else 1)[1]
+        bottom = math.frexp(lightest if weighted else 1)[1] - 24
+        return cls(top, -(-(top - bottom) // DIGIT_BITS), edges.apart, weighted)
+
+    def _amounts(self, edge_count: int, weights: Array | None) -> Array:
+        if weights is None:
+            return np.ones(edge_count)
+        return (weights if self.weighted else weights > 0).astype(float)
 
     def sums(self, segment: Segment) -> Array:
         sums = np.zeros((self.digits + 2 * self.apart, segment.count), np.int64)
         for pairs, weights in segment.read():
             loops = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
-            rest = np.ldexp(
-                weights.astype(float) if self.weighted and weights is not None else np.ones(len(pairs)), -self.top
-            )
+            rest = np.ldexp(self._amounts(len(pairs), weights), -self.top)
             for total in sums[: self.digits]:
                 rest, digits = np.modf(rest * 2.0**DIGIT_BITS)
                 np.add.at(total, pairs.ravel(), np.repeat(digits := digits.astype(np.int64), 2))
@@ -130,64 +129,9 @@ def _nothing_to_train(edges: Edges) -> DataError:
     return DataError(f"{edges.place}: no edge with a weight above zero to train on; add edges")
 
 
-def _split_off(
-    shop: Workshop, places: Places, share: float, relations: Array | None
-) -> dict[int, list[tuple[Stored, Stored]]]:
-    """Takes a share of the node pairs out of the segments; both directions and all repeats of a pair go together.
-
-    Returns, by segment, the keys that order them and the pairs, with any relation in a third column.
-    """
-    appearance, held = order_names(shop, places, Measure(), "appearance"), dict[int, list[tuple[Stored, Stored]]]()
-
-    def split() -> None:
-        for segment in places.own:
-            numbers, kept, held[segment.index] = appearance.rows_of(segment), [], []
-            for pairs, weights in segment.read():
-                source, target = numbers[pairs].T
-                out = (_scramble(pack(np.minimum(source, target), np.maximum(source, target))) < share) & (
-                    source != target
-                )
-                out &= True if weights is None else weights > 0
-                kinds = [] if relations is None or weights is None else [relations[weights[out].astype(int)]]
-                arrays = pack(source[out], target[out]), np.column_stack([pairs[out], *kinds])
-                held[segment.index].append((shop.put(arrays[0], "held"), shop.put(arrays[1], "held")))
-                kept.append(
-                    (shop.put(pairs[~out], "blocks"), None if weights is None else shop.put(weights[~out], "blocks"))
-                )
-            segment.blocks = kept
-
-    shop.each(split)
-    return held
-
-
-def _write_held(
-    shop: Workshop, places: Places, nodes: Ordering, held: dict[int, list[tuple[Stored, Stored]]], width: int
-) -> None:
-    def store() -> Iterator[Any]:
-        for segment in places.own:
-            rows = nodes.rows_of(segment)
-            for keys, stored in held[segment.index]:
-                pairs = stored.read()
-                pairs[:, :2] = rows[pairs[:, :2]]
-                yield store_run(shop, "held", keys.read(), pairs=pairs)
-
-    def merge() -> None:
-        out = shop.writer("heldout", np.int32, (width,))
-        for records in map(runs.read, runs.ranges(100)):
-            keys = np.column_stack([records[KEYS], records["pairs"][:, 2:]]) if width > 2 else records[KEYS]
-            out.append(records["pairs"][np.unique(keys, return_index=True, axis=0)[1]])
-        shop.contribute("heldout", out.stored)
-
-    runs = sort_together(shop, "held", store)
-    shop.each(merge)
-
-
-def build_graph(shop: Workshop, edges: Edges, holdout: float) -> dict[str, Any]:
-    places, degrees = _number_edges(shop, edges)
-    relations = edges.relations() if edges.relations else None
-    held = _split_off(shop, places, holdout, relations) if holdout else None
+def _order_nodes(shop: Workshop, places: Places, edges: Edges, degrees: _Degrees) -> Ordering:
     # Blocks take every n-th row. Ties are scrambled so that a pattern in the file cannot line up with that.
-    measure = Measure(degrees.sums, degrees.value, _scramble, degrees.check)
+    measure = Measure(degrees.sums, degrees.value, scramble, degrees.check)
     nodes = order_names(shop, places, users_first(measure) if edges.two_tables else measure)
     if _ON_BOTH_SIDES in nodes.findings:
         raise _SidesOverlap
@@ -196,28 +140,67 @@ def build_graph(shop: Workshop, edges: Edges, holdout: float) -> dict[str, Any]:
     if nodes.findings:
         first, second = map(shown, min(nodes.findings))
         log.warning(f"{edges.place}: the ids {first} and {second} are two nodes; spell them alike if they are one")
+    return nodes
 
-    def write_nodes() -> None:
-        shop.contribute("ids", nodes.names)
-        shop.contribute_rows("degree", float, (degree / nodes.highest for degree in nodes.values.parts()))
 
-    facts = {"nodes": nodes.count, "directed": not edges.both_ways}
-    sizes = f"{nodes.count:,} {'entities' if edges.relations else 'nodes'}"
+def _write_nodes(shop: Workshop, nodes: Ordering) -> None:
+    shop.contribute("ids", nodes.names)
+    shop.contribute_rows("degree", float, (degree / nodes.highest for degree in nodes.values.parts()))
+
+
+def _split_off_dislikes(shop: Workshop, places: Places, edges: Edges, liked_above: float) -> Dislikes:
+    dislikes = Dislikes(shop, places)
+    if not dislikes.split_off(liked_above):
+        raise DataError(
+            f"{edges.place}: no pair is rated above {liked_above:g}, so none is liked; "
+            'lower data.liked_above, or set data.values = "counts"'
+        )
+    return dislikes
+
+
+def _sizes(edges: Edges, facts: dict[str, Any], arcs: WrittenArcs) -> str:
+    weighted = "weighted" if arcs.weighted else "unweighted"
+    if edges.relations:
+        return f"{facts['nodes']:,} entities and {arcs.count // 2:,} triples"
+    if edges.two_tables:
+        return f"{facts['users']:,} users, {facts['items']:,} items and {arcs.count:,} pairs ({weighted})"
+    directed = "undirected" if edges.both_ways else "directed"
+    return f"{facts['nodes']:,} nodes and {arcs.count:,} arcs ({directed}, {weighted})"
+
+
+def build_graph(shop: Workshop, edges: Edges, settings: LinkSettings) -> dict[str, Any]:
+    """Collective. Contributes the arrays, and returns the facts."""
+    places, degrees = _number_edges(shop, edges)
+    relations = edges.relations() if edges.relations else None
+    feedback = edges.feedback() if edges.feedback else None
+
+    untrained: list[Dislikes | Holdout] = []
+    if feedback and feedback.liked_above is not None:
+        untrained.append(_split_off_dislikes(shop, places, edges, feedback.liked_above))
+    if settings.holdout:
+        holdout = Holdout(shop, places, settings.holdout, relations)
+        holdout.split_off(settings.holdout_keeps_ids)
+        untrained.append(holdout)
+
+    nodes = _order_nodes(shop, places, edges, degrees)
+    facts: dict[str, Any] = {"nodes": nodes.count, "directed": not edges.both_ways}
     if edges.two_tables:
         nodes = write_sides(shop, nodes)
         facts |= {"users": nodes.count, "items": facts["nodes"] - nodes.count}
-        sizes = f"{facts['users']:,} users, {facts['items']:,} items"
     else:
-        shop.each(write_nodes)
-    if held is not None:
-        _write_held(shop, places, nodes, held, 2 + bool(edges.relations))
-    arcs, weighted = write_arcs(shop, places, nodes, edges.both_ways, relations)
-    kind = f"{'un' * edges.both_ways}directed, " * (not edges.two_tables) + f"{'un' * (not weighted)}weighted"
-    count = (
-        f"{arcs // 2:,} triples" if edges.relations else f"{arcs:,} {'pairs' if edges.two_tables else 'arcs'} ({kind})"
-    )
-    log.info(f"{edges.place}: {sizes} and {count}")
-    return facts | {"arcs": arcs}
+        shop.each(partial(_write_nodes, shop, nodes))
+    for rows in untrained:
+        rows.write(nodes)
+
+    if relations is not None:
+        arcs = write_typed_arcs(shop, places, nodes, relations)
+    elif feedback:
+        arcs = write_unweighted_pairs(shop, places, nodes, facts["items"])
+        facts |= feedback.facts
+    else:
+        arcs = write_arcs(shop, places, nodes, edges.both_ways)
+    log.info(f"{edges.place}: {_sizes(edges, facts, arcs)}")
+    return facts | {"arcs": arcs.count}
 
 
 def prepare_graph(paths: list[Path], settings: GraphSettings, shop: Workshop) -> dict[str, Any]:
@@ -236,10 +219,10 @@ def prepare_graph(paths: list[Path], settings: GraphSettings, shop: Workshop) ->
     apart = reader.users is not None and not reader.overlap
     edges = Edges(parts, named(paths), reader.symmetric or not settings.directed, apart, reader.check_count)
     try:
-        facts = build_graph(shop, edges, settings.holdout)
+        facts = build_graph(shop, edges, settings)
     except _SidesOverlap:
         edges.apart = False
-        facts = build_graph(shop, edges, settings.holdout)
+        facts = build_graph(shop, edges, settings)
     if reader.users is None:
         return facts
     if not edges.apart:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mpi_ps.data.files.head import Head, find, plain
 from mpi_ps.data.files.header import Form, Row
 from mpi_ps.data.files.rows import is_number
-from mpi_ps.data.graph.settings import GraphSettings
+from mpi_ps.data.graph.settings import GraphSettings, RatedSettings
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,8 @@ _WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|(combined)?scor
 _NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
 _ABOUT_AN_EDGE = re.compile(rf"{_WEIGHT.pattern}|ratings?|stars|event|.*(time|date).*|")
 _RATING = re.compile(r"ratings?|stars|plays|playcount|quantity")
+RATING_NAMES = re.compile(r".*ratings?|stars?|grade|overall")
+_LABEL = re.compile(r"label|(is)?(click|clicked|like|liked)")
 _NO_END = re.compile(r"(edge)?weights?|type")
 
 
@@ -82,6 +84,17 @@ def _weight(head: Head, ends: tuple[int, int], weighted: bool | None) -> int | N
     return third
 
 
+def _rating(head: Head, ends: tuple[int, int]) -> int | None:
+    """A column that is named as ratings, or as labels and has only zeros and ones."""
+    rating = find(RATING_NAMES, head.names)
+    if rating is not None and rating not in ends and head.is_numeric(rating):
+        return rating
+    label = find(_LABEL, head.names)
+    if label is not None and label not in ends and set(head.values(label)) <= {"0", "1", "0.0", "1.0"}:
+        return label
+    return None
+
+
 def _point_to_ratings(head: Head, weight: int | None, weighted: bool | None) -> None:
     """Beside two ids alone, a clean column of ratings would have been the weight."""
     if weight is None and weighted is None and (column := find(_RATING, head.names)) is not None:
@@ -135,7 +148,10 @@ def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
         source, target, *rest = (head.pick(choice, "data.columns") for choice in settings.columns)
         ends, weight = (source, target), rest[0] if rest else None
     else:
-        weight = _weight(head, ends := _default_ends(head), settings.weighted)
+        ends = _default_ends(head)
+        weight = _rating(head, ends) if isinstance(settings, RatedSettings) else None
+        if weight is None:
+            weight = _weight(head, ends, settings.weighted)
         _point_to_ratings(head, weight, settings.weighted)
     if weight is None and settings.weighted:
         raise head.error("data.weighted is set, but no column is named weight; name it in data.columns")

@@ -12,8 +12,9 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import Patterns, files_of, named
 from mpi_ps.data.files.rows import name_spans
+from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.pairs import user_first
-from mpi_ps.data.graph.readers import edge_reader
+from mpi_ps.data.graph.readers import EdgeList, EdgePart, edge_reader
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings, PairSettings, TripleSettings
 from mpi_ps.data.graph.triples import TripleList
 from mpi_ps.data.inputs import Inputs, Recipe
@@ -32,30 +33,60 @@ def _triples(paths: list[Path], settings: TripleSettings) -> Iterator[Array]:
         yield from (native.join_spans(text, spans.reshape(-1, 2))[0] for text, spans in reader.parts(piece))
 
 
-def _edges(paths: list[Path], settings: GraphSettings, tagged: bool, by_side: bool) -> Iterator[Array]:
+def _all_parts(reader: EdgeList) -> Iterator[EdgePart]:
+    for piece in reader.head.pieces():
+        yield from reader.parts(piece)
+
+
+def _names(part: EdgePart, chosen: Array | None) -> Array:
+    """Of the chosen edges, or of all."""
+    ends = part.edges(np.arange(len(part.spans)))
+    if chosen is not None:
+        ends = ends[chosen]
+    return native.join_spans(part.text, part.spans[ends.ravel()])[0]
+
+
+def _edges(paths: list[Path], settings: GraphSettings, tagged: bool) -> Iterator[Array]:
     reader = edge_reader(paths, settings)
     log.info(summary(paths, reader.notes()))
-    for part in (part for piece in reader.head.pieces() for part in reader.parts(piece)):
-        if by_side:
-            part = user_first(part, reader.users)
-        elif tagged and not any(field.startswith(SIDES) for field in reader.head.body[0]):
+    for part in _all_parts(reader):
+        if tagged and not any(field.startswith(SIDES) for field in reader.head.body[0]):
             part = part.tagged(reader.users or 0)
-        ends = part.edges(np.arange(len(part.spans)))
-        ends = ends if part.weights is None else ends[part.weights > 0]
-        yield native.join_spans(part.text, part.spans[ends.ravel()])[0]
+        yield _names(part, None if part.weights is None else part.weights > 0)
+
+
+def _pairs(paths: list[Path], settings: PairSettings) -> Iterator[tuple[Array, Array]]:
+    """The names of the liked pairs, and of those with a low rating."""
+    reader = edge_reader(paths, settings.as_graph())
+    log.info(summary(paths, reader.notes()))
+    tally = Tally()
+    if settings.weighted is not False:
+        for part in _all_parts(reader):
+            tally.add(part)
+    feedback = Feedback.of(tally, reader.weight_name, settings)
+    if feedback.liked_above is not None:
+        log.info(f"{named(paths)}: {feedback}")
+    for part in _all_parts(reader):
+        part = user_first(part, reader.users)
+        values = np.ones(part.edge_count) if part.weights is None else part.weights
+        if feedback.liked_above is None:
+            yield _names(part, values > 0), np.empty(0, np.uint8)
+        else:
+            liked = values > feedback.liked_above
+            yield _names(part, liked), _names(part, ~liked)
 
 
 def named_rows(paths: list[Path], settings: LinkSettings, tagged: bool = False) -> Iterator[Array]:
-    """The ids of some rows at a time, each followed by a newline. A row whose weight is zero is left out.
+    """The ids of some rows at a time, each followed by a newline. A weight of zero or a low rating leaves a row out.
 
     `tagged` says that the model's ids start with the name of their side.
     """
     if isinstance(settings, TripleSettings):
         return _triples(paths, settings)
     if isinstance(settings, PairSettings):
-        return _edges(paths, settings.as_graph(), False, True)
+        return (liked for liked, _ in _pairs(paths, settings))
     assert isinstance(settings, GraphSettings)
-    return _edges(paths, settings, tagged, False)
+    return _edges(paths, settings, tagged)
 
 
 def numbered(names: Array, ids: Sequence[Array]) -> Array:
@@ -73,10 +104,18 @@ def numbered(names: Array, ids: Sequence[Array]) -> Array:
 def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, shop: Workshop) -> dict[str, Any]:
     def write() -> None:
         out = shop.writer("names", np.uint8)
-        for names in named_rows(paths, settings, tagged):
-            out.append(names)
+        if isinstance(settings, PairSettings):
+            disliked = shop.writer("disliked_names", np.uint8)
+            for liked_names, disliked_names in _pairs(paths, settings):
+                out.append(liked_names)
+                disliked.append(disliked_names)
+            if disliked.rows:
+                shop.contribute("disliked_names", disliked.stored)
+        else:
+            for names in named_rows(paths, settings, tagged):
+                out.append(names)
         if not out.rows:
-            raise DataError(f"{named(paths)}: no row has a weight above zero; add some")
+            raise DataError(f"{named(paths)}: no row has a weight above zero, or a rating that is liked; add some")
         shop.contribute("names", out.stored)
 
     shop.on_root(write)

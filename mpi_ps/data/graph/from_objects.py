@@ -1,7 +1,6 @@
 """A NetworkX graph, a SciPy matrix, a pandas or Arrow table, or rows of edges as a prepared graph."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from scipy import sparse
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.parquet import is_frame, saved_frame
 from mpi_ps.data.files.rows import name_spans
-from mpi_ps.data.graph.adjacency import preparer
+from mpi_ps.data.graph.adjacency import TEMPORARY, preparer
 from mpi_ps.data.graph.build import Edges, build_graph, prepare_graph
 from mpi_ps.data.graph.readers import MAX_WEIGHT, EdgePart
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
@@ -66,7 +65,7 @@ def _write_graph(data: Any, settings: GraphSettings, shop: Workshop) -> dict[str
         raise DataError("a weight is negative or not a finite number; correct or remove that edge")
     part = EdgePart(names, spans, pairs, None if settings.weighted is False else weights.astype(np.float32))
     one_way = directed or (settings.directed and isinstance(data, list | tuple | np.ndarray))
-    facts = build_graph(shop, Edges(lambda: [part], "the graph", not one_way), settings.holdout)
+    facts = build_graph(shop, Edges(lambda: [part], "the graph", not one_way), settings)
     tagged = str(nodes[0]).startswith(SIDES[0]) and not hasattr(data, "is_directed")
     return facts | ({"bipartite": True, "tagged": tagged} if tagged or settings.bipartite else {})
 
@@ -97,10 +96,13 @@ def store_rows(data: Any, names: Sequence[str], settings: LinkSettings, folder: 
 
     def build(shop: Workshop) -> dict[str, Any]:
         with saved_frame(as_frame(data, names), shop.spill) as path:
-            return prepare([path], settings, shop)
+            return prepare([path], settings, shop) | {TEMPORARY: True}
 
     write_prepared(folder, kind, build, memory=settings.memory)
 
 
 def store_graph(data: Any, settings: GraphSettings, folder: Path) -> None:
-    write_prepared(folder, "graph", partial(_write_graph, data, settings), memory=settings.memory)
+    def build(shop: Workshop) -> dict[str, Any]:
+        return _write_graph(data, settings, shop) | {TEMPORARY: True}
+
+    write_prepared(folder, "graph", build, memory=settings.memory)

@@ -11,6 +11,7 @@ import numpy as np
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.graph.build import Edges, build_graph
+from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.readers import EdgePart, edge_reader
 from mpi_ps.data.graph.settings import PairSettings
 from mpi_ps.data.spill.workshop import Workshop
@@ -27,10 +28,21 @@ def prepare_pairs(paths: list[Path], settings: PairSettings, shop: Workshop) -> 
     reader = shop.on_root(lambda: edge_reader(paths, settings.as_graph()))
     log.info(summary(paths, [note for note in reader.notes() if note.what != "sides"]))
     shop.fit_to(paths)
+    tally = Tally()
 
     def parts() -> Iterator[EdgePart]:
         for piece in reader.head.pieces(shop.rank, shop.size):
-            yield from (user_first(part, reader.users).tagged(0) for part in reader.parts(piece))
+            for part in reader.parts(piece):
+                tally.add(part)
+                yield user_first(part, reader.users).tagged(0)
+
+    def feedback() -> Feedback:
+        found = Feedback.of(Tally.of_all(shop.each(lambda: tally)), reader.weight_name, settings)
+        if found.reason:
+            log.info(f"{named(paths)}: {found}")
+        return found
 
     edges = Edges(parts, named(paths), False, check_count=reader.check_count, two_tables=True)
-    return build_graph(shop, edges, settings.holdout)
+    if settings.values != "weights":
+        edges.feedback = feedback
+    return build_graph(shop, edges, settings)

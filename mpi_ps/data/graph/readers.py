@@ -42,6 +42,10 @@ class EdgePart:
         )
         return replace(self, text=text, spans=name_spans(text))
 
+    @property
+    def edge_count(self) -> int:
+        return len(self.spans) // 2 if self.pairs is None else len(self.pairs)
+
     def edges(self, numbers: Array) -> Array:
         return numbers.reshape(-1, 2) if self.pairs is None else numbers[self.pairs]
 
@@ -91,12 +95,15 @@ def _check_widths(rows: Rows, columns: EdgeColumns) -> None:
 
 class EdgeList:
     name, symmetric = "edge list", False
+    weight_name = ""  # In the header.
 
     def __init__(self, head: Tabular, settings: GraphSettings) -> None:
         if not settings.columns:
             refuse_lookalikes(head)
         self.head, self.columns = head, edge_columns(head, settings)
         self.users = self.columns.users
+        if self.columns.weight is not None and self.columns.weight < len(head.names):
+            self.weight_name = head.names[self.columns.weight]
         self.overlap = not set(head.values(self.columns.source)).isdisjoint(head.values(self.columns.target))
         warn_of_first_row(head)
 

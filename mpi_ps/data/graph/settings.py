@@ -1,10 +1,11 @@
 """How graphs, pairs and triples are read."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from mpi_ps.base.settings import Count, Share
+from mpi_ps.base.settings import Count, Formerly, NonNegative, Share
 from mpi_ps.data.files.dialect import DelimitedSettings
 
 SIDES = "user:", "item:"  # Put before the ids of a graph whose two sides have some in common.
@@ -17,6 +18,10 @@ class LinkSettings(DelimitedSettings):
     columns: Annotated[list[Count | str], Field(max_length=3)] = []
     holdout: Share = 0.0
     """The share of the data that is kept out of training, to validate on where `data.valid` is unset."""
+    holdout_keeps_ids: Annotated[bool, Formerly(False)] = True
+    """An id whose rows would all be held out keeps them. With false, it may get a vector that was never trained."""
+    history: Annotated[bool, Formerly(False)] = True
+    """Whether a run that starts from another by `model.init_from` also takes over what that one was trained on."""
     valid: str | list[str] | None = None
     """Files like those of `data.path`, to validate on. The best model by validation is kept."""
     test: str | list[str] | None = None
@@ -24,8 +29,10 @@ class LinkSettings(DelimitedSettings):
 
     def deciding(self, *others: str) -> dict[str, Any]:
         """In the order of the first release, by which its runs find their data."""
-        values = super().deciding("valid", "test", *others)
-        last = {key: values.pop(key) for key in ("columns", "holdout") if key in values}
+        values = super().deciding("valid", "test", "history", "holdout_keeps_ids", *others)
+        last: dict[str, Any] = {key: values.pop(key) for key in ("columns", "holdout") if key in values}
+        if last.get("holdout") and self.holdout_keeps_ids:
+            last["holdout_keeps_ids"] = True
         return values | last
 
 
@@ -43,15 +50,42 @@ class EdgeSettings(LinkSettings):
 
 class PairSettings(EdgeSettings):
     path: str | list[str]
-    """Rows of a user, an item and an optional weight, in any form that a graph may have; or a folder from
+    """Rows of a user, an item and an optional count or rating, in any form that a graph may have; or a folder from
     `mpi-ps prepare`."""
     columns: Annotated[list[Count | str], Field(max_length=3)] = []
-    """The user, item and (optionally) weight columns, by name or counted from 1."""
+    """The user, item and (optionally) value columns, by name or counted from 1."""
     weighted: bool | None = None
-    """Unset, weights are used where the file has them."""
+    """Unset, values are used where the file has them. With false, every row is a liking."""
+    values: Annotated[Literal["auto", "counts", "ratings", "weights"], Formerly("weights")] = "auto"
+    """With `counts`, all pairs above 0 are liked alike. Low `ratings`, such as labels of 0, are seen and not liked.
+    `auto` tells the two apart by the column's name and its values. With `weights`, pairs are drawn in proportion."""
+    liked_above: NonNegative | None = None
+    """The values are ratings, and those above this are liked. Unset, half of the top of their scale."""
+
+    @model_validator(mode="after")
+    def _require_ratings(self) -> Self:
+        if self.liked_above is not None and self.values in ("counts", "weights"):
+            raise ValueError(f'data.liked_above is for ratings, but data.values is "{self.values}"; unset one')
+        return self
+
+    def deciding(self, *others: str) -> dict[str, Any]:
+        """The keys that earlier releases lacked count only where they depart from those."""
+        left_out = list(others)
+        if self.values == "weights":
+            left_out.append("values")
+        if self.liked_above is None:
+            left_out.append("liked_above")
+        return super().deciding(*left_out)
+
+    def like(self, facts: Mapping[str, Any]) -> Self:
+        """Where these leave it open, they read values as they were read in the data that has these facts."""
+        if "values" not in facts or self.liked_above is not None or self.values not in ("auto", facts["values"]):
+            return self
+        return self.model_copy(update={"values": facts["values"], "liked_above": facts["liked_above"]})
 
     def as_graph(self) -> "GraphSettings":
-        return GraphSettings(**self.model_dump(), bipartite=True, directed=True)
+        schema = GraphSettings if self.values == "weights" else RatedSettings
+        return schema(**self.model_dump(exclude={"values", "liked_above"}), bipartite=True, directed=True)
 
 
 class GraphSettings(EdgeSettings):
@@ -70,6 +104,10 @@ class GraphSettings(EdgeSettings):
     holdout: Share = 0.0
     """The share of edges kept out of training, for `mpi-ps eval` to score link prediction on. With `train.patience`
     or `train.validate_every` and no `data.valid`, half of them are for validation."""
+
+
+class RatedSettings(GraphSettings):
+    """For pairs that are read as a graph: a column of ratings or labels is taken as the weight."""
 
 
 class ScoringSettings(GraphSettings):

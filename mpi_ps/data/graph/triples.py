@@ -143,4 +143,4 @@ def prepare_triples(paths: list[Path], settings: TripleSettings, shop: Workshop)
     edges = Edges(
         parts, named(paths), False, relations=partial(_number_relations, shop, relations, named(paths), facts)
     )
-    return build_graph(shop, edges, settings.holdout) | facts
+    return build_graph(shop, edges, settings) | facts

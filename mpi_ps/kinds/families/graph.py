@@ -19,10 +19,12 @@ from mpi_ps.data.graph.adjacency import preparer
 from mpi_ps.data.graph.examples import load_examples
 from mpi_ps.data.graph.settings import GraphSettings, LinkSettings
 from mpi_ps.engines.contract import Engine
+from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.families.embedding import EmbeddingConfig, EmbeddingJob, EmbeddingKind, EngineSettings, StepSettings
+from mpi_ps.kinds.families.updates import history_facts, load_history, replay
 from mpi_ps.kinds.families.validation import Validating
-from mpi_ps.results.embeddings.linked import Linked, training_graph
+from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
 from mpi_ps.results.embeddings.links import NodeEmbeddings
 from mpi_ps.results.embeddings.model import Origin
 from mpi_ps.results.embeddings.tables import Live
@@ -64,7 +66,9 @@ class LinkJob(EmbeddingJob):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        data, tagged = self.config.data, self.facts.get("tagged", False)
+        self.graph = self.data  # All that the model has been trained on. An update's is its history.
+        data = self._reading()
+        tagged = self.facts.get("tagged", False)
         given = {"valid": data.valid, "test": data.test}
         self.files = {name: load_examples(path, data, tagged, self.inputs) for name, path in given.items() if path}
         self.splits: dict[str, Array] = {}
@@ -72,6 +76,10 @@ class LinkJob(EmbeddingJob):
             self.splits["valid"] = held
         if "valid" not in self.files | self.splits:
             self.config.train.refuse_without_data(None, "data.valid or data.holdout")
+
+    def _reading(self) -> LinkSettings:
+        """For the files to validate and to test on."""
+        return self.config.data
 
     def _held_for_validation(self) -> Array | None:
         """Held-out edges are for `eval`, unless validation is asked for; then it has every second."""
@@ -96,6 +104,12 @@ class LinkJob(EmbeddingJob):
     def settle(self, saved: Checkpoint | None) -> None:
         super().settle(saved)
         self.resumes = saved is not None
+        if history := load_history(self, self.result, saved):
+            self.graph = history
+            self.facts[HISTORY] = history_facts(history)
+            for task in self.tasks:
+                if isinstance(task, RankingTask):
+                    replay(task, history, self.config.model.noise_power)
 
     def start(self, world: World) -> Engine:
         self.world, self.engine = world, super().start(world)
@@ -105,7 +119,7 @@ class LinkJob(EmbeddingJob):
         self.engine.settle()
         tables = Live(self.engine.pieces(), self.constants(), self.world.allgather)
         config, workers = self.config.model_dump(mode="json"), Workers(1, quiet=True)
-        return self.result(Origin(tables, self.facts, config, 0, lambda: self.data, workers))
+        return self.result(Origin(tables, self.facts, config, 0, lambda: self.graph, workers))
 
     def _scorer(self, examples: Array) -> Scorer:
         """The trivial scores are computed once, when they are first needed."""
@@ -156,12 +170,16 @@ class LinkJob(EmbeddingJob):
     def constants(self) -> dict[str, Array]:
         return super().constants() | self.splits
 
+    def _numbered_files(self, model: Linked) -> dict[str, Array]:
+        splits = {name: model.examples(file["names"]) for name, file in self.files.items()}
+        if "valid" in self.files and "disliked_names" in self.files["valid"]:
+            splits["valid_disliked"] = model.examples(self.files["valid"]["disliked_names"])
+        return splits
+
     def course(self, header: dict[str, Any]) -> Course:
         model = self._model()
         if self.files:
-            self.splits |= self.inputs.on_root(
-                lambda: {name: model.examples(own["names"]) for name, own in self.files.items()}
-            )
+            self.splits |= self.inputs.on_root(partial(self._numbered_files, model))
             model = self._model()
         course = super().course(header)
         train = self.config.train

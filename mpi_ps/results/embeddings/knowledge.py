@@ -113,7 +113,7 @@ class KnowledgeGraph(Linked):
         return ["mrr", *(f"hits_at_{most}" for most in HITS)]
 
     def _filtered_ranker(self, examples: Array) -> Ranker:
-        return self._ranker(np.concatenate([examples, self._held(), self._split("test")]))
+        return self._ranker(np.concatenate([examples, self.held(), self._split("test")]))
 
     def _rank(self, ranker: Ranker, examples: Array) -> dict[str, float]:
         """Filtered ranks of heads and tails. A triple with an id that training never saw is a miss."""

@@ -15,7 +15,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.draft import Overrides
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.files.parquet import saved_frame
-from mpi_ps.data.files.paths import MANIFEST
+from mpi_ps.data.files.paths import MANIFEST, is_prepared
 from mpi_ps.data.graph.adjacency import has_arcs
 from mpi_ps.data.graph.examples import numbered
 from mpi_ps.data.graph.from_objects import as_frame
@@ -28,9 +28,16 @@ from mpi_ps.results.embeddings.tables import Rows
 
 log = logging.getLogger(__name__)
 
+HISTORY = "history"  # A kind of prepared data, and the fact that names an update's.
+
 
 def training_graph(checkpoint: Checkpoint, kind: str) -> Prepared | None:
-    folders = [path.parent for path in checkpoint.folder.parents[1].glob(f"prepared/{kind}-*/{MANIFEST}")]
+    """All that the model was trained on: an update's history, or else the run's own data."""
+    run_dir = checkpoint.folder.parents[1]
+    if HISTORY in checkpoint.facts:
+        folder = run_dir / "prepared" / checkpoint.facts[HISTORY]["folder"]
+        return open_prepared(folder, HISTORY) if is_prepared(folder) else None
+    folders = [path.parent for path in run_dir.glob(f"prepared/{kind}-*/{MANIFEST}")]
     folders += [path.parent for path in Path(str(checkpoint.config["data"]["path"])).glob(MANIFEST)]
     graphs = (open_prepared(folder, kind) for folder in folders)
     return next((graph for graph in graphs if graph.fingerprint in checkpoint.identity.values()), None)
@@ -45,9 +52,8 @@ class Linked(Embeddings):
     def _graph(self) -> Prepared:
         if self.origin.graph is None:
             run = self.origin.config.get("run", {}).get("dir", "the model")
-            raise DataError(
-                f"{run}: the prepared data that it was trained on is gone; run mpi-ps prepare on its config"
-            )
+            fix = "restore its prepared folder" if HISTORY in self.origin.facts else "run mpi-ps prepare on its config"
+            raise DataError(f"{run}: the prepared data that it was trained on is gone; {fix}")
         return self.origin.graph
 
     def examples(self, names: Array) -> Array:
@@ -59,14 +65,17 @@ class Linked(Embeddings):
         return np.all(examples < np.array([len(side) for side in (sides[0], sides[-1], *sides[1:-1])]), axis=1)
 
     def _split(self, name: str) -> Array:
-        """`valid`, `test` or `heldout`; it may be empty."""
+        """`valid`, `valid_disliked`, `test` or `heldout`; it may be empty."""
         if name == "heldout" and self.origin.facts.get(name):
             return self._graph[name]
         return self._tables.whole(name) if name in self._tables else np.empty((0, len(self._columns)), np.int32)
 
-    def _held(self) -> Array:
-        """The true examples that were set aside for validation, and so never trained on."""
-        return np.concatenate([self._split("valid"), self._split("heldout")])
+    def held(self) -> Array:
+        """The examples that this run or an earlier one set aside for validation. They are known, but not trained on."""
+        parts = [self._split(name) for name in ("valid", "valid_disliked", "heldout")]
+        if "held" in self._graph:
+            parts.append(self._graph["held"])
+        return np.concatenate(parts)
 
     def _degrees(self) -> Array:
         """Of every target. Those that the graph lacks have 0."""

@@ -191,7 +191,7 @@ class NodeEmbeddings(Recommending):
 
     def recommendation_lists(self) -> Lists:
         graph = self._graph
-        held = self._held()
+        held = self.held()
         held = held if graph.facts["directed"] else np.concatenate([held, held[:, ::-1]])
 
         def linked(rows: Array) -> Known:

@@ -5,8 +5,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, runs_from
 from mpi_ps.base.draft import Overrides, data_settings
+from mpi_ps.data.graph.arcs import pack, unpack
 from mpi_ps.data.graph.settings import LinkSettings, PairSettings
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.lists import Lists
@@ -17,7 +18,7 @@ from mpi_ps.results.embeddings.vectors import NamedVectors, dots
 
 
 def _codes(pairs: Array) -> Array:
-    return pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1]
+    return pack(pairs[:, 0], pairs[:, 1])
 
 
 class Recommender(Recommending):
@@ -38,7 +39,7 @@ class Recommender(Recommending):
         return self.users, self
 
     def _reading(self, overrides: Overrides) -> LinkSettings:
-        return data_settings(PairSettings, self.origin.config["data"], overrides)
+        return data_settings(PairSettings, self.origin.config["data"], overrides).like(self.origin.facts)
 
     @cached_property
     def _popularity(self) -> Array:
@@ -48,8 +49,24 @@ class Recommender(Recommending):
         least = degrees[degrees > 0].min()
         return (factor * np.log(np.maximum(degrees, least) / least)).astype(np.float32)
 
+    def _disliked_by(self, users: Array) -> Array:
+        """Their pairs with a low rating."""
+        if self.origin.graph is None or "disliked" not in self.origin.graph:
+            return np.empty((0, 2), np.int32)
+        codes = self._graph["disliked"]
+        users = np.unique(users).astype(np.int64)
+        starts = np.searchsorted(codes, users << 32)
+        stops = np.searchsorted(codes, (users + 1) << 32)
+        return unpack(codes[runs_from(starts, stops - starts)])
+
     def _queries(self, users: Array) -> Array:
-        return np.column_stack([self.users.unit_rows(users), np.ones(len(users), np.float32)])
+        vectors = self.users.unit_rows(users)
+        if len(disliked := self._disliked_by(users)):
+            # A user who likes nothing has an untrained vector, and is better served by popularity alone.
+            offsets = self._graph["offsets"]
+            has_no_pair = offsets.take(users, mode="clip") == offsets.take(users + 1, mode="clip")
+            vectors[has_no_pair & np.isin(users, disliked[:, 0])] = 0
+        return np.column_stack([vectors, np.ones(len(users), np.float32)])
 
     def _targets(self, items: Rows) -> Array:
         return np.column_stack([self.unit_rows(items), self._popularity[items]])
@@ -59,21 +76,24 @@ class Recommender(Recommending):
 
     def _are_seen(self, examples: Array) -> Array:
         """The pairs that no list holds. That includes those of validation, unless they alone are being scored."""
-        seen = super()._are_seen(examples)
+        disliked = self._disliked_by(examples[:, 0])
+        seen = super()._are_seen(examples) | np.isin(_codes(examples), _codes(disliked))
         known = self._are_known(examples)
-        held = known & np.isin(_codes(examples), _codes(self._held()))
+        held = known & np.isin(_codes(examples), _codes(self.held()))
         is_validation = (seen | held)[known].all()
         return seen if is_validation else seen | held
 
     def _ranker(self, scored: Array) -> Ranker:
         """A user has seen the pairs of training and of validation, but for those that are being scored."""
         graph = self._graph
-        held = self._held()
+        held = self.held()
         held = held[~np.isin(_codes(held), scored)]
 
         def seen(users: Array) -> Known:
-            (owners, arcs), own = arcs_from(graph, users), held[np.isin(held[:, 0], users)]
-            return leaving_out(users, np.append(owners, own[:, 0]), np.append(graph["targets"][arcs], own[:, 1]))
+            owners, arcs = arcs_from(graph, users)
+            trained = np.column_stack([owners, graph["targets"][arcs]])
+            pairs = np.concatenate([trained, self._disliked_by(users), held[np.isin(held[:, 0], users)]])
+            return leaving_out(users, pairs[:, 0], pairs[:, 1])
 
         return Ranker(self._tables, "item", self._queries, self._targets, seen, self._workers)
 

@@ -45,7 +45,7 @@ def test_each_triple_is_kept_once_with_its_twin_on_any_number_of_ranks(tmp_path,
 def test_users_and_items_are_numbered_apart_by_weight_on_any_number_of_ranks(tmp_path, rows, ranks):
     rows = [*rows, ("x", "y", 1000)]
     text = "user,item,weight\n" + "".join(f"{u},{i},{w}\n" for u, i, w in rows)
-    graph, expected = prepared(tmp_path, text, PairSettings), {}
+    graph, expected = prepared(tmp_path, text, PairSettings, values="weights"), {}
     for user, item, weight in rows:
         expected[user, item] = expected.get((user, item), 0) + weight
     users, items = split_names(graph["user_ids"]), split_names(graph["ids"])
@@ -55,7 +55,7 @@ def test_users_and_items_are_numbered_apart_by_weight_on_any_number_of_ranks(tmp
     totals = [sum(w for _, own, w in rows if own == item) for item in items]
     assert found == expected and totals == sorted(totals, reverse=True)
     np.testing.assert_allclose(graph["degree"], np.divide(totals, 1000))
-    assert prepared(tmp_path, text, PairSettings, ranks).fingerprint == graph.fingerprint
+    assert prepared(tmp_path, text, PairSettings, ranks, values="weights").fingerprint == graph.fingerprint
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import shutil
 
+import networkx
 import numpy as np
 import pytest
 from support import assert_same_bits
@@ -41,3 +42,103 @@ def test_missing_ids_are_kept_old_rows_stay_and_new_ones_learn_also_across_a_sto
     for name, table in before.tables.items():
         np.testing.assert_array_equal([after.tables[name][own] for own in table], table.vectors)
     assert before.ids[1] in dict(after.neighbours(renamed[before.ids[1]], len(after) // 4))
+
+
+def rows_of(path):
+    return [tuple(line.split()) for line in path.read_text().splitlines()]
+
+
+def updated_twice(run, tmp_path, rows, ranks=2, **settings):
+    """Trains on most rows, and then on two weeks of the rest in turn. Only the last run's folder stays."""
+    weeks = np.split(np.array(rows), [len(rows) * 8 // 10, len(rows) * 9 // 10])
+    last = None
+    for number, week in enumerate(weeks):
+        np.savetxt(tmp_path / f"week-{number}", week, "%s")
+        this = run.fork(f"run-{number}", data__path=tmp_path / f"week-{number}", **settings)
+        if last:
+            this.train(ranks, model__init_from=last.dir, model__keep_missing=True)
+            shutil.rmtree(last.dir)
+        else:
+            this.train()
+            first = mpi_ps.load(this.dir)
+            first.origin.tables.hold()
+            assert first.origin.graph
+        last = this
+    return first, mpi_ps.load(last.dir)
+
+
+def test_updates_remember_what_users_saw_and_what_is_popular_and_get_no_worse(recommend, tastes, tmp_path):
+    rows = rows_of(tastes / "train.tsv")
+    first, model = updated_twice(recommend, tmp_path, rows, data__holdout=0.05)
+    for user, items in model.recommend_all(400):
+        assert dict(items).keys() == set(model.ids) - {item for own, item in rows if own == user}
+    before, after = (own.evaluate(tastes / "test.tsv", k=3) for own in (first, model))
+    assert after["recall_at_3"] >= before["recall_at_3"]
+    assert model.evaluate(rows_of(tastes / "test.tsv") + rows, k=3) == after | {"pairs_seen": len(rows)}
+
+
+def test_an_update_has_the_popularity_of_all_data_and_the_last_word_on_a_rating(tmp_path):
+    old = [
+        ("ann", "tea", 5),
+        ("bob", "tea", 5),
+        ("cy", "tea", 4),
+        ("ann", "ham", 1),
+        ("bob", "jam", 1),
+        ("cy", "jam", 5),
+    ]
+    week = [
+        ("bob", "jam", 3),
+        ("cy", "tea", 2),
+        ("di", "egg", 3),
+        ("ann", "tea", 3),
+        ("di", "jam", 3),
+        ("bob", "egg", 2),
+    ]
+    mpi_ps.fit("recommend", old, {"model.dim": 4, "run.dir": tmp_path / "old"})
+    keys = {"model.dim": 4, "model.init_from": tmp_path / "old", "model.keep_missing": True, "model.popularity": 1}
+    model = mpi_ps.fit("recommend", week, keys)
+    lists = {user: dict(items).keys() for user, items in model.recommend_all()}
+    assert lists == {"ann": {"jam", "egg"}, "bob": {"ham"}, "cy": {"egg", "ham"}, "di": {"tea", "ham"}}
+    user = model.users["ann"] / np.linalg.norm(model.users["ann"])
+    for item, fans in {"tea": 2, "jam": 3, "egg": 1}.items():
+        cosine = user @ model[item] / np.linalg.norm(model[item])
+        assert model.score([("ann", item)]) == pytest.approx(cosine + np.log(fans), abs=1e-5)
+
+
+def test_updates_of_a_graph_remember_its_edges_and_degrees(line, communities, tmp_path):
+    rows = sorted({tuple(sorted(row)) for row in rows_of(communities / "edges.txt")})
+    rows = np.random.default_rng(0).permutation(rows).tolist()
+    _, model = updated_twice(line, tmp_path, rows[100:], train__samples=20_000)
+    graph = networkx.Graph(rows[100:])
+    for node in model.ids[::50]:
+        assert dict(model.recommend(node, 1000)).keys() == set(networkx.non_neighbors(graph, node))
+    degrees = model.origin.graph["degree"]
+    expected = np.array([len(graph[node]) for node in model])
+    np.testing.assert_allclose(degrees / degrees[0], expected / expected[0])
+    assert model.evaluate([row[::-1] for row in rows])["links_seen"] == len(rows) - 100
+
+
+def test_updates_of_triples_filter_by_all_of_them_and_get_no_worse(triples, facts, tmp_path):
+    rows = rows_of(facts / "train.tsv")
+    first, model = updated_twice(triples, tmp_path, rows)
+    new = dict(model.complete("e205", "r2", None, 400, new=True))
+    assert new.keys() == set(model.ids) - {tail for *given, tail in rows if given == ["e205", "r2"]}
+    scores = model.evaluate(rows_of(facts / "test.tsv") + rows)
+    assert scores["triples_seen"] == len(rows)
+    assert scores["mrr"] >= first.evaluate(facts / "test.tsv")["mrr"]
+
+
+def test_a_lost_history_is_built_again_the_same_on_other_ranks_or_else_refused(recommend, tastes):
+    old = recommend.fork("old", train__epochs=1)
+    old.train()
+    keys = {"data__path": tastes / "valid.tsv", "model__init_from": old.dir, "model__keep_missing": True}
+    update = recommend.fork("update", **keys)
+    update.train(3, code=75, run__stop_at_step=5)
+    [history] = update.dir.glob("prepared/history-*")
+    shutil.rmtree(history)
+    update.train(code=75, run__stop_at_step=10)
+    shutil.rmtree(history)
+    shutil.rmtree(old.dir / "prepared")
+    assert "data.history = false" in recommend.fork("other", **keys).train(code=65).err
+    shutil.rmtree(old.dir)
+    assert "restore one of them" in update.train(code=65).err

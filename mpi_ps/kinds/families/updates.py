@@ -1,0 +1,100 @@
+"""What a run on edges, pairs or triples takes over from the run that it starts from, besides the vectors."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.data.files.paths import is_prepared
+from mpi_ps.data.graph.adjacency import preparer
+from mpi_ps.data.graph.history import Earlier, build_history
+from mpi_ps.data.graph.settings import LinkSettings, PairSettings
+from mpi_ps.data.inputs import Recipe
+from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.ranking import RankingTask
+from mpi_ps.engines.embedding.samples.epochs import EpochSamples
+from mpi_ps.engines.embedding.warm_start import Match, match_rows
+from mpi_ps.errors import DataError
+from mpi_ps.kinds.families.embedding import EmbeddingJob, noise_from
+from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
+from mpi_ps.results.embeddings.model import Origin
+from mpi_ps.results.embeddings.tables import Saved
+
+log = logging.getLogger(__name__)
+
+# An update trains for so many times as long as its new data alone would take,
+LENGTH_FACTOR = 2
+# and for at least this share of train.epochs over all the data, so that new ids are learnt however few they are.
+LEAST_EPOCH_SHARE = 0.2
+
+
+def _is_run_on(source: Checkpoint, data: Prepared) -> bool:
+    """Whether it was trained on the same kind of data: edges, pairs or triples."""
+    same_lists = all((name in source.arrays) == (name in data) for name in ("user_ids", "relation_ids"))
+    return same_lists and "holdout" in source.config["data"]
+
+
+def _recipe(job: EmbeddingJob, result: type[Linked], match: Match) -> Recipe | None:
+    """Called on rank 0. A file of vectors, or a run of another family, has no history to give."""
+    source = match.source
+    settings = cast(LinkSettings, job.config.data)
+    if not isinstance(source, Checkpoint) or not _is_run_on(source, job.data):
+        return None
+    graph = training_graph(source, preparer(settings)[0])
+    if graph is None:
+        raise DataError(
+            f"model.init_from: the prepared data that {job.config.model.init_from} was trained on is gone; restore it "
+            "or run mpi-ps prepare on its config, or set data.history = false to take only its vectors"
+        )
+    held = result(Origin(Saved(source), source.facts, source.config, find_graph=lambda: graph)).held()
+    task = job.tasks[0]
+    weighted = not isinstance(settings, PairSettings) or settings.values == "weights"
+    earlier = Earlier(graph, held, match.new_rows)
+    build = partial(build_history, job.data, earlier, task.rows_of(task.source), task.rows, weighted)
+    options = [job.data.fingerprint, source.seal.decode(), job.config.model.keep_missing, weighted]
+    return Recipe([], options, build, settings.memory)
+
+
+def _recipe_to_resume(job: EmbeddingJob, result: type[Linked], folder: Path) -> Recipe | None:
+    """Called on rank 0. The history is where it was built, or else is built again."""
+    if is_prepared(folder):
+        return Recipe([folder], None, lambda shop: {})
+    start = job.config.model.init_from
+    if not start or not Path(start).is_dir():
+        raise DataError(f"{folder} is gone, and so is the run that it was made from; restore one of them")
+    match = match_rows(Path(start), job.id_lists, job.tasks, False, job.inputs.cache, job.config.data.encoding)
+    return _recipe(job, result, match)
+
+
+def load_history(job: EmbeddingJob, result: type[Linked], saved: Checkpoint | None) -> Prepared | None:
+    """Collective, once the job's ids are settled. It is kept with the run, so the old run may be deleted later."""
+    if saved is None:
+        if job.match is None or not cast(LinkSettings, job.config.data).history:
+            return None
+        return job.inputs.optional(HISTORY, None, partial(_recipe, job, result, job.match))
+    if HISTORY not in saved.facts:
+        return None
+    folder = job.inputs.cache / saved.facts[HISTORY]["folder"]
+    history = job.inputs.optional(HISTORY, None, partial(_recipe_to_resume, job, result, folder))
+    if history is None or history_facts(history) != saved.facts[HISTORY]:
+        raise DataError(f"{folder} is gone, and the run of model.init_from has changed since; restore the folder")
+    return history
+
+
+def history_facts(history: Prepared) -> dict[str, Any]:
+    return {"folder": history.folder.name, "fingerprint": history.fingerprint}
+
+
+def replay(task: RankingTask, history: Prepared, noise_power: float) -> None:
+    """Trains on the old examples along with the new, as the new alone would make the model forget the old."""
+    samples = cast(EpochSamples, task.samples)
+    epochs = samples.length // samples.graph.facts["arcs"]
+    all_arcs = history.facts["arcs"]
+    wanted = max(LENGTH_FACTOR * samples.length // all_arcs, round(LEAST_EPOCH_SHARE * epochs), 1)
+    replayed_epochs = min(epochs, wanted)
+    log.info(f"the update trains on the old and the new data together; epochs: {replayed_epochs}")
+    samples.graph = history
+    samples.length = replayed_epochs * all_arcs
+    task.noise = noise_from(history, "degree", task.rows, noise_power)
+    task.ramp = 0  # Few negatives are enough only for vectors that are still random.
