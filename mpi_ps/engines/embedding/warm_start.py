@@ -1,17 +1,21 @@
 """Starts tables from an earlier run or a word2vec file, matching rows by id."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.arrays import Array, as_slice, chunks
 from mpi_ps.base.pieces import Piece, places_in
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.data.spill.workshop import Crew
 from mpi_ps.data.vector_files import load_vectors
 from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.task import Task
@@ -99,12 +103,85 @@ def match_rows(
     return match
 
 
-def copy_rows(match: Match, pieces: list[Piece]) -> None:
+@dataclass(frozen=True)
+class _Owner:
+    """Where one piece of a new table is."""
+
+    rank: int
+    index: int  # Among that rank's pieces.
+    rows: range
+    columns: slice  # Of the old table.
+
+
+# For one rank: the index of one of its pieces, some places in that, and their values.
+_Parcel = list[tuple[int, Array, Array]]
+
+
+def _old_columns(match: Match, piece: Piece) -> slice:
+    first = match.tables[piece.name][1] + piece.first_column
+    return slice(first, first + piece.data.shape[1])
+
+
+def _read_own_rows(match: Match, pieces: list[Piece]) -> None:
+    """For tables that are in one file."""
     for piece in pieces:
-        if piece.name not in match.tables:
-            continue
-        (name, first), new_rows = match.tables[piece.name], match.new_rows[_list_for(piece.name)]
-        columns = slice(first + piece.first_column, first + piece.first_column + piece.data.shape[1])
+        old_name = match.tables[piece.name][0]
+        new_rows = match.new_rows[_list_for(piece.name)]
         for part in chunks(len(new_rows), piece.shape[1] * 4):
             found, places = places_in(piece.rows, new_rows[part])
-            piece.data[places] = match.read(name, part)[found, columns]
+            piece.data[places] = match.read(old_name, part)[found, _old_columns(match, piece)]
+
+
+def _stored_parts(source: Checkpoint, name: str) -> list[range]:
+    """A table's rows, in parts that are small, and do not cross from one shard's rows into another's."""
+    row_bytes = source.shape(name)[1] * 4
+    stored = dict.fromkeys(box.rows for box in source.boxes[name])
+    return [rows[part] for rows in stored for part in chunks(len(rows), row_bytes)]
+
+
+def _pack(match: Match, name: str, rows: range, owners: list[_Owner], parcels: dict[int, _Parcel]) -> None:
+    """Reads some rows of the old table, and adds each to the parcel for the rank that owns it now."""
+    if not rows:
+        return
+    values = match.read(match.tables[name][0], as_slice(rows))
+    new_rows = match.new_rows[_list_for(name)][as_slice(rows)]
+    for owner in owners:
+        found, places = places_in(owner.rows, new_rows)
+        if len(found):
+            parcels.setdefault(owner.rank, []).append((owner.index, places, values[found, owner.columns]))
+
+
+def _owners(match: Match, pieces: list[Piece], crew: Crew) -> dict[str, list[_Owner]]:
+    """Collective. By table."""
+    own = [
+        (piece.name, _Owner(crew.rank, index, piece.rows, _old_columns(match, piece)))
+        for index, piece in enumerate(pieces)
+    ]
+    owners = defaultdict(list)
+    for name, owner in chain.from_iterable(crew.on_all(lambda: own)):
+        owners[name].append(owner)
+    return owners
+
+
+def _send_to_owners(match: Match, source: Checkpoint, pieces: list[Piece], crew: Crew) -> None:
+    """Collective. A rank's new rows are in all the old shards, so each part of those is read once and sent on."""
+    for name, owners in _owners(match, pieces, crew).items():
+        parts = _stored_parts(source, match.tables[name][0])
+        for first in range(0, len(parts), crew.size):
+            rows = parts[first + crew.rank] if first + crew.rank < len(parts) else range(0)
+            parcels: dict[int, _Parcel] = {}
+            crew.on_all(partial(_pack, match, name, rows, owners, parcels))
+            for parcel in crew.deliver(parcels).values():
+                for index, places, values in parcel:
+                    pieces[index].data[places] = values
+
+
+def copy_rows(match: Match, pieces: list[Piece], crew: Crew) -> None:
+    """Collective."""
+    pieces = [piece for piece in pieces if piece.name in match.tables]
+    if not isinstance(match.source, Checkpoint):
+        crew.on_all(partial(_read_own_rows, match, pieces))
+        return
+    # A table that every rank holds whole was saved by one of them.
+    crew.on_all(partial(_read_own_rows, match, [piece for piece in pieces if piece.copy]))
+    _send_to_owners(match, match.source, [piece for piece in pieces if not piece.copy], crew)

@@ -229,7 +229,7 @@ class EmbeddingJob(Job):
 
     def warm_start(self, pieces: list[Piece]) -> None:
         if self.match:
-            copy_rows(self.match, pieces)
+            copy_rows(self.match, pieces, self.inputs.crew)
             self.match = None
 
     def course(self, header: dict[str, Any]) -> Course:

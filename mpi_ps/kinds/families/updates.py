@@ -63,7 +63,7 @@ def _recipe_to_resume(job: EmbeddingJob, result: type[Linked], folder: Path) -> 
     start = job.config.model.init_from
     if not start or not Path(start).is_dir():
         raise DataError(f"{folder} is gone, and so is the run that it was made from; restore one of them")
-    match = match_rows(Path(start), job.id_lists, job.tasks, False, job.inputs.cache, job.config.data.encoding)
+    match = match_rows(Path(start), job.id_lists, job.tasks, False, job.inputs.scratch, job.config.data.encoding)
     return _recipe(job, result, match)
 
 

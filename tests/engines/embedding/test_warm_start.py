@@ -2,12 +2,19 @@
 
 import shutil
 
+import h5py
 import networkx
 import numpy as np
 import pytest
-from support import assert_same_bits
+from support import assert_same_bits, on_threads
 
 import mpi_ps
+from mpi_ps.base.arrays import as_slice
+from mpi_ps.base.pieces import Piece
+from mpi_ps.checkpoint.index import write_index
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.checkpoint.shard import write_shard
+from mpi_ps.engines.embedding.warm_start import Match, copy_rows
 
 
 @pytest.mark.parametrize(
@@ -42,6 +49,42 @@ def test_missing_ids_are_kept_old_rows_stay_and_new_ones_learn_also_across_a_sto
     for name, table in before.tables.items():
         np.testing.assert_array_equal([after.tables[name][own] for own in table], table.vectors)
     assert before.ids[1] in dict(after.neighbours(renamed[before.ids[1]], len(after) // 4))
+
+
+def piece_of(table, rank, ranks, by_columns):
+    if by_columns:
+        width = table.shape[1] // ranks
+        first = rank * width
+        return Piece("vectors", table.shape, range(len(table)), table[:, first : first + width], first)
+    rows = range(rank, len(table), ranks)
+    return Piece("vectors", table.shape, rows, table[as_slice(rows)])
+
+
+@pytest.mark.parametrize("new_by_columns", [False, True])
+@pytest.mark.parametrize("old_by_columns", [False, True])
+@pytest.mark.parametrize(("old_ranks", "new_ranks"), [(16, 16), (8, 2), (2, 8)])
+def test_each_old_shard_is_opened_once_and_every_row_reaches_its_owner(
+    tmp_path, monkeypatch, old_ranks, new_ranks, old_by_columns, new_by_columns
+):
+    random = np.random.default_rng(0)
+    old = random.random((500, 16), np.float32)
+    shards = [
+        write_shard(tmp_path / f"shard-{rank}.h5", [piece_of(old, rank, old_ranks, old_by_columns)])
+        for rank in range(old_ranks)
+    ]
+    write_index(tmp_path, shards, {"config": {}, "identity": {}, "facts": {}, "state": {"step": 1}})
+    new_rows = random.permutation(600)[:500]
+    new_rows[::7] = -1
+    match = Match(Checkpoint(tmp_path), {"vectors": ("vectors", 0)}, {"ids": new_rows})
+    opened = []
+    open_file = h5py.File
+    monkeypatch.setattr(h5py, "File", lambda path, **options: opened.append(path.name) or open_file(path, **options))
+    new = np.zeros((600, 16), np.float32)
+    on_threads(new_ranks, lambda crew: copy_rows(match, [piece_of(new, crew.rank, new_ranks, new_by_columns)], crew))
+    expected = np.zeros_like(new)
+    expected[new_rows[new_rows >= 0]] = old[new_rows >= 0]
+    np.testing.assert_array_equal(new, expected)
+    assert sorted(opened) == sorted(shard.name for shard in shards)
 
 
 def rows_of(path):
