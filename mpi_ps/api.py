@@ -39,11 +39,11 @@ def train(
     run_dir = Path(kind_for(draft).config.run.dir)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
-        finished = _launch(Path(scratch, "config.toml"), ranks)
+        finished = _launch(Path(scratch, "config.toml"), draft.cleared, ranks)
     return Result(run_dir, finished, next(map(step_of, checkpoint_folders(run_dir)), 0), last_record(run_dir))
 
 
-def _launch(config: Path, ranks: int) -> bool:
+def _launch(config: Path, cleared: list[str], ranks: int) -> bool:
     """Passes the ranks' messages on to where a notebook shows them, and raises their error here."""
     failure: list[str] = []
     unended = {1: b"", 2: b""}
@@ -59,7 +59,8 @@ def _launch(config: Path, ranks: int) -> bool:
                 with surviving_closure(descriptor):
                     (sys.stdout if descriptor == 1 else sys.stderr).write(line)
 
-    code, reason = run_ranks(ranks, ["train", str(config)], relay, {"PYTHONPATH": os.pathsep.join(sys.path)})
+    words = ["train", str(config), *(f"--set={key}=" for key in cleared)]
+    code, reason = run_ranks(ranks, words, relay, {"PYTHONPATH": os.pathsep.join(sys.path)})
     if reason == "SIGINT":
         raise KeyboardInterrupt
     if code not in (0, EXIT_RESUMABLE):
@@ -103,7 +104,8 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
         if isinstance(data, str | Path):
             raise DataError("data is for objects in memory; give a file as data.path")
         checked.store(data, Path(scratch, "data"))
-        result, limits = train(draft.values, ranks=ranks), checked.config.run
+        result = train(draft.values, dict.fromkeys(draft.cleared), ranks=ranks)
+        limits = checked.config.run
         if not (result.finished or result.step >= (limits.stop_at_step or math.inf) or limits.max_time):
             raise TrainingError(
                 f"fit was stopped at step {result.step}, before the end, by a signal or a time limit; "

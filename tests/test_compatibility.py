@@ -1,6 +1,7 @@
 """What each format version stored must always open and resume. Add a folder to fixtures/; never edit one."""
 
 import shutil
+import tomllib
 
 import h5py
 import numpy as np
@@ -9,8 +10,10 @@ from support import ROOT, Run, assert_same_bits, cli
 
 import mpi_ps
 from mpi_ps.checkpoint import index as checkpoint_format
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data import prepared
 from mpi_ps.engines.ps import update_log
+from mpi_ps.kinds import KINDS, OWN
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -29,8 +32,20 @@ def test_a_stored_run_opens_whole_exports_and_resumes_on_its_prepared_data(store
         cli("replay", "run", "replayed.npz", cwd=folder)
         for name, values in np.load(folder / "replayed.npz").items():
             np.testing.assert_allclose(values, expected[name], atol=1e-6)  # Bits depend on the instruction set.
-    assert f"resuming from run/checkpoints/step-{model.step}" in cli("train", "config.toml", cwd=folder).err
-    assert Run(None, folder / "run").status()["state"] == "finished"
+    run = Run(None, folder / "run")
+    before = Checkpoint(run.checkpoints()[0])
+    log = cli("train", "config.toml", cwd=folder).err
+    assert "resuming from run/checkpoints/step-4" in log
+    assert "from step 4 on:" not in log, "no setting may change"
+    assert run.status()["state"] == "finished"
+    if "total_steps" in before.state:  # Format 1 does not record it.
+        assert run.status()["step"] == before.state["total_steps"]
+
+
+def test_every_kind_of_the_second_format_has_a_fixture():
+    configs = [tomllib.loads(path.read_text()) for path in FIXTURES.glob("v2/*/config.toml")]
+    kinds = {config["model"]["kind"] for config in configs}
+    assert {OWN if ":" in kind else kind for kind in kinds} == set(KINDS)
 
 
 def test_every_current_format_has_fixtures():

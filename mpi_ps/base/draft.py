@@ -77,6 +77,20 @@ class Draft:
             table[last] = _plain(value)
         self.overridden.add(key)
 
+    @property
+    def cleared(self) -> list[str]:
+        """The keys that an override has put back to their defaults."""
+        given = [key for key, _ in flattened(self.values)]
+        return sorted(key for key in self.overridden if not any(f"{own}.".startswith(f"{key}.") for own in given))
+
+    def mentions(self, section: str, key: str) -> bool:
+        """Whether the config or an override says anything about this key."""
+        return self.get(section, key) is not None or f"{section}.{key}" in self.overridden
+
+    def restore(self, section: str, key: str, value: Any) -> None:
+        """Gives a key a stored value. Here None is a value too, and does not stand for the default."""
+        self.values.setdefault(section, {})[key] = value
+
     def get(self, section: str, key: str) -> Any:
         table = self.values.get(section)
         return table.get(key) if isinstance(table, dict) else None

@@ -7,6 +7,7 @@ from mpi_ps.base.draft import Draft
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.errors import ConfigError, suggestion
 from mpi_ps.kinds.contract import Kind
+from mpi_ps.kinds.stored import stored_draft
 from mpi_ps.training.config import Config
 
 K = TypeVar("K", bound=Kind[Any])
@@ -50,7 +51,8 @@ def kind_of(checkpoint: Checkpoint) -> Kind[Config]:
         raise ConfigError(
             f"{checkpoint.folder} holds the tables of mpi_ps.serve, not a model; read its index.h5 with h5py"
         )
-    return kind_for(Draft(checkpoint.config))
+    kind = kind_named(checkpoint.config["model"]["kind"])
+    return kind(stored_draft(checkpoint, kind.schema).check(kind.schema))
 
 
 def kind_in(family: type[K], checkpoint: Checkpoint, purpose: str) -> K:

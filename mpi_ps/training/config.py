@@ -1,7 +1,5 @@
 """The sections that every config has."""
 
-from typing import Any
-
 from pydantic import Field
 
 from mpi_ps.base.settings import Count, Duration, Settings, Whole
@@ -39,6 +37,3 @@ class Config(Settings):
     data: Settings
     model: Settings
     train: Settings
-
-    def keep_defaults_of(self, saved: dict[str, Any]) -> None:
-        """Where a default has changed since a run began, the run keeps its own."""

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.draft import ConfigSource, Draft, Overrides
-from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Forecast
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
+from mpi_ps.workflows.resume import newest_readable, resumed_kind
 
 MAX_RANKS = 1 << 16
 TCP_SECONDS = 2e-9  # Of a core, to send a byte and receive one.
@@ -32,11 +32,13 @@ def plan(
     """Prepares the data in the run folder, where the job will find it, to learn its size."""
     if ranks > MAX_RANKS or not gigabits > 0 or not latency >= 0:
         raise ConfigError(f"plan takes up to {MAX_RANKS:,} ranks, a positive --bandwidth and a --latency of at least 0")
-    kind = kind_for(Draft(source, overrides))
+    draft = Draft(source, overrides)
+    run_dir = Path(kind_for(draft).config.run.dir)
+    saved = newest_readable(run_dir)
+    kind = resumed_kind(draft, saved)
     config = kind.config
-    job = kind.job(Inputs(Path(config.run.dir)))
-    folders = checkpoint_folders(Path(config.run.dir))
-    job.settle(Checkpoint(folders[0]) if folders else None)
+    job = kind.job(Inputs(run_dir))
+    job.settle(saved)
     job.probe()
     shape = ranks, config.cluster.ranks_per_node or ranks_per_node
     forecast = job.forecast(*shape)

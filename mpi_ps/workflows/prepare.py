@@ -15,12 +15,15 @@ from mpi_ps.data.inputs import Inputs
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Kind
+from mpi_ps.workflows.resume import newest_readable, resumed_kind
 from mpi_ps.workflows.sharing import is_launched
 
 
 def _request(source: Path, output: Path | None, overrides: Overrides) -> tuple[Kind[Any], Path | None]:
     if source.suffix.lower() == ".toml":
-        return kind_for(Draft(source, overrides)), output
+        draft = Draft(source, overrides)
+        saved = newest_readable(Path(kind_for(draft).config.run.dir))
+        return resumed_kind(draft, saved), output
     if not output and not source.exists() and glob.has_magic(str(source)):
         raise ConfigError(f"name a folder for what is prepared from {source}")
     draft = Draft({"run": {"dir": "."}, "data": {"path": source}, "model": {"kind": "line"}}, overrides)

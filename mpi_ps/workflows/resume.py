@@ -1,15 +1,17 @@
-"""Whether a config may go on from a checkpoint, and what it asks that the checkpoint's did not."""
+"""What a config takes from the checkpoint that it goes on from, what it changes, and whether it may."""
 
 import json
 import logging
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from mpi_ps.base.draft import flattened
-from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.base.draft import Draft, flattened
+from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
 from mpi_ps.errors import ConfigError
-from mpi_ps.kinds import kind_of
-from mpi_ps.kinds.contract import Job
+from mpi_ps.kinds import kind_for, kind_of
+from mpi_ps.kinds.contract import Job, Kind
 from mpi_ps.training.config import Config
 from mpi_ps.training.trainer import State
 
@@ -21,17 +23,58 @@ _INCIDENTAL = re.compile(
     r"|cluster\.(servers|threads|ranks_per_node|timeout|busy_timeout|check_memory|update_log)"
     r"|data\.(path|format|encoding|separator|comments|header|decimal|quotes|memory|bipartite|columns|labels?|errors)"
 )
+# Of those, the keys that choose what is learnt from a file. A resume keeps them.
+_ROLES = {"data.label", "data.columns", "data.bipartite"}
+# These belong to one job, and a resume may leave them out: its layout, and a file that is only scored.
+_OF_ONE_JOB = {"cluster.topology", "cluster.worker_groups", "cluster.server_groups", "data.test", "train.test_every"}
+_CODE_NAME = re.compile(r'"[\w.]+:[\w.]+"')  # "module:name", as it stands in JSON.
 _STOP_RULES = {"train.patience", "train.min_lr", "train.callbacks"}
 
 
+def _shown(value: Any) -> str:
+    return "unset" if value is None else json.dumps(value)
+
+
+def _is_inherited(key: str, value: Any) -> bool:
+    if _CODE_NAME.search(json.dumps(value)):  # Only the user's own config may have a module imported.
+        return False
+    if key in _ROLES:
+        return True
+    return key not in _OF_ONE_JOB and not _INCIDENTAL.fullmatch(key)
+
+
+def resumed_kind(draft: Draft, saved: Checkpoint | None) -> Kind[Config]:
+    """A key that shapes the model or its training, and that the config leaves unset, keeps the checkpoint's value."""
+    kind = kind_for(draft)
+    if not saved or saved.config.get("model", {}).get("kind") != draft.get("model", "kind"):
+        return kind
+    asked = kind.config.model_dump(mode="json")
+    kept = []
+    for section, stored in kind_of(saved).config.model_dump(mode="json").items():
+        for key, value in stored.items():
+            if draft.mentions(section, key) or value == asked[section][key]:
+                continue
+            if _is_inherited(f"{section}.{key}", value):
+                draft.restore(section, key, value)
+                kept.append(f"{section}.{key} = {_shown(value)}")
+    if kept:
+        log.info(f"taken from the checkpoint: {'; '.join(kept)}")
+    return kind_for(draft)
+
+
+def newest_readable(run_dir: Path) -> Checkpoint | None:
+    """For a look at a run's settings. Its shards are not verified."""
+    for folder in checkpoint_folders(run_dir):
+        with suppress(Damaged):
+            return Checkpoint(folder)
+    return None
+
+
 def _differences(saved: Checkpoint, config: Config) -> dict[str, str]:
-    then, now = (dict(flattened(own.model_dump(mode="json"))) for own in (kind_of(saved).config, config))
-
-    def shown(value: Any) -> str:
-        return "unset" if value is None else json.dumps(value)
-
+    then = dict(flattened(kind_of(saved).config.model_dump(mode="json")))
+    now = dict(flattened(config.model_dump(mode="json")))
     return {
-        key: f"{key} was {shown(then.get(key))} and is now {shown(now.get(key))}"
+        key: f"{key} was {_shown(then.get(key))} and is now {_shown(now.get(key))}"
         for key in then | now
         if then.get(key) != now.get(key) and not _INCIDENTAL.fullmatch(key)
     }
@@ -55,7 +98,6 @@ def _check_identity(job: Job, saved: Checkpoint) -> None:
 def resumed_state(job: Job, saved: Checkpoint) -> tuple[State, bool]:
     """The state to go on from, and whether the run that the config asks for is already finished."""
     _check_identity(job, saved)
-    job.config.keep_defaults_of(saved.config)
     state, changes = State(**saved.state), _differences(saved, job.config)
     if _STOP_RULES & changes.keys():
         state.ended_by = None

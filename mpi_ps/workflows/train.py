@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from mpi_ps.base.console import log_to_console
 from mpi_ps.base.draft import ConfigSource, Draft, Overrides
 from mpi_ps.base.settings import seconds
-from mpi_ps.checkpoint.reader import checkpoint_folders, step_of
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
 from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes
 from mpi_ps.cluster.mpi.session import session, start_limit
@@ -31,7 +31,7 @@ from mpi_ps.kinds.contract import Job
 from mpi_ps.training.report.metrics import last_record
 from mpi_ps.training.report.status import mark
 from mpi_ps.training.trainer import Callback, State, Trainer
-from mpi_ps.workflows.resume import resumed_state
+from mpi_ps.workflows.resume import resumed_kind, resumed_state
 
 log = logging.getLogger(__name__)
 
@@ -53,19 +53,25 @@ def run_job(
     with session() as world, signals.noted(), ExitStack() as stack:
         with start_limit():
             with world.together():
-                kind = kind_for(Draft(source, overrides))
-                config = kind.config
+                draft = Draft(source, overrides)
+                config = kind_for(draft).config
                 if config.run.tensorboard and not find_spec("tensorboardX"):
                     raise ConfigError("run.tensorboard needs tensorboardX; run: pip install tensorboardX")
             run_dir = Path(config.run.dir)
             stack.enter_context(occupying(run_dir, config.cluster, world))
         deadline = started + seconds(config.run.max_time) if config.run.max_time else math.inf
-        stops, world.activity = Stops(world, run_dir, deadline, seconds(config.run.time_margin)), "preparing the data"
+        stops = Stops(world, run_dir, deadline, seconds(config.run.time_margin))
         try:
+            world.activity = "verifying the checkpoints"
+            store = Store(run_dir, config.checkpoint, world)
+            saved = store.newest()
+            world.activity = "preparing the data"
             with world.alike():
+                kind = resumed_kind(draft, saved)
                 world.on_root(kind.require_outputs)
                 job = kind.job(Inputs(run_dir, stops, job=world.job))
-            finished, step, updates = *_train(job, stops, callbacks), list(job.updates)
+            finished, step = _train(job, store, saved, stops, callbacks)
+            updates = list(job.updates)
         except Stopped as reason:
             log.info(f"stopped by {reason} while {world.activity}; run the same command to go on")
             world.on_root(lambda: mark(world.job_folder, "stopped"))
@@ -75,11 +81,10 @@ def run_job(
         return Result(run_dir, finished, step, world.on_root(lambda: last_record(run_dir)), updates)
 
 
-def _train(job: Job, stops: Stops, callbacks: Sequence[Callback]) -> tuple[bool, int]:
+def _train(
+    job: Job, store: Store, saved: Checkpoint | None, stops: Stops, callbacks: Sequence[Callback]
+) -> tuple[bool, int]:
     config, world, run_dir = job.config, stops.world, Path(job.config.run.dir)
-    world.activity = "verifying the checkpoints"
-    store = Store(run_dir, config.checkpoint, world)
-    saved = store.newest()
     with world.alike():
         job.settle(saved)
         state, finished = resumed_state(job, saved) if saved else (State(), False)

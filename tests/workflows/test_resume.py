@@ -17,6 +17,43 @@ def test_a_finished_run_names_the_settings_that_differ(node2vec):
     assert "already finished" in node2vec.train(train__walks=1, checkpoint__every=7, cluster__threads=1).err
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("mlp", {"run__seed": 3, "schedule__warmup": 50, "optimizer__weight_decay": 0.01, "data__scaling": "none"}),
+        ("word2vec", {"run__seed": 3, "model__noise_power": 0.2, "schedule__final": 0.5}),
+    ],
+)
+def test_a_key_that_a_resume_leaves_unset_keeps_the_checkpoints_value(request, kind, settings):
+    run = request.getfixturevalue(kind)
+    run.fork("straight").train(**settings)
+    run.train(code=75, run__stop_at_step=30, **settings)
+    log = run.train().err
+    assert "taken from the checkpoint: run.seed = 3" in log and "from step 30 on" not in log
+    assert_same_bits(run.arrays(), run.fork("straight").arrays())
+
+
+def test_a_resume_keeps_the_default_that_its_run_began_with(word2vec):
+    earlier = "import mpi_ps.cli as c, mpi_ps.kinds.word2vec as k; k.RATES['skipgram'] = 0.011; exit(c.main())"
+    python("-c", earlier, "train", *word2vec.words(run__stop_at_step=30), code=75)
+    assert "optimizer.lr = 0.011" in word2vec.train().err
+    assert Checkpoint(word2vec.checkpoints()[0]).config["optimizer"]["lr"] == 0.011
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_empty_override_takes_a_resumed_key_back_to_its_default(mlp, ranks):
+    mlp.train(code=75, run__stop_at_step=30, schedule__warmup=50)
+    config, *sets = mlp.words(schedule__warmup="")
+    overrides = [word.removeprefix("--set=") for word in sets]
+    python("-c", f"import mpi_ps; mpi_ps.train({str(config)!r}, {overrides!r}, ranks={ranks})")
+    assert Checkpoint(mlp.checkpoints()[0]).config["schedule"]["warmup"] == 0
+
+
+def test_a_resume_takes_no_callback_from_the_checkpoint(mlp):
+    mlp.train(code=75, run__stop_at_step=30, train__callbacks='["builtins:print"]')
+    assert "'step'" not in mlp.train().out
+
+
 def test_a_longer_run_cut_short_does_not_pass_for_a_short_one(mlp):
     mlp.train(code=75, run__stop_at_step=60)
     assert "train.epochs was 4 and is now 2" in errors(mlp.train(code=2, train__epochs=2))[0]
@@ -73,7 +110,7 @@ def test_a_resume_with_another_monitor_scores_the_old_best_anew(mlp):
     mlp.settings |= {"data__valid_share": 0.3, "optimizer__lr": 0.02, "train__epochs": 8}
     mlp.train(2, code=75, train__monitor="accuracy", run__stop_at_step=95)
     old = mpi_ps.load(mlp.dir).step
-    mlp.train(2)
+    mlp.train(2, train__monitor="loss")
     scores = {
         r["step"]: r["valid_loss"] for r in mlp.metrics() if "valid_loss" in r and (r["step"] == old or r["step"] > 95)
     }
