@@ -1,6 +1,7 @@
 """Scores count only what the model has not met, and stand beside those of the trivial model."""
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -48,6 +49,23 @@ def test_rows_that_were_trained_on_are_counted_and_left_out(request, tmp_path, k
     assert record[f"valid_{score}"] == pytest.approx(expected[score], abs=0.03)
     with pytest.raises(mpi_ps.DataError, match="already seen all 150"):
         model.evaluate(leaked)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("line", "links_seen"), ("triples", "triples_seen")])
+def test_rows_that_an_earlier_run_was_trained_on_are_left_out_too(request, tmp_path, kind, count):
+    old = request.getfixturevalue(kind).fork("old", **QUICK[kind])
+    rows = rows_of(old.settings["data__path"])
+    if kind == "line":
+        rows = sorted({tuple(sorted(row)) for row in rows})
+    honest, week, *earlier = (rows[first::10] for first in range(10))
+    leaked = earlier[0][:150]
+    mixed = save(tmp_path / "mixed", honest + leaked)
+    old.train(data__path=save(tmp_path / "earlier", list(chain(*earlier))))
+    update = old.fork("update", data__path=save(tmp_path / "week", week), data__valid=mixed)
+    log = update.train(model__init_from=old.dir, model__keep_missing=True, train__validate_every=10**6).err
+    assert "data.valid: left out 150 of" in log
+    model = mpi_ps.load(update.dir)
+    assert model.evaluate(mixed) == model.evaluate(honest) | {count: 150}
 
 
 def test_the_reverse_of_a_directed_edge_and_another_relation_are_new():
