@@ -21,8 +21,9 @@ _WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|(combined)?scor
 _NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
 _ABOUT_AN_EDGE = re.compile(rf"{_WEIGHT.pattern}|ratings?|stars|event|.*(time|date).*|")
 _RATING = re.compile(r"ratings?|stars|plays|playcount|quantity")
-RATING_NAMES = re.compile(r".*ratings?|stars?|grade|overall")
-_LABEL = re.compile(r"label|(is)?(click|clicked|like|liked)")
+RATING_NAMES = re.compile(r".*ratings?|stars?|grade|overall|vote|review|r")
+_LABEL = re.compile(r"label|target|y|(is|has|was)?(click|clicked|like|liked|bought|purchased|converted|relevant)")
+TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _NO_END = re.compile(r"(edge)?weights?|type")
 
 
@@ -84,15 +85,22 @@ def _weight(head: Head, ends: tuple[int, int], weighted: bool | None) -> int | N
     return third
 
 
+def has_truths(head: Head, column: int) -> bool:
+    """Whether it has words such as true and false."""
+    values = head.values(column)
+    return bool(values) and all(value.lower() in TRUTHS for value in values)
+
+
 def _rating(head: Head, ends: tuple[int, int]) -> int | None:
-    """A column that is named as ratings, or as labels and has only zeros and ones."""
+    """A column that is named as ratings, or as labels and has only zeros and ones, or truths."""
     rating = find(RATING_NAMES, head.names)
     if rating is not None and rating not in ends and head.is_numeric(rating):
         return rating
     label = find(_LABEL, head.names)
-    if label is not None and label not in ends and set(head.values(label)) <= {"0", "1", "0.0", "1.0"}:
-        return label
-    return None
+    if label is None or label in ends:
+        return None
+    is_binary = set(head.values(label)) <= {"0", "1", "0.0", "1.0"}
+    return label if is_binary or has_truths(head, label) else None
 
 
 def _point_to_ratings(head: Head, weight: int | None, weighted: bool | None) -> None:

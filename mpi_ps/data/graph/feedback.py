@@ -23,6 +23,8 @@ LONGEST_SCALE = 100
 RECORD_BYTES = 32  # Of a disliked pair, at the worst moment.
 
 _COUNT_NAMES = re.compile(r".*(counts?|plays|views|visits|clicks|listens|purchases|quantity|qty|amount|duration)")
+# Such a column may fill a scale up to 5 or 10, but its low values are no dislikes.
+_UNRATED_NAMES = re.compile(r".*(category|genre|class|group|price|position|rank)")
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Feedback:
             return cls(middle if settings.values == "ratings" else None, "by the run's settings")
         if RATING_NAMES.fullmatch(plain(column_name)):
             return cls(middle, "by the column's name")
-        if _COUNT_NAMES.fullmatch(plain(column_name)):
+        if _COUNT_NAMES.fullmatch(plain(column_name)) or _UNRATED_NAMES.fullmatch(plain(column_name)):
             return cls(None, "by the column's name")
         if tally.looks_like_labels:
             return cls(middle, "as all are 0 or 1")

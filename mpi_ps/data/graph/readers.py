@@ -15,9 +15,9 @@ from mpi_ps.data.files.rows import Rows, comma_advice, first_true, is_number, na
 from mpi_ps.data.files.sample import MAX_TITLE_ROWS
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.files.text import opening
-from mpi_ps.data.graph.columns import EDGES, EdgeColumns, edge_columns
+from mpi_ps.data.graph.columns import EDGES, TRUTHS, EdgeColumns, edge_columns, has_truths
 from mpi_ps.data.graph.lookalikes import refuse_foreign, refuse_lookalikes, warn_of_first_row
-from mpi_ps.data.graph.settings import SIDES, GraphSettings
+from mpi_ps.data.graph.settings import SIDES, GraphSettings, RatedSettings
 from mpi_ps.data.spill.names import MAX_NAMES
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -78,6 +78,18 @@ def _weights(rows: Rows, column: int, decimal: str, optional: bool) -> Array | N
     return weights
 
 
+def _truths(rows: Rows, column: int) -> Array:
+    """1 for a word such as true, and 0 for one such as false."""
+    if (bad := first_true(rows.counts <= column)) is not None:
+        raise rows.error(bad, f"the label is missing; fill it in or {_NO_WEIGHTS}")
+    spans = rows.column(column)
+    words = native.join_spans(rows.text, spans)[0].tobytes().lower().decode("latin-1").split("\n")[:-1]
+    labels = np.array([TRUTHS.get(word, np.nan) for word in words], np.float32)
+    if (bad := first_true(np.isnan(labels))) is not None:
+        raise rows.error(bad, f"label {shown(rows.string(spans[bad]))} is neither true nor false; correct the row")
+    return labels
+
+
 def _check_widths(rows: Rows, columns: EdgeColumns) -> None:
     if (bad := first_true(rows.counts <= max(columns.source, columns.target))) is not None:
         raise rows.error(
@@ -96,6 +108,7 @@ def _check_widths(rows: Rows, columns: EdgeColumns) -> None:
 class EdgeList:
     name, symmetric = "edge list", False
     weight_name = ""  # In the header.
+    has_truths = False  # Whether the weights are words such as true and false.
 
     def __init__(self, head: Tabular, settings: GraphSettings) -> None:
         if not settings.columns:
@@ -104,6 +117,8 @@ class EdgeList:
         self.users = self.columns.users
         if self.columns.weight is not None and self.columns.weight < len(head.names):
             self.weight_name = head.names[self.columns.weight]
+        if self.columns.weight is not None and isinstance(settings, RatedSettings):
+            self.has_truths = has_truths(head, self.columns.weight)
         self.overlap = not set(head.values(self.columns.source)).isdisjoint(head.values(self.columns.target))
         warn_of_first_row(head)
 
@@ -115,7 +130,9 @@ class EdgeList:
         columns, decimal, weights = self.columns, self.head.decimal, None
         for rows in self.head.rows(piece):
             _check_widths(rows, columns)
-            if columns.weight is not None:
+            if columns.weight is not None and self.has_truths:
+                weights = _truths(rows, columns.weight)
+            elif columns.weight is not None:
                 weights = _weights(rows, columns.weight, decimal, columns.optional_weight)
             yield EdgePart(rows.text, checked_ids(rows, rows.columns([columns.source, columns.target])), None, weights)
 

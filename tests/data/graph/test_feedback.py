@@ -49,6 +49,9 @@ def disliked(graph):
         ("", [1, 1, 1], {}, 1, "counts"),
         ("", [0, 1, 5, 5, 70], {}, 1, "counts"),
         ("user,item,plays", [1, 5, 1, 5], {}, 1, "counts"),
+        ("user,item,category", [1, 5, 1, 5], {}, 1, "counts"),
+        ("user,item,vote,timestamp", [1, 5, 1, 5], {}, 5, "ratings"),
+        ("user,item,target,timestamp", [0, 1, 0], {}, 1, "ratings"),
         ("user,item,rating,timestamp", [1, 2, 3, 4], {}, 3, "ratings"),
         ("user,item,rating", [1, 2, 3, 5] * 50 + [99], {}, 3, "ratings"),
         ("user,item,rating", [1, 1, 1], {}, 1, "ratings"),
@@ -67,6 +70,15 @@ def test_low_ratings_are_disliked_and_low_counts_are_not(tmp_path, caplog, heade
     assert liked(graph) == {pair for pair, value in rows.items() if value >= lowest_liked}
     assert disliked(graph) == (rows.keys() - liked(graph) if reading == "ratings" else set())
     assert f"the values are read as {reading}" in caplog.text
+
+
+def test_a_label_of_false_is_seen_and_not_liked(tmp_path):
+    text = "user,item,time,liked\na,x,1,True\na,y,2,False\nb,x,3,no\nb,y,4,YES\n"
+    graph = prepared(tmp_path, text)
+    assert liked(graph) == {("a", "x"), ("b", "y")}
+    assert disliked(graph) == {("a", "y"), ("b", "x")}
+    with pytest.raises(DataError, match='20006: label "maybe" is neither true nor false'):
+        prepared(tmp_path, text + "b,y,4,true\n" * 20_000 + "c,x,5,maybe\n")
 
 
 def test_data_without_a_liked_pair_is_refused(tmp_path):
