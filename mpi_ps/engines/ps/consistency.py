@@ -15,7 +15,7 @@ class Consistency:
     """Subclass it, and name it as `cluster.consistency = "module:Class"`. As it stands it is `async`."""
 
     def ready(self, waiting: int, groups: int, seconds: float) -> bool:
-        """Whether to apply the mean of the waiting gradients, given the groups still at work and the oldest's wait."""
+        """Whether to apply the mean of the waiting gradients, given the number of groups and the oldest's wait."""
         return True
 
     def weight(self, staleness: int) -> float:
@@ -80,7 +80,6 @@ class Updater:
         apply: Callable[[Any, list[Push], int], None],
     ) -> None:
         self.rule, self.teams, self.versions, self.apply = rule, teams, versions, apply
-        self.active = set(range(len(teams)))
         self.partial: dict[tuple[Hashable, int], list[Push]] = defaultdict(list)
         self.waiting: dict[Hashable, tuple[float, list[list[Push]]]] = {}
         self.staleness: Counter[int] = Counter()
@@ -98,7 +97,7 @@ class Updater:
 
     def poll(self, flush: bool = False) -> None:
         for key, (since, groups) in list(self.waiting.items()):
-            if flush or self.rule.ready(len(groups), len(self.active), time.monotonic() - since):
+            if flush or self.rule.ready(len(groups), len(self.teams), time.monotonic() - since):
                 del self.waiting[key]
                 for pushes in groups:
                     age = self.versions[key] - pushes[0].version
@@ -114,19 +113,24 @@ class Tickets:
 
     def __init__(self, rule: Consistency, groups: int, steps: range) -> None:
         self.rule, self.steps = rule, steps
-        self.started = dict.fromkeys(range(groups), 0)
-        self.asking: list[int] = []
+        self.started = [0] * groups  # The steps that each group has been given.
+        self.finished = Counter({0: groups})  # By a number of steps, how many groups have finished just so many.
+        self.asking: dict[int, list[int]] = defaultdict(list)  # By the steps that they have finished.
 
     def ask(self, group: int) -> Iterator[tuple[int, int | None]]:
-        """Yields (group, step or None) for each group that may now go on."""
-        self.asking.append(group)
-        # A group that is not asking is still at its last step.
-        slowest = min(count - (other not in self.asking and count > 0) for other, count in self.started.items())
-        for other in sorted(self.asking, key=self.started.__getitem__):
-            lead = self.started[other] - slowest
+        """Yields (group, step or None) for each group that may now go on, the slowest first."""
+        count = self.started[group]
+        if count:  # To ask is to say that the last step is finished.
+            self.finished -= Counter([count - 1])
+            self.finished[count] += 1
+        self.asking[count].append(group)
+        slowest = min(self.finished)
+        for count in sorted(self.asking):
+            lead = count - slowest
             if self.steps and lead and not self.rule.may_start(lead):
                 continue
-            self.asking.remove(other)
-            step, self.steps = next(iter(self.steps), None), self.steps[1:]
-            self.started[other] += 1
-            yield other, step
+            for other in self.asking.pop(count):
+                step = self.steps[0] if self.steps else None
+                self.steps = self.steps[1:]
+                self.started[other] += 1
+                yield other, step

@@ -34,6 +34,7 @@ class ServedEngine(Engine):
         groups = sum(len(replica.groups) for replica in setup.topology.replicas)
         self.least_span = 4 * groups if groups > 1 and not averaging else 1
         self.sharers = setup.topology.workers if averaging else self.exchange.group  # The ranks that split a batch.
+        self.place = self.sharers.index(world.rank) if self.sharers else 0
         self.group = Team(world, self.exchange.group) if setup.optimizer.clip_norm else None
         self.log = UpdateLog(setup.cluster.update_log, world, rule_of(setup.slices, setup.optimizer))
         if self.exchange.shard and setup.cluster.update_log != "none":
@@ -110,7 +111,7 @@ class ServedEngine(Engine):
             self.exchange.ready(name)
 
     def _step(self, step: int, rate: float) -> None:
-        examples, first_row = self.batches.share(step, self.sharers.index(self.world.rank), len(self.sharers))
+        examples, first_row = self.batches.share(step, self.place, len(self.sharers))
         batch = self.batches.data.take(examples) if len(examples) else None
         rows = self._pull(batch)
         self.grads |= {name: np.zeros_like(self.weights[name]) for name in rows}
@@ -155,9 +156,10 @@ class ServedEngine(Engine):
         workers, size = self.setup.topology.workers, data.evaluation_batch
 
         def work(_: Iterator[int]) -> None:
+            place = workers.index(self.world.rank)
             for start in range(0, len(data), size * len(workers)):
                 examples = np.arange(start, min(len(data), start + size * len(workers)))
-                examples = examples[as_slice(even_part(len(examples), workers.index(self.world.rank), len(workers)))]
+                examples = examples[as_slice(even_part(len(examples), place, len(workers)))]
                 batch = data.take(examples) if len(examples) else None
                 self._pull(batch)
                 if batch:

@@ -36,6 +36,7 @@ class Exchange:
     weights: Array
     gradient: Array
     team: Team
+    peers: Team | None  # The ranks that keep the same slices of their replicas in step.
     shard: Shard | None  # What this rank updates.
 
     def __init__(self, setup: Setup, world: World) -> None:
@@ -101,3 +102,5 @@ class Exchange:
 
     def close(self) -> None:
         self.team.close()
+        if self.peers:
+            self.peers.close()

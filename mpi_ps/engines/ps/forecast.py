@@ -1,14 +1,37 @@
 """Memory and traffic of a model on the parameter server, from its sizes and the topology."""
 
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache
+
 import numpy as np
 
+from mpi_ps.base.arrays import Array
 from mpi_ps.engines.contract import Forecast
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.settings import ServerSettings
-from mpi_ps.engines.ps.topology import Topology
+from mpi_ps.engines.ps.topology import Replica, Topology
 
 BLAS_BYTES = 10 << 20
 HEADER_BYTES = 400  # A push's and its answer's.
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """What each server of a replica holds."""
+
+    slices: Array
+    all_bytes: Array
+    dense_bytes: Array
+
+    @classmethod
+    def of(cls, slices: Slices, servers: int) -> "Holdings":
+        owners = slices.place(servers)
+        return cls(
+            np.bincount(owners, minlength=servers),
+            4 * np.bincount(owners, slices.sizes, servers),
+            4 * np.bincount(owners[slices.dense], slices.sizes[slices.dense], servers),
+        )
 
 
 def forecast(
@@ -26,21 +49,21 @@ def forecast(
     whole, dense = 4 * int(slices.sizes.sum()), 4 * int(slices.sizes[slices.dense].sum())
     states = 1 if cluster.rule == "averaging" else len(topology.replicas)
     result = Forecast.empty(len(topology.nodes), (1 + (layers - 1) * states) * whole)
-    replicas, wire = len(topology.replicas), 0.5 if cluster.wire == "bfloat16" else 1.0
+    holdings_of = cache(lambda servers: Holdings.of(slices, servers))
+    replicas = len(topology.replicas)
     nodes = len(set(topology.nodes))
     for replica in topology.replicas:
-        owners, groups = slices.place(len(replica.servers)), len(replica.groups)
-        held = 4 * np.bincount(owners, slices.sizes, len(replica.servers))
-        held_dense = 4 * np.bincount(owners[slices.dense], slices.sizes[slices.dense], len(replica.servers))
+        holdings = holdings_of(len(replica.servers))
+        held = holdings.all_bytes
         teams = [team for group in replica.groups for team in topology.teams(group)]
         for group in replica.groups:
+            sharers = len(topology.workers) if cluster.rule == "averaging" else len(group)
             for rank in group:
                 result.roles[rank] = "worker"
-                sharers = len(topology.workers) if cluster.rule == "averaging" else len(group)
                 result.memory[rank] += BLAS_BYTES + max(work_bytes[0] // sharers, work_bytes[1])
         for i, rank in enumerate(replica.servers):
-            result.roles[rank] = "worker and server" if rank in replica.workers else "server"
-            result.holdings[rank] = f"{(owners == i).sum()} slices, {held[i] / 1e6:.1f} MB"
+            result.roles[rank] = "worker and server" if result.roles[rank] == "worker" else "server"
+            result.holdings[rank] = f"{holdings.slices[i]} slices, {held[i] / 1e6:.1f} MB"
             result.memory[rank] += int(layers * held[i])
             if cluster.rule == "averaging":
                 # A reduction adds up a node's ranks first.
@@ -50,35 +73,70 @@ def forecast(
                 own = whole if topology.in_memory else held[i]
                 result.memory[rank] += int(3 * own)
                 rows = min(row_bytes * cluster.sync_every * (replicas + 1) / 2, whole - dense) * own / whole
-                sent = 2 * ((dense if topology.in_memory else held_dense[i]) + rows) * (1 - 1 / replicas)
+                sent = 2 * ((dense if topology.in_memory else holdings.dense_bytes[i]) + rows) * (1 - 1 / replicas)
                 result.send(
                     rank, sent / cluster.sync_every / replicas, min(1, (nodes - 1) / nodes * replicas / (replicas - 1))
                 )
         for team in teams:
-            for member, rank in enumerate(team):
+            others = 1 - 1 / len(replica.servers if topology.in_memory else team)
+            if topology.in_memory and len(replica.groups) > 1:
+                shared: float = layers * whole
+            else:
+                shared = 2 * (dense - fused) + layers * fused / len(team)
+            for rank in team:
                 result.memory[rank] += dense - fused  # Its gradient.
-                others = 1 - 1 / len(replica.servers if topology.in_memory else team)
-                result.mapped[rank] += int(
-                    others
-                    * (
-                        layers * whole
-                        if topology.in_memory and groups > 1
-                        else 2 * (dense - fused) + layers * fused / len(team)
-                    )
-                )
-                if topology.in_memory:
-                    continue
-                lanes = range(len(replica.servers))[member :: len(team)]
-                result.memory[rank] += int(
-                    dense / len(team) + sum(held_dense[i] for i in lanes)
-                )  # Weights, and messages.
-                for i in lanes:
-                    server, share = replica.servers[i], 1 / (groups * replicas)
-                    rows = row_bytes * (held[i] - held_dense[i]) / max(1, whole - dense) * groups / len(teams)
-                    result.memory[server] += int(held_dense[i])
-                    if server != rank:
-                        apart = topology.nodes[server] != topology.nodes[rank]
-                        result.send(rank, share * (wire * (held_dense[i] + rows) + HEADER_BYTES), apart)
-                        result.send(server, share * (held_dense[i] + rows), apart)
+                result.mapped[rank] += int(others * shared)
+        if not topology.in_memory:
+            _add_messages(result, topology, replica, teams, holdings, cluster, row_bytes)
     result.messages_per_step = 0 if topology.in_memory else 2 + 2 * (whole > dense)
     return result
+
+
+def _add_messages(
+    result: Forecast,
+    topology: Topology,
+    replica: Replica,
+    teams: list[list[int]],
+    holdings: Holdings,
+    cluster: ServerSettings,
+    row_bytes: float,
+) -> None:
+    """Every team pushes to every server, and member m of a team of n does so for servers m, m + n, m + 2n and so on.
+
+    Teams of one size have the same sums, so nothing is worked out for each pair of a team and a server.
+    """
+    dense = holdings.dense_bytes
+    sparse = holdings.all_bytes - dense
+    rows = row_bytes * sparse / max(1, sparse.sum()) * len(replica.groups) / len(teams)
+    share = 1 / (len(replica.groups) * len(topology.replicas))  # Of the steps, which one group takes.
+    wire = 0.5 if cluster.wire == "bfloat16" else 1.0
+    pushes = share * (wire * (dense + rows) + HEADER_BYTES)
+    answers = share * (dense + rows)
+
+    numbers = {rank: number for number, rank in enumerate(replica.servers)}
+    on_node = defaultdict(list)
+    for rank, number in numbers.items():
+        on_node[topology.nodes[rank]].append(number)
+
+    def by_member(values: Array, servers: Array, team_size: int) -> Array:
+        return np.bincount(servers % team_size, values[servers], team_size)
+
+    everywhere = np.arange(len(replica.servers))
+    buffered = cache(lambda size: by_member(dense, everywhere, size))
+    pushed = cache(lambda size: by_member(pushes, everywhere, size))
+    pushed_on_node = cache(lambda size, node: by_member(pushes, np.array(on_node[node], np.int64), size))
+    whole_dense = dense.sum()
+    for team in teams:
+        size = len(team)
+        off_node = pushed(size) - pushed_on_node(size, topology.nodes[team[0]])
+        for member, rank in enumerate(team):
+            result.memory[rank] += int(whole_dense / size + buffered(size)[member])  # Weights, and messages.
+            result.bytes_per_step[rank] += pushed(size)[member]
+            result.network_bytes[rank] += off_node[member]
+            if rank in numbers and numbers[rank] % size == member:  # Its messages to itself go nowhere.
+                result.bytes_per_step[rank] -= pushes[numbers[rank]] + answers[numbers[rank]]
+
+    teams_on_node = Counter(topology.nodes[team[0]] for team in teams)
+    for rank, number in numbers.items():
+        result.memory[rank] += len(teams) * int(dense[number])
+        result.send(rank, len(teams) * answers[number], 1 - teams_on_node[topology.nodes[rank]] / len(teams))

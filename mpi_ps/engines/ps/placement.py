@@ -9,6 +9,7 @@ from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.models.contract import Param
 
 SLICE_VALUES = 1 << 16  # 256 KiB
+MAX_VALUES = 1 << 38  # Of a model or a table. Every rank lists all the slices.
 
 
 class Slices:

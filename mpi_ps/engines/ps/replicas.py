@@ -8,8 +8,10 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.cluster.mpi.mailbox import TO_PEER, Mailbox
+from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.shard import Shard
+from mpi_ps.engines.ps.topology import Topology
 
 LINE = 16  # Weights to a flag of `Shard.changed`.
 SPARSE = -1  # In place of the number of a dense part.
@@ -19,9 +21,22 @@ def lines_of(shard: Shard) -> int:
     return -(-len(shard.weights) // LINE)
 
 
+def peers_of(topology: Topology, world: World, syncs: bool) -> Team | None:
+    """Collective. A rank that `syncs` joins the servers in the same place of the other replicas, if there are any."""
+    if len(topology.replicas) == 1:
+        return None
+    if not syncs:
+        return Team(world, [])
+    own = next(replica for replica in topology.replicas if world.rank in replica.servers)
+    place = own.servers.index(world.rank)
+    return Team(world, [replica.servers[place] for replica in topology.replicas])
+
+
 class DeltaSync:
-    def __init__(self, shard: Shard, peers: list[int], every: int, world: World) -> None:
-        """`peers` hold the same weights, laid out alike."""
+    def __init__(self, shard: Shard, team: Team, every: int) -> None:
+        """The team's members hold the same weights, laid out alike."""
+        world = team.world
+        peers = team.ranks
         assert shard.changed is not None
         self.shard, self.size, self.layers = (
             shard,
@@ -30,6 +45,7 @@ class DeltaSync:
         )
         self.weights = shard.memory[: self.layers].reshape(-1)
         self.changed = shard.changed
+        self.team = team
         self.peers = peers
         self.every = every
         self.world = world
@@ -41,7 +57,6 @@ class DeltaSync:
         self.news: dict[int, list[Array]] = {peer: [] for peer in self.others}  # This master's, that a peer lacks.
         self.in_flight: set[tuple[int, int]] = set()
         self.due: float = every
-        self.drained = 0
 
     def rebase(self) -> None:
         """Call it while all replicas are equal."""
@@ -104,9 +119,7 @@ class DeltaSync:
             self.due = self.every
             self._start()
         while message := self.mail.receive():
-            if message.verb == "drained":
-                self.drained += 1
-            elif message.verb == "delta":
+            if message.verb == "delta":
                 self._answer(message.sender, message.fields["part"], *message.arrays)
             else:
                 part, values = message.fields["part"], message.arrays[0]
@@ -120,10 +133,9 @@ class DeltaSync:
 
     def _drain(self) -> None:
         self.world.until(self.poll, self.world.pause(for_transfer=True))
-        for peer in self.others:
-            self.mail.send(peer, "drained")
-        self.world.until(lambda: self.poll() and self.drained >= len(self.others), self.world.pause(for_transfer=True))
-        self.drained -= len(self.others)
+        # A peer enters the barrier when all its deltas are answered, and answers the others' while it waits.
+        barrier = self.team.comm.Ibarrier()
+        self.world.until(lambda: self.poll() and barrier.Test(), self.world.pause(for_transfer=True))
         self.world.until(self.mail.flushed, self.world.pause(for_transfer=True))
 
     def drain(self) -> int:

@@ -33,9 +33,9 @@ class Server(Service):
         self.sync: DeltaSync | None = None
         self.askers: dict[int, list[int]] = {}
 
-    def open(self, clients: int, steps: range) -> None:
+    def open(self, steps: range) -> None:
         versions: dict[Hashable, int] = {key: int(self.shard.versions[held].max()) for key, held in self.held.items()}
-        self.clients, self.updater = clients, Updater(self.rule, self.teams, versions, self._apply)
+        self.updater = Updater(self.rule, self.teams, versions, self._apply)
         self.tickets = Tickets(self.rule, len(self.teams), steps)
 
     def close(self, trained: bool) -> Stats:
@@ -77,10 +77,6 @@ class Server(Service):
             for other, step in self.tickets.ask(group):
                 for rank in self.askers.pop(other):
                     self.mail.send(rank, "ticket", step=step)
-
-    def on_done(self, message: Message) -> None:
-        super().on_done(message)
-        self.updater.active.discard(message.fields["group"])
 
     def _apply(self, key: Key, pushes: list[Push], version: int) -> None:
         for push in pushes:

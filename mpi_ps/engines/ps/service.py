@@ -1,6 +1,12 @@
-"""A server's loop: it answers each verb with the method of that name, until all of its clients are done."""
+"""A server's loop: it answers each verb with the method of that name, until no rank has any more to ask.
 
+Every request gets an answer, so a rank that has all its answers has no message under way. It then enters a barrier
+of the whole job, during which the servers go on serving. No rank has to tell each server that it is done.
+"""
+
+import heapq
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 
 from mpi4py import MPI
@@ -18,42 +24,57 @@ class Service:
     def __init__(self, world: World) -> None:
         self.world = world
         self.mail = Mailbox(world.comm, TO_SERVER, TO_WORKER)
-        self.clients = self.handled = 0
-        self.early: list[Message] = []  # Reads of a version that is still to come.
+        self.handled = 0
+        # By key, a heap of the reads that wait for a later version: (that version, order of arrival, read).
+        self.early: dict[int | str, list[tuple[int, int, Message]]] = defaultdict(list)
 
     def version(self, key: int | str) -> int:
         raise NotImplementedError
-
-    def on_done(self, message: Message) -> None:
-        self.clients -= 1
 
     def poll(self) -> bool:
         """Handles one message; true if there was one, or if one is on its way."""
         if not (message := self.mail.receive()):
             return bool(self.mail.arriving or self.mail.sending)
         self.handled += 1
-        queue, self.early = [message, *self.early], []
-        for message in queue:
-            if (wanted := message.fields.get("at_least")) and self.version(message.fields["key"]) < wanted:
-                self.early.append(message)
-            else:
-                getattr(self, f"on_{message.verb}")(message)
+        if wanted := message.fields.get("at_least"):
+            heapq.heappush(self.early[message.fields["key"]], (wanted, self.handled, message))
+        else:
+            self._handle(message)
+        for key, reads in self.early.items():
+            while reads and reads[0][0] <= self.version(key):
+                self._handle(heapq.heappop(reads)[-1])
         return True
 
-    def serve(self, pause: Pause, meanwhile: Callable[[], None] = lambda: None) -> None:
-        while self.clients or not self.mail.flushed():
-            self.world.polls += threading.current_thread().name != "server"
+    def _handle(self, message: Message) -> None:
+        getattr(self, f"on_{message.verb}")(message)
+
+    def _serve_until(self, finished: Callable[[], bool], pause: Pause, meanwhile: Callable[[], None]) -> None:
+        while True:
             if self.poll():
                 pause.reset()
+            elif finished():
+                return
             meanwhile()
             pause()
+
+    def serve(self, pause: Pause, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Collective: every other rank calls this, `serve_during` or, if it has no server, `World.barrier`."""
+
+        def show_life() -> None:
+            self.world.polls += 1
+            meanwhile()
+
+        barrier = self.world.comm.Ibarrier()
+        self._serve_until(barrier.Test, pause, show_life)
 
     def serve_during(self, work: Callable[[], None]) -> None:
         """Serves from a thread while this rank works, so that a slow worker does not hold up the others."""
 
+        finished = threading.Event()
+
         def guarded() -> None:
             try:
-                self.serve(Pause(eager_seconds=0))
+                self._serve_until(finished.is_set, Pause(eager_seconds=0), lambda: None)
             except BaseException as error:
                 failure = describe(error, self.world)
                 abort(self.world, str(failure), failure.exit_code)
@@ -61,4 +82,6 @@ class Service:
         thread = threading.Thread(target=guarded, name="server", daemon=True)
         thread.start()
         work()
+        self.world.barrier()
+        finished.set()
         self.world.until(lambda: not thread.is_alive())

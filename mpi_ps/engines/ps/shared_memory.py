@@ -14,7 +14,7 @@ from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
-from mpi_ps.engines.ps.replicas import DeltaSync, lines_of
+from mpi_ps.engines.ps.replicas import DeltaSync, lines_of, peers_of
 from mpi_ps.engines.ps.shard import Part, Shard, Tick
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Teammates
@@ -38,7 +38,6 @@ class SharedMemory(Exchange):
 
     def __init__(self, setup: Setup, world: World) -> None:
         super().__init__(setup, world)
-        replicas = setup.topology.replicas
         self.team = Team(world, self.replica.servers, on_one_node=True)
         self.lock_free = len(self.replica.groups) > 1
         self.shard = Shard(self.slices, np.arange(len(self.slices)), setup.optimizer, self.team.zeros)
@@ -53,10 +52,11 @@ class SharedMemory(Exchange):
         self.parts = cache(self._parts)
         self.everyone = Team(world, setup.topology.workers) if setup.cluster.rule == "averaging" else None
         self.sync: DeltaSync | None = None
-        if len(replicas) > 1 and not self.everyone:
+        self.peers = None if self.everyone else peers_of(setup.topology, world, syncs=self.team.index == 0)
+        if self.peers:
             self.shard.changed = self.team.zeros((lines_of(self.shard),), np.uint8)
-            peers = [replica.servers[0] for replica in replicas]
-            self.sync = DeltaSync(self.shard, peers, setup.cluster.sync_every, world) if self.team.index == 0 else None
+            if self.team.index == 0:
+                self.sync = DeltaSync(self.shard, self.peers, setup.cluster.sync_every)
         self.version = self.read_version = self.counted = 0
         self.stats = Stats()
 

@@ -12,7 +12,7 @@ from mpi_ps.cluster.mpi.world import EAGER_SECONDS, Pause, World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.consistency import consistency_for
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
-from mpi_ps.engines.ps.replicas import DeltaSync, lines_of
+from mpi_ps.engines.ps.replicas import DeltaSync, lines_of, peers_of
 from mpi_ps.engines.ps.server import Key, Server
 from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.shard import Shard
@@ -34,6 +34,8 @@ class Stub(Exchange):
         self.needs = [{self.slices.names[number] for number in bucket} for bucket in self.buckets]
         self.shard = None
         self.server: Server | None = None
+        self.group_number = self.replica.groups.index(self.group) if self.group else None
+        self.peers = peers_of(topology, world, syncs=world.rank in servers)
         if world.rank in servers:
             self._start_server(servers.index(world.rank))
         self.lanes = range(len(servers))[self.team.index :: self.team.size] if self.group else range(0)
@@ -73,10 +75,9 @@ class Stub(Exchange):
         self.shard.initialise(self.owned, self.setup.seed)
         teams = [len(topology.teams(group)) for group in self.replica.groups]
         self.server = Server(self.world, self.shard, self._held_by(number), consistency_for(self.setup.cluster), teams)
-        if len(topology.replicas) > 1:
-            peers = [replica.servers[number] for replica in topology.replicas]
+        if self.peers:
             self.shard.changed = np.zeros(lines_of(self.shard), np.uint8)
-            self.server.sync = DeltaSync(self.shard, peers, self.setup.cluster.sync_every, self.world)
+            self.server.sync = DeltaSync(self.shard, self.peers, self.setup.cluster.sync_every)
 
     def settle(self) -> None:
         if self.server and self.server.sync:
@@ -98,15 +99,14 @@ class Stub(Exchange):
                 self._collect()
             work(self._tickets() if steps and len(self.replica.groups) > 1 else iter(mine))
             self.fresh = self.synchronous
-            for server in self.replica.servers:
-                self.mail.send(server, "done", group=self.replica.groups.index(self.group))
             self._until(self.mail.flushed)
 
         stats = Stats()
         if not self.server:
             as_worker()
+            self.world.barrier()  # It ends the servers' loops.
         else:
-            self.server.open(len(self.replica.workers), mine)
+            self.server.open(mine)
             if self.group and not self.synchronous and threads_allowed():
                 self.server.serve_during(as_worker)
             else:
@@ -154,7 +154,7 @@ class Stub(Exchange):
     def _tickets(self) -> Iterator[int]:
         while True:
             if self.team.index == 0:
-                self._ask(self.replica.servers[0], "ticket", group=self.replica.groups.index(self.group))
+                self._ask(self.replica.servers[0], "ticket", group=self.group_number)
             self._collect()
             if (step := int(self.counts[-1])) < 0:
                 return
@@ -190,7 +190,7 @@ class Stub(Exchange):
         values = arrays[-1]
         if self.setup.cluster.wire == "bfloat16":
             values = native.to_bfloat16(values.reshape(-1)).reshape(values.shape)
-        about = {"group": self.replica.groups.index(self.group), "step": self.step, "rate": self.rate}
+        about = {"group": self.group_number, "step": self.step, "rate": self.rate}
         count, version = int(self.counts[:-1].sum()), self.versions[key, server]
         self._ask(server, "push", *arrays[:-1], values, key=key, count=count, version=version, **about)
 

@@ -1,6 +1,7 @@
 """Which rank works, which serves, and with whom. No MPI here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 from mpi_ps.base.arrays import even_part
@@ -15,7 +16,7 @@ class Replica:
     servers: list[int]
     groups: list[list[int]]
 
-    @property
+    @cached_property
     def workers(self) -> list[int]:
         return [rank for group in self.groups for rank in group]
 
@@ -36,7 +37,7 @@ class Topology:
         """A group's ranks by node: a team sums its gradients and shares its reads."""
         return _by_node(group, self.nodes)
 
-    @property
+    @cached_property
     def workers(self) -> list[int]:
         return sorted(rank for replica in self.replicas for rank in replica.workers)
 
@@ -77,7 +78,8 @@ def arrange(settings: ServerSettings, nodes: list[int]) -> Topology:
     lock_free = settings.topology == "hogwild" and rule == "async"
     in_memory = one_node_each and (lock_free or rule in ("sync", "averaging"))
     # Replicas that sync by messages must have equally many servers, so that they place slices alike.
-    colocated = [pool if in_memory else pool[: min(map(len, pools))] for pool in pools]
+    fewest = min(map(len, pools))
+    colocated = [pool if in_memory else pool[:fewest] for pool in pools]
     replicas = []
     for pool, servers in zip(pools, _cut(ranks[len(workers) :], len(pools)) if dedicated else colocated, strict=True):
         wanted = settings.worker_groups // len(pools) if settings.worker_groups and not lock_free else len(pool)

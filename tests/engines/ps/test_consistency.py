@@ -26,13 +26,12 @@ def test_sync_waits_for_every_team_and_sums_in_rank_order():
     assert applied == [[(0, 1), (1, 1), (2, 1)]] and rule.versions[0] == 5
 
 
-def test_soft_sync_applies_a_quorum_discounted_and_a_finished_group_leaves_it():
+def test_soft_sync_applies_a_quorum_discounted_and_the_rest_when_the_span_ends():
     rule, applied = updater([1, 1, 1], consistency="soft-sync", quorum=2)
     for sender, version in [(0, 4), (2, 0), (1, 3)]:
         assert rule.push(0, push(sender, sender, version)) == [sender]
     assert applied == [[(0, 1), (2, 0.25)]]
-    rule.active -= {0, 2}
-    rule.poll()
+    rule.poll(flush=True)
     assert applied[1] == [(1, 0.5)] and rule.staleness == {0: 1, 4: 1, 2: 1}
 
 

@@ -7,11 +7,13 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox, Message
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.tables.arguments import checked_shape, require_finite, row_numbers
+from mpi_ps.engines.ps.tables.room import Room, require_room
 from mpi_ps.engines.ps.tables.server import table_slices
 from mpi_ps.errors import ConfigError, StorageError, TrainingError, suggestion
 from mpi_ps.models.contract import Initialiser
@@ -46,10 +48,14 @@ class Connection:
     def ask_all(self, verb: str, **fields: Any) -> list[Message]:
         return self.ask(verb, {server: [] for server in self.servers}, **fields)
 
+    def ask_first(self, verb: str, **fields: Any) -> Message:
+        return self.ask(verb, {self.servers[0]: []}, **fields)[0]
+
     def close(self) -> None:
-        for server in self.servers:
-            self.mail.send(server, "done")
-        self.world.until(lambda: (self.meanwhile(), self.mail.flushed())[1])
+        """Every worker calls it, and the servers serve until all have."""
+        self.world.until(self.mail.flushed)
+        if self.world.rank not in self.servers:  # A rank with a server enters this barrier from the server's loop.
+            self.world.barrier()
 
 
 class Client:
@@ -71,13 +77,33 @@ class Client:
     ) -> "Table":
         """Creates a float32 table, or opens it if another worker has. A push adds to it or, with `optimizer`
         (keys of the config's section), is a gradient. Unset, `scale` is 0 for a constant, else 1."""
-        if optimizer is not None:
-            optimizer = OptimizerSettings(**optimizer).model_dump()
+        rule = None if optimizer is None else OptimizerSettings(**optimizer)
         if init not in get_args(Initialiser):
             raise ConfigError(f"table {name}: no initialiser {init!r}; {suggestion(init, get_args(Initialiser))}")
-        shape, scale = tuple(map(int, shape)), float(init != "constant" if scale is None else scale)
-        self._connection.ask_all("create", key=name, shape=shape, init=init, scale=scale, optimizer=optimizer)
+        shape = checked_shape(name, shape)
+        if scale is None:
+            scale = 0 if init == "constant" else 1
+        settings = {
+            "key": name,
+            "shape": shape,
+            "init": init,
+            "scale": float(scale),
+            "optimizer": rule.model_dump() if rule else None,
+        }
+        if self._connection.ask_first("open", **settings).verb == "absent":
+            self._create(settings, layers=1 + len(rule.state_names) if rule else 1)
         return Table(self._connection, name, shape)
+
+    def _create(self, settings: dict[str, Any], layers: int) -> None:
+        """Only one worker gets here for a table, so the messages grow with workers plus servers."""
+        try:
+            rooms = [Room(**answer.fields) for answer in self._connection.ask_all("room")]
+            require_room(settings["key"], settings["shape"], layers, rooms)
+        except ConfigError:
+            self._connection.ask_first("release", key=settings["key"])
+            raise
+        self._connection.ask_all("create", **settings)
+        self._connection.ask_first("release", key=settings["key"])
 
     def barrier(self) -> None:
         """Waits for all workers."""
@@ -100,37 +126,44 @@ class Table:
         self._slices = table_slices(shape)
         self._owners = self._slices.place(len(connection.servers))
 
-    def _split(self, rows: ArrayLike | None) -> tuple[int, dict[int, Array], dict[int, list[Array]]]:
-        """The number of rows, which of them each server holds, and the arrays that name them to it."""
-        if rows is None:
-            numbers, owners = None, np.repeat(self._owners, [len(rows) for rows in self._slices.rows])
+    def _split(self, numbers: Array | None) -> dict[int, Array]:
+        """By server, the places of its rows among these, or in the whole table."""
+        if numbers is None:
+            owners = np.repeat(self._owners, [len(rows) for rows in self._slices.rows])
         else:
-            numbers = np.asarray(rows, np.int64).ravel()
-            if len(numbers) and not 0 <= numbers.min() <= numbers.max() < self.shape[0]:
-                raise IndexError(f"{self.name} has rows 0 to {self.shape[0] - 1}")
             owners = self._owners[self._slices.holding("table", numbers)]
-        held = {server: owners == i for i, server in enumerate(self._connection.servers)}
-        return len(owners), held, {server: [] if numbers is None else [numbers[mask]] for server, mask in held.items()}
+        servers = self._connection.servers
+        order = np.argsort(owners.astype(np.min_scalar_type(len(servers))), kind="stable")  # Short keys sort fastest.
+        starts = starts_of(np.bincount(owners, minlength=len(servers)))
+        return dict(zip(servers, np.split(order, starts[1:-1]), strict=True))
 
     def pull(self, rows: ArrayLike | None = None, version: int = 0) -> Array:
-        """The whole table or some rows, once it has at least this version."""
-        count, held, named = self._split(rows)
+        """The whole table, or the rows that numbers or a boolean mask name, once it has at least this version."""
+        numbers = None if rows is None else row_numbers(self.name, rows, self.shape[0])
+        count = self.shape[0] if numbers is None else len(numbers)
+        held = self._split(numbers)
+        if not version:
+            held = {server: places for server, places in held.items() if len(places)}
+        requests = {server: [] if numbers is None else [numbers[places]] for server, places in held.items()}
+        answers = self._connection.ask("pull", requests, key=self.name, at_least=version)
         values = np.empty((count, math.prod(self.shape[1:])), np.float32)
-        for mask, answer in zip(
-            held.values(), self._connection.ask("pull", named, key=self.name, at_least=version), strict=True
-        ):
-            values[mask] = answer.arrays[0].reshape(-1, values.shape[1])
+        for places, answer in zip(held.values(), answers, strict=True):
+            values[places] = answer.arrays[0].reshape(-1, values.shape[1])
         return values.reshape(count, *self.shape[1:])
 
     def push(self, values: ArrayLike, rows: ArrayLike | None = None) -> None:
         """Returns once it is applied. The values of a repeated row add up."""
-        count, held, named = self._split(rows)
-        full = np.broadcast_to(np.asarray(values, np.float32), (count, *self.shape[1:])).reshape(
-            count, math.prod(self.shape[1:])
-        )
-        self._connection.ask(
-            "push", {server: [*named[server], full[mask]] for server, mask in held.items()}, key=self.name
-        )
+        numbers = None if rows is None else row_numbers(self.name, rows, self.shape[0])
+        count = self.shape[0] if numbers is None else len(numbers)
+        given = np.asarray(values, np.float32)
+        require_finite(self.name, given)
+        full = np.broadcast_to(given, (count, *self.shape[1:])).reshape(count, math.prod(self.shape[1:]))
+        # A server that holds none of the rows gets the push too, since each counts the table's version.
+        requests = {
+            server: [full[places]] if numbers is None else [numbers[places], full[places]]
+            for server, places in self._split(numbers).items()
+        }
+        self._connection.ask("push", requests, key=self.name)
 
     def call(self, function: str, *arguments: "Table | float | str") -> list[Any]:
         """Runs a registered function on each server's part of this table, and returns their results.

@@ -19,7 +19,8 @@ from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.service import Service
 from mpi_ps.engines.ps.shard import Shard, Tick
-from mpi_ps.errors import Error, from_os_error, suggestion
+from mpi_ps.engines.ps.tables.room import Room
+from mpi_ps.errors import Error, TrainingError, from_os_error, suggestion
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Param
 
@@ -49,11 +50,12 @@ _READING: dict[str, Function] = {
 class TableServer(Service):
     def __init__(self, world: World, servers: range, clients: int, functions: Mapping[str, Function]) -> None:
         super().__init__(world)
-        self.servers, self.clients = servers, clients
+        self.servers = servers
         self.functions = {**functions, **_READING, **_CHANGING}
         self.shards: dict[str, Shard] = {}
         self.created: dict[str, dict[str, Any]] = {}
         self.versions: dict[str, int] = {}
+        self.opening: dict[str, list[Message]] = {}  # By a table that is being created, the workers that wait for it.
 
     def version(self, key: int | str) -> int:
         return self.versions[str(key)]
@@ -83,15 +85,32 @@ class TableServer(Service):
             self._create(table["settings"], table["version"])
         checkpoint.fill(self._pieces())
 
+    def on_open(self, message: Message) -> None:
+        """Only the first server is asked. It lets one worker create a table, and holds the others until that ends."""
+        name = message.fields["key"]
+        if name in self.opening:
+            self.opening[name].append(message)
+        elif name not in self.created:
+            self.opening[name] = []
+            self.mail.send(message.sender, "absent")
+        elif self.created[name] == message.fields:
+            self.mail.send(message.sender, "ok")
+        else:
+            reason = f"table {name} exists with another shape or other settings"
+            self.mail.send(message.sender, "refused", reason=reason)
+
+    def on_release(self, message: Message) -> None:
+        """The worker that was to create a table has done so, or has given up."""
+        self.mail.send(message.sender, "ok")
+        for waiting in self.opening.pop(message.fields["key"]):
+            self.on_open(waiting)
+
+    def on_room(self, message: Message) -> None:
+        self.mail.send(message.sender, "room", **asdict(Room.here(self.world.host)))
+
     def on_create(self, message: Message) -> None:
-        name, wanted = message.fields["key"], message.fields
-        if self.created.get(name, wanted) != wanted:
-            self.mail.send(
-                message.sender, "refused", reason=f"table {name} exists with another shape or other settings"
-            )
-            return
-        if name not in self.shards:
-            self._create(wanted, version=0).initialise(self.shards[name].held, rng.key(name))
+        shard = self._create(message.fields, version=0)
+        shard.initialise(shard.held, rng.key(message.fields["key"]))
         self.mail.send(message.sender, "ok")
 
     def on_save(self, message: Message) -> None:
@@ -123,10 +142,16 @@ class TableServer(Service):
             shard.optimizers["table"].lr if self.created[name]["optimizer"] else -1,
             self.versions[name],
         )
-        if len(message.arrays) == 2:
-            shard.apply_rows("table", *native.merge_rows([(message.arrays[0], message.arrays[1])]), tick)
-        else:
-            shard.apply(shard.part(shard.held, packed=True), [message.arrays[0].reshape(-1)], tick)
+        try:
+            if len(message.arrays) == 2:
+                shard.apply_rows("table", *native.merge_rows([(message.arrays[0], message.arrays[1])]), tick)
+            else:
+                shard.apply(shard.part(shard.held, packed=True), [message.arrays[0].reshape(-1)], tick)
+        except TrainingError:  # Its advice is for a model. What was pushed is finite: the worker has checked.
+            raise TrainingError(
+                f"table {name} holds NaN or infinity after its change {self.versions[name]}, a push; "
+                "keep its values finite and below 3.4e38, the largest float32"
+            ) from None
         self.mail.send(message.sender, "ok")
 
     def on_call(self, message: Message) -> None:
