@@ -96,9 +96,40 @@ class TiedByHand(nn.Module):
         return self.table(ids[:, 1]) @ self.table.weight.T
 
 
+class Branching(nn.Module):
+    """Of its layers, one is never used, and three only for examples that a batch, or a rank's part, may lack."""
+
+    def __init__(self):
+        super().__init__()
+        self.always = nn.Linear(4, 2)
+        self.never = nn.Linear(4, 2)
+        self.rare = nn.Linear(4, 2)
+        self.wide = nn.Linear(4, 30_000)  # Several slices.
+        self.table = nn.Embedding(3, 2, sparse=True)
+
+    def forward(self, ids, shift):
+        x = shift + ids[:, :1] / 40_000 + torch.arange(4)
+        scores = self.always(x)
+        first = (ids[:, :1] == 0) & (ids[:, 1:] == 0)
+        if first.any():
+            scores = scores + first * (self.rare(x) + self.wide(x)[:, ::29_999])
+        second = (ids[:, :1] == 5000) & (ids[:, 1:] == 1)
+        if second.any():
+            scores = scores + second * self.table(torch.ones_like(ids[:, 1]))
+        return scores
+
+
 class Named(mpi_ps.TorchModel):
     def __init__(self, data, module):
         super().__init__(globals()[module](), nn.CrossEntropyLoss())
 
     def rows(self, name, batch):
         return batch.x["ids"][:, 1]
+
+
+class Branched(mpi_ps.TorchModel):
+    def __init__(self, data):
+        super().__init__(Branching(), nn.CrossEntropyLoss())
+
+    def rows(self, name, batch):
+        return [1]

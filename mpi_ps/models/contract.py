@@ -32,6 +32,7 @@ class Param:
     transposed: bool = False  # Of the parameter that it is tied to.
     statistic: bool = False  # No optimiser: the mean "gradient" is subtracted as it is.
     optimizer: OptimizerName | None = None  # In place of optimizer.kind.
+    optional: bool = False  # A batch may give it no gradient; see `Step.skip`.
 
     @property
     def width(self) -> int:
@@ -93,6 +94,14 @@ class Step:
     # and that gradient travels while the others are computed.
     ready: Callable[[str], None] = field(default=lambda name: None)
     team: Teammates | None = None  # For the built-in layers; every member must make the same calls.
+    skipped: set[str] = field(default_factory=set)
+
+    def skip(self, name: str) -> None:
+        """Says, in place of `ready`, that this batch gives an optional parameter no gradient.
+
+        If no worker has one, the parameter stays as it is: no decay, no momentum, and no step in Adam's count.
+        """
+        self.skipped.add(name)
 
     def uniform(self, purpose: str, shape: tuple[int, ...]) -> Array:
         """U[0, 1) values with a row for each example: the same for any number of ranks, and after a resume."""

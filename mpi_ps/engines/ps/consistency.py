@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +67,7 @@ class Push:
     version: int  # Of the weights that it was computed from.
     gradient: Any
     weight: float = 1.0
+    skipped: Collection[str] = ()  # The optional parameters for which the team has no gradient.
 
 
 class Updater:

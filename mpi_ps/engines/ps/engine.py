@@ -122,6 +122,8 @@ class ServedEngine(Engine):
             with np.errstate(all="ignore"):  # The update names the parameter that stopped being finite.
                 self.stats.loss += float(self.model.gradient(self.weights, batch, self.grads, context))
             self.stats.samples += batch.size
+            if context.skipped:
+                self._skip(context.skipped, rows)
             for name, view in tied_views(self.ties, self.grads).items():
                 view += self.grads[name]
         else:
@@ -135,6 +137,20 @@ class ServedEngine(Engine):
         if self.group:
             self._clip(self.group, by_rows)
         self.exchange.push(by_rows)
+
+    def _skip(self, names: set[str], rows: dict[str, Array]) -> None:
+        """Leaves zeros for the other workers' gradients to be added to, and of a sparse table no rows."""
+        params = self.model.params
+        for name in names:
+            if name not in params or not params[name].optional:
+                raise TrainingError(f"Step.skip was given {name!r}; it takes a parameter that has optional=True")
+            if name in rows:
+                rows[name] = rows[name][:0]
+                self.grads[name] = np.empty((0, params[name].width), np.float32)
+            elif not params[name].frozen:
+                self.grads[name].fill(0)
+        reached_by_ties = {param.tied_to for name, param in self.ties.items() if name not in names}
+        self.exchange.skip(names - reached_by_ties)
 
     def _clip(self, group: Team, by_rows: RowGradients) -> None:
         """Scales this worker's gradient so that the group's mean is no longer than optimizer.clip_norm."""

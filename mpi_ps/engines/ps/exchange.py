@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -38,6 +39,8 @@ class Exchange:
     team: Team
     peers: Team | None  # The ranks that keep the same slices of their replicas in step.
     shard: Shard | None  # What this rank updates.
+    skips: Array  # For each member whose gradients are summed, a flag for each of `Slices.optional`.
+    own_skips: Array  # This rank's row of them.
 
     def __init__(self, setup: Setup, world: World) -> None:
         self.setup, self.slices, self.world = setup, setup.slices, world
@@ -78,6 +81,18 @@ class Exchange:
 
     def begin(self, step: int, count: int, rate: float) -> None:
         self.step, self.count, self.rate = step, count, rate
+        if self.slices.optional:
+            self.own_skips[:] = not count  # A worker without examples has no gradient at all.
+
+    def skip(self, names: set[str]) -> None:
+        """This worker has no gradient for these optional parameters. Call it before `push`."""
+        self.own_skips[:] = [name in names for name in self.slices.optional]
+
+    def skipped_by_all(self) -> set[str]:
+        """Call it after the barrier that ends the members' gradients."""
+        if not self.slices.optional:
+            return set()
+        return set(compress(self.slices.optional, self.skips.min(axis=0)))
 
     def ready(self, name: str) -> None:
         """This parameter's gradient may leave."""

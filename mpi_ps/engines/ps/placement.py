@@ -30,6 +30,7 @@ class Slices:
             [len(rows) * self.params[name].width for name, rows in zip(self.names, self.rows, strict=True)]
         )
         self.dense = np.flatnonzero([not self.params[name].sparse for name in self.names])
+        self.optional = [name for name, param in self.params.items() if param.optional and not param.frozen]
 
     def __len__(self) -> int:
         return len(self.names)

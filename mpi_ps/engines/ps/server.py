@@ -32,10 +32,25 @@ class Server(Service):
         self.parts = {key: shard.part(numbers, packed=True) for key, numbers in held.items() if isinstance(key, int)}
         self.sync: DeltaSync | None = None
         self.askers: dict[int, list[int]] = {}
+        self.optional = {key: self._optional_among(numbers) for key, numbers in held.items()}
+        self.restored()
+
+    def _optional_among(self, numbers: Array) -> dict[str, Array]:
+        """By the name of an optional parameter, its slices among these."""
+        slices = self.shard.slices
+        found = {
+            name: numbers[(numbers >= slices.of[name].start) & (numbers < slices.of[name].stop)]
+            for name in slices.optional
+        }
+        return {name: own for name, own in found.items() if len(own)}
+
+    def restored(self) -> None:
+        self.versions: dict[Hashable, int] = {
+            key: int(self.shard.versions[held].max()) for key, held in self.held.items()
+        }
 
     def open(self, steps: range) -> None:
-        versions: dict[Hashable, int] = {key: int(self.shard.versions[held].max()) for key, held in self.held.items()}
-        self.updater = Updater(self.rule, self.teams, versions, self._apply)
+        self.updater = Updater(self.rule, self.teams, self.versions, self._apply)
         self.tickets = Tickets(self.rule, len(self.teams), steps)
 
     def close(self, trained: bool) -> Stats:
@@ -83,10 +98,17 @@ class Server(Service):
             if push.weight != 1:
                 push.gradient[-1] *= push.weight
         tick = Tick(pushes[-1].step, 1 / max(1, sum(push.count for push in pushes)), pushes[-1].rate, version)
+        counts = {name: int(self.shard.versions[numbers].max()) for name, numbers in self.optional[key].items()}
+        own_versions = {
+            name: None if all(name in push.skipped for push in pushes) else count + 1 for name, count in counts.items()
+        }
         if isinstance(key, int):
-            self.shard.apply(self.parts[key], [push.gradient[0] for push in pushes], tick)
+            self.shard.apply(self.parts[key], [push.gradient[0] for push in pushes], tick, own_versions)
         else:
-            self.shard.apply_rows(key, *native.merge_rows([tuple(push.gradient) for push in pushes]), tick)
+            rows, gradient = native.merge_rows([tuple(push.gradient) for push in pushes])
+            self.shard.apply_rows(key, rows, gradient, tick, own_versions)
         self.shard.versions[self.held[key]] = version
+        for name, numbers in self.optional[key].items():
+            self.shard.versions[numbers] = own_versions[name] or counts[name]
         if self.sync:
             self.sync.due -= 1 / len(self.held)

@@ -1,8 +1,9 @@
 """Slices of parameters with their optimiser state, and the updates to them. No MPI here."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class Tick:
     version: int  # The updates that these slices have had, with this one.
 
 
+# An optional parameter counts its own updates. By name, that count with this update, or None if it is skipped.
+OwnVersions = Mapping[str, int | None]
+
+
 @dataclass(frozen=True)
 class Update:
     """One parameter's change as it was applied: `gradient[i]`, summed over the batch, to row `rows[i]`."""
@@ -43,6 +48,9 @@ class Part:
     rows: list[tuple[str, range]]
     runs: Array
     scales: Array
+
+    def only(self, chosen: list[int]) -> "Part":
+        return Part([self.rows[i] for i in chosen], self.runs[chosen], self.scales[chosen])
 
 
 def scales_of(param: Param) -> tuple[float, float]:
@@ -125,15 +133,25 @@ class Shard:
     def _update(self, name: str, gradients: list[Array], runs: Array, scales: Array, tick: Tick) -> int:
         return self.optimizers[name].update(self.memory, gradients, runs, scales, tick.scale, tick.rate, tick.version)
 
-    def apply(self, part: Part, gradients: list[Array], tick: Tick) -> None:
-        for kind in self.kinds:
-            own = [i for i, (name, _) in enumerate(part.rows) if self.optimizers[name].kind == kind]
-            runs, scales = (part.runs, part.scales) if len(self.kinds) == 1 else (part.runs[own], part.scales[own])
-            if own and (bad := self._update(part.rows[own[0]][0], gradients, runs, scales, tick)) >= 0:
-                raise diverged(part.rows[own[bad]][0], tick.step)
-        for (name, rows), (_, start, size) in zip(part.rows, part.runs, strict=True) if self.record else ():
-            total = sum(gradient[start : start + size] for gradient in gradients)
-            self._note(Update(name, np.array(rows), np.reshape(total, (len(rows), -1)), tick))
+    def apply(self, part: Part, gradients: list[Array], tick: Tick, own_versions: OwnVersions | None = None) -> None:
+        own_versions = own_versions or {}
+        alike = defaultdict(list)  # The runs that one call of the kernel can update.
+        for i, (name, _) in enumerate(part.rows):
+            version = own_versions.get(name, tick.version)
+            if version is not None:
+                alike[self.optimizers[name].kind, version].append(i)
+        for (_, version), chosen in alike.items():
+            own_tick = tick if version == tick.version else replace(tick, version=version)
+            self._apply_alike(part if len(chosen) == len(part.rows) else part.only(chosen), gradients, own_tick)
+
+    def _apply_alike(self, part: Part, gradients: list[Array], tick: Tick) -> None:
+        bad = self._update(part.rows[0][0], gradients, part.runs, part.scales, tick)
+        if bad >= 0:
+            raise diverged(part.rows[bad][0], tick.step)
+        if self.record:
+            for (name, rows), (_, start, size) in zip(part.rows, part.runs, strict=True):
+                total = sum(gradient[start : start + size] for gradient in gradients)
+                self.record(Update(name, np.array(rows), np.reshape(total, (len(rows), -1)), tick))
 
     @contextmanager
     def updating(
@@ -159,8 +177,15 @@ class Shard:
         native.sum_runs(values.reshape(-1), [self.weights], self._row_runs(name, rows)[:, [1, 0, 2]].copy())
         return values
 
-    def apply_rows(self, name: str, rows: Array, gradient: Array, tick: Tick) -> None:
+    def apply_rows(
+        self, name: str, rows: Array, gradient: Array, tick: Tick, own_versions: OwnVersions | None = None
+    ) -> None:
         """`rows` must be distinct."""
+        if own_versions and name in own_versions:
+            version = own_versions[name]
+            if version is None:
+                return
+            tick = replace(tick, version=version)
         runs, scales = self._row_runs(name, rows), np.array([scales_of(self.slices.params[name])], np.float32)
         if self._update(name, [gradient.reshape(-1)], runs, scales, tick) >= 0:
             raise diverged(name, tick.step)

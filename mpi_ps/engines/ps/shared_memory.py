@@ -15,7 +15,7 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.replicas import DeltaSync, lines_of, peers_of
-from mpi_ps.engines.ps.shard import Part, Shard, Tick
+from mpi_ps.engines.ps.shard import OwnVersions, Part, Shard, Tick
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Teammates
 
@@ -48,6 +48,16 @@ class SharedMemory(Exchange):
         self.gradient = self.gradients[0 if self.lock_free else self.team.index]
         self.counts = self.team.zeros((self.team.size,), np.int64)
         self.counters = self.team.zeros((16,), np.int64)
+        optional = len(self.slices.optional)
+        # Lock-free workers each apply their own gradient, and share the counts of updates. The others skip together,
+        # and so each can count for itself.
+        if self.lock_free:
+            self.skips = np.zeros((1, optional), np.uint8)
+            self.optional_versions = self.team.zeros((optional,), np.int64)
+        else:
+            self.skips = self.team.zeros((self.team.size, optional), np.uint8)
+            self.optional_versions = np.zeros(optional, np.int64)
+        self.own_skips = self.skips[0 if self.lock_free else self.team.index]
         self.taken: dict[str, tuple[range, ...]] = {}
         self.parts = cache(self._parts)
         self.everyone = Team(world, setup.topology.workers) if setup.cluster.rule == "averaging" else None
@@ -90,7 +100,10 @@ class SharedMemory(Exchange):
         self.team.barrier()
 
     def restored(self) -> None:
-        self.version = int(np.concatenate(self.team.gather(self.shard.versions[self.owned])).max())
+        versions = self.shard.versions
+        versions[np.concatenate(self.team.gather(self.owned))] = np.concatenate(self.team.gather(versions[self.owned]))
+        self.version = int(versions.max())
+        self.optional_versions[:] = [versions[self.slices.of[name]].max() for name in self.slices.optional]
         self.team.barrier()
         if self.sync:
             self.sync.rebase()
@@ -111,12 +124,29 @@ class SharedMemory(Exchange):
         work(self._tickets(mine) if self.lock_free else iter(mine))
         self.team.barrier()
         self.version = first_version + len(mine)
-        self.shard.versions[:] = self.version
         if steps and self.everyone and steps.stop % self.setup.cluster.sync_every:
             self._average()
         if steps and self.sync:
             self.stats.bytes_sent += self.sync.drain()
+        self._store_versions()
         return self.stats
+
+    def _store_versions(self) -> None:
+        """Puts the counts of updates where a checkpoint takes them from."""
+        if not self.slices.optional:
+            self.shard.versions[:] = self.version
+            return
+        counts = dict(zip(self.slices.optional, self.optional_versions.tolist(), strict=True))
+        for name, numbers in self.slices.of.items():
+            if not self.slices.params[name].frozen:
+                self.shard.versions[numbers.start : numbers.stop] = counts.get(name, self.version)
+
+    def _count_optional_updates(self) -> OwnVersions:
+        skipped = self.skipped_by_all()
+        return {
+            name: None if name in skipped else native.next_ticket(self.optional_versions[i:]) + 1
+            for i, name in enumerate(self.slices.optional)
+        }
 
     def _tickets(self, steps: range) -> Iterator[int]:
         while (ticket := native.next_ticket(self.counters[_TICKETS:])) < len(steps):
@@ -136,14 +166,14 @@ class SharedMemory(Exchange):
             self.version, total = self.version + 1, int(self.counts.sum())
             self.stats.staleness[0] += 1
         tick = Tick(self.step, 1 / max(1, total), self.rate, self.version)
-        for (
-            name,
-            own,
-        ) in rows.items():  # Before the dense ones, so that the wait for the rows comes right after the last.
-            self.shard.apply_rows(name, *(own if self.lock_free else self._own_rows(*own)), tick)
+        own_versions = self._count_optional_updates()
+        # Before the dense ones, so that the wait for the rows comes right after the last.
+        for name, own in rows.items():
+            numbers, values = own if self.lock_free else self._own_rows(*own)
+            self.shard.apply_rows(name, numbers, values, tick, own_versions)
         for part, gradients in zip(self.parts(*self.taken.items()), [self.gradients, [self.gradient]], strict=True):
             if total and part.rows:
-                self.shard.apply(part, gradients, tick)
+                self.shard.apply(part, gradients, tick, own_versions)
         self.taken.clear()
         if self.sync:
             self.sync.poll(self.version - self.counted)
@@ -164,4 +194,6 @@ class SharedMemory(Exchange):
         assert self.everyone
         self.everyone.add_up(self.shard.memory)
         self.shard.memory /= self.everyone.size
+        self.everyone.add_up(self.optional_versions)
+        self.optional_versions[:] = np.ceil(self.optional_versions / self.everyone.size)
         self.stats.bytes_sent += 2 * self.shard.memory.nbytes * (self.everyone.size - 1) // self.everyone.size

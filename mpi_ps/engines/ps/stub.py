@@ -49,6 +49,8 @@ class Stub(Exchange):
         self.weights, self.gradients = self.team.zeros((size,)), list(self.team.zeros((self.team.size, size)))
         self.gradient = self.gradients[self.team.index]
         self.counts = self.team.zeros((self.team.size + 1,), np.int64)  # The last is the team's ticket.
+        self.skips = self.team.zeros((self.team.size, len(self.slices.optional)), np.uint8)
+        self.own_skips = self.skips[self.team.index]
         self.versions: dict[tuple[Key, int], int] = {}
         self.rows: dict[int, Array] = {}
         self.unanswered, self.sent_buckets, self.finished = 0, 0, set[str]()
@@ -85,6 +87,8 @@ class Stub(Exchange):
 
     def restored(self) -> None:
         self.fresh = False
+        if self.server:
+            self.server.restored()
         if self.server and self.server.sync:
             self.server.sync.rebase()
 
@@ -190,7 +194,9 @@ class Stub(Exchange):
         values = arrays[-1]
         if self.setup.cluster.wire == "bfloat16":
             values = native.to_bfloat16(values.reshape(-1)).reshape(values.shape)
-        about = {"group": self.group_number, "step": self.step, "rate": self.rate}
+        about: dict[str, object] = {"group": self.group_number, "step": self.step, "rate": self.rate}
+        if skipped := self.skipped_by_all() & (self.needs[key] if isinstance(key, int) else {key}):
+            about["skipped"] = sorted(skipped)
         count, version = int(self.counts[:-1].sum()), self.versions[key, server]
         self._ask(server, "push", *arrays[:-1], values, key=key, count=count, version=version, **about)
 

@@ -59,7 +59,7 @@ class TorchModel(Model):
                 layer.sparse = False
                 tables |= {id(layer.weight): layer} if users[id(layer.weight)] == 1 else {}
         self.params = {
-            name: _param(tensor, sparse=id(tensor) in tables, frozen=not tensor.requires_grad)
+            name: _param(tensor, sparse=id(tensor) in tables, frozen=not tensor.requires_grad, optional=True)
             for name, tensor in module.named_parameters()
         }
         self._tables = {name: tables[id(tensor)] for name, tensor in module.named_parameters() if id(tensor) in tables}
@@ -79,9 +79,15 @@ class TorchModel(Model):
             if name in saved and tensor.numel() and tensor.isfinite().all()
         }
         self.params |= {name: param for buffer in self._buffers.values() for name, param in buffer.params.items()}
+        self._reached: set[str] = set()  # The parameters that the last backward pass gave a gradient.
         for name, tensor in self._tensors.items():
-            if tensor.requires_grad and name not in self._tables:
-                tensor.register_post_accumulate_grad_hook(partial(self._host.computed, name))
+            if tensor.requires_grad:
+                tensor.register_post_accumulate_grad_hook(partial(self._note_gradient, name))
+
+    def _note_gradient(self, name: str, tensor: torch.Tensor) -> None:
+        self._reached.add(name)
+        if name not in self._tables:
+            self._host.computed(name, tensor)
 
     def rows(self, name: str, batch: Batch) -> Array:
         """The ids that a batch looks up in the sparse embedding `name`. Override it unless the input is just those."""
@@ -135,7 +141,10 @@ class TorchModel(Model):
         # A function written in Python may run a backward pass of its own, as reentrant checkpointing does. A hook
         # then fires for each use of a parameter, and cannot tell which is the last.
         nested = any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in _graph(loss))
+        self._reached.clear()
         self._host.backward(loss, self._tensors, grads, (lambda name: None) if nested else step.ready)
+        for name in self._tensors.keys() - self._reached:  # PyTorch's optimisers pass over a `grad` of None.
+            step.skip(name)
         return float(loss.detach())
 
     def metrics(self, outputs: Any, targets: Any) -> Mapping[str, Any]:
