@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from mpi_ps.models.scores import Sums, add_sums, means
 
 
 class ServedEngine(Engine):
-    def __init__(self, model: Model, batches: Batches, setup: Setup, world: World, run_dir: Path) -> None:
+    def __init__(self, model: Model, batches: Batches, setup: Setup, world: World) -> None:
         self.model, self.batches, self.setup, self.world = model, batches, setup, world
         self.total_steps = batches.total_steps
         self.exchange: Exchange = (SharedMemory if setup.topology.in_memory else Stub)(setup, world)

@@ -146,7 +146,7 @@ class ServedJob(Job):
         with world.alike():
             topology = arrange(config.cluster, nodes)
         setup = Setup(self.slices, topology, config.cluster, config.optimizer, config.run.seed, world.threads)
-        self.engine = ServedEngine(self.model, self.batches, setup, world, Path(config.run.dir))
+        self.engine = ServedEngine(self.model, self.batches, setup, world)
         self.updates = self.engine.log.updates
         return self.engine
 
