@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
+from mpi_ps.base.concatenated import read_bz2, read_xz
 from mpi_ps.errors import DataError
 
 if sys.version_info >= (3, 14):
@@ -24,6 +25,7 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
     ".zst": zstd.open,
 }
+_STRICT_READERS = {".bz2": read_bz2, ".xz": read_xz}
 _DAMAGE = EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, RuntimeError, OSError
 
 
@@ -51,6 +53,9 @@ def through(stream: IO[bytes], path: Path, mode: str) -> Iterator[IO[bytes]]:
             name = path.stem if mode == "w" else only_member(archive, path)
             with archive.open(name, mode, force_zip64=True) as member:
                 yield member
+    elif mode == "r" and suffix in _STRICT_READERS:
+        with _STRICT_READERS[suffix](stream) as inner:
+            yield inner
     else:
         with _OPENERS[suffix](stream, f"{mode}b") if suffix in _OPENERS else nullcontext(stream) as inner:
             yield inner

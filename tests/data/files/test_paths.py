@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import random
 import zipfile
 
 import pytest
@@ -28,6 +29,41 @@ def test_compression_goes_both_ways_and_a_cut_off_file_is_an_error(read_graph, t
     for damaged in (packed[:-6], content):
         with pytest.raises(DataError, match="cut off or damaged"):
             read_graph(damaged, path.name)
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_damage_at_the_start_of_a_second_stream_is_an_error(tmp_path, suffix):
+    first = CODECS[suffix].compress(b"a b 2\n")
+    second = CODECS[suffix].compress(b"b c 1\nc a 0.5\n")
+    path = tmp_path / f"edges.txt{suffix}"
+    path.write_bytes(first + second)
+    assert len(list(read_lines(path))) == 3
+    places = [0, 1, 2] if suffix == ".zst" else [0, 1, 2, 12]  # This zstd frame has no checksum of its content.
+    flipped = [second[:at] + bytes([second[at] ^ 0xFF]) + second[at + 1 :] for at in places]
+    for damaged in [*flipped, second[:1], second[:-6], b"b c 1\n"]:
+        path.write_bytes(first + damaged)
+        with pytest.raises(DataError, match="cut off or damaged"):
+            list(read_lines(path))
+
+
+@pytest.mark.parametrize("padding", [4, 200_000])
+def test_an_xz_with_stream_padding_gives_all_edges(read_graph, padding):
+    streams = [lzma.compress(text) for text in (b"a b 2\n", b"", b"b c 1\nc a 0.5\n")]
+    assert read_graph(b"".join(stream + bytes(padding) for stream in streams), "edges.xz")[1] == TRIANGLE
+    with pytest.raises(DataError, match="cut off or damaged"):
+        read_graph(bytes(padding + 1).join(streams), "edges.xz")
+
+
+@pytest.mark.parametrize("suffix", [".bz2", ".xz"])
+def test_several_streams_are_read_from_any_place(tmp_path, suffix):
+    content = random.Random(0).randbytes(150_000) + bytes(150_000)
+    path = tmp_path / f"array{suffix}"
+    path.write_bytes(CODECS[suffix].compress(content[:100_000]) + CODECS[suffix].compress(content[100_000:]))
+    with compression.unpacked(path) as stream:
+        for start, size in [(90_000, 20_000), (5, 10), (140_000, 200_000), (0, 300_000)]:
+            stream.seek(start)
+            assert stream.read(size) == content[start : start + size]
+            assert stream.tell() == min(start + size, len(content))
 
 
 def test_a_zip_must_hold_one_file_besides_what_a_mac_adds(tmp_path):
