@@ -59,6 +59,18 @@ class BatchJob:
     options: list[str] = field(default_factory=list)
     max_requeues: int = 200
 
+    def _task_count(self) -> list[str]:
+        """mpirun is given SLURM_NTASKS, which Slurm 23.02.0 to 23.02.4 sets only for a job that has --ntasks."""
+        names = {option.partition("=")[0] for option in self.options}
+        if not self.mpirun or "--ntasks" in names:
+            return []
+        if names & {"--nodes", "--ntasks-per-node"}:
+            raise ConfigError(
+                "--launcher mpirun needs the number of ranks; give the job's size as --nodes and --ranks-per-node, "
+                "or add --sbatch=--ntasks=N"
+            )
+        return [f"--ntasks={self.nodes * self.ranks_per_node}"]
+
     def _directives(self) -> list[str]:
         try:
             if not re.fullmatch(r"(\d+-)?\d+(:\d+)*", self.time) or not (seconds := int(parse_time(self.time))):
@@ -71,6 +83,7 @@ class BatchJob:
         return [
             f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', self.name)}",
             f"--nodes={self.nodes}",
+            *self._task_count(),
             f"--ntasks-per-node={self.ranks_per_node}",
             f"--cpus-per-task={self.cpus_per_rank}",
             f"--time={self.time}",
