@@ -10,6 +10,7 @@ from typing import Any
 
 import tomli_w
 
+from mpi_ps.base import plugins
 from mpi_ps.base.console import log_to_console, surviving_closure
 from mpi_ps.base.draft import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
 from mpi_ps.checkpoint.reader import checkpoint_folders, step_of
@@ -37,6 +38,8 @@ def train(
         raise ConfigError("ranks starts new processes: use it outside mpirun, and name callbacks in train.callbacks")
     draft = Draft(config, overrides)
     run_dir = Path(kind_for(draft).config.run.dir)
+    if ":" in draft.get("model", "kind"):
+        plugins.allow(draft.get("model", "kind"))  # As training in this process would, for a later `load`.
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
         finished = _launch(Path(scratch, "config.toml"), draft.cleared, ranks)
@@ -69,9 +72,13 @@ def _launch(config: Path, cleared: list[str], ranks: int) -> bool:
     return code == 0
 
 
-def load(run_dir: str | os.PathLike[str]) -> Any:
+def load(run_dir: str | os.PathLike[str], *, allow: Sequence[str] = ()) -> Any:
     """The best or newest model of a run, or that of one checkpoint folder: `Embeddings`, a `Predictor` or a
-    `LanguageModel`. It needs no MPI, and works while the run trains."""
+    `LanguageModel`. It needs no MPI, and works while the run trains.
+
+    `allow` lists the modules that a run of your own model may import.
+    """
+    plugins.allow(allow)
     while True:
         checkpoint = open_model(Path(run_dir))
         try:

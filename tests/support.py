@@ -32,6 +32,7 @@ from mpi_ps.data.prepared import split_names, write_prepared
 
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 240
+os.environ["MPI_PS_ALLOW"] = "plugins,torch_plugins,examples.own_model"  # For stored runs of the tests' own models.
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)]),

@@ -52,6 +52,7 @@ def test_a_pages_commands_run(page, folder):
         pytest.skip("PyTorch is not installed")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = ENVIRONMENT | {"PATH": path, "PYTHONPATH": "", "OMPI_MCA_rmaps_base_oversubscribe": "1"}
+    del environment["MPI_PS_ALLOW"]
     for language, code in BLOCK.findall(PAGES[page]):
         command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         done = subprocess.run(

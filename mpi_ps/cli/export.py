@@ -2,7 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from mpi_ps.cli.options import add_run, add_table
+from mpi_ps.cli.options import add_allow, add_run, add_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="unset, it follows the suffix (.bin is binary, .h5 is hdf5), and is otherwise word2vec text",
     )
     add_table(parser)
+    add_allow(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mpi_ps.base import plugins
 from mpi_ps.errors import ConfigError
 
 
@@ -45,6 +46,16 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or one checkpoint's folder")
 
 
+class _Allow(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        plugins.allow(values)
+
+
+def add_allow(parser: argparse.ArgumentParser) -> None:
+    meaning = "a module that the run may import, for a model or data of your own; may be repeated"
+    parser.add_argument("--allow", action=_Allow, metavar="MODULE", help=meaning)
+
+
 def add_count(parser: argparse.ArgumentParser, default: int, meaning: str = "how many to list") -> None:
     parser.add_argument("-k", "--count", type=positive, default=default, help=f"{meaning} (%(default)s)")
 
@@ -73,6 +84,7 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--analogies", type=Path, help="lines of four words")
     parser.add_argument("--restrict", type=positive, default=30_000, help="analogies use this many words (%(default)s)")
     add_backoff(parser)
+    add_allow(parser)
     add_overrides(parser, "data.encoding=cp1252, for reading these files")
     add_json(parser)
 

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from mpi_ps.cli.options import add_output, add_overrides, add_run
+from mpi_ps.cli.options import add_allow, add_output, add_overrides, add_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -9,6 +9,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="examples, with or without labels (default: the run's test data)")
     add_output(parser)
     add_overrides(parser, "data.separator=tab, for reading the data")
+    add_allow(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,12 +1,13 @@
 import argparse
 from pathlib import Path
 
-from mpi_ps.cli.options import add_run
+from mpi_ps.cli.options import add_allow, add_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("output", type=Path, metavar="FILE", help="for the weights: .npz, .h5 or .safetensors")
+    add_allow(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any
 
 from mpi_ps.base import rng
-from mpi_ps.base.plugins import load_class
+from mpi_ps.base.plugins import allow, is_loaded, load_class, require_allowed
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.families.served import ModelSettings
@@ -29,7 +29,10 @@ class Own(TableKind[OwnConfig]):
     needs_labels = False
 
     def _model_class(self) -> Callable[..., Model]:
-        return load_class(self.config.model.kind, Model, "model.kind")
+        name = self.config.model.kind
+        if not is_loaded(name):
+            require_allowed(name, "model.kind")
+        return load_class(name, Model, "model.kind")
 
     def build(self, info: DataInfo) -> Model:
         model = self.config.model
@@ -40,6 +43,7 @@ class Own(TableKind[OwnConfig]):
         return self._model_class()(info, **model.options)
 
     def first_model(self, info: DataInfo) -> Model:
+        allow(self.config.model.kind)  # Training goes by the user's config, not by a stored one.
         self._model_class()  # Imported first, so that its framework is among those seeded.
         rng.seed_globals(self.config.run.seed, "build")
         return self.build(info)

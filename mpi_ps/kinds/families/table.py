@@ -12,6 +12,7 @@ from pydantic import Field
 from mpi_ps.base.compression import plain_name
 from mpi_ps.base.files import require_writable
 from mpi_ps.base.pieces import Piece
+from mpi_ps.base.plugins import require_allowed
 from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.data.batches import DataInfo, Dataset, Subset
@@ -226,6 +227,8 @@ class TableKind(ServedKind[C]):
         """The model, and a data set or, without labels, perhaps a stream."""
         data = self.config.data
         if data.format == "python" and not (request.data and request.data.exists()):
+            if not request.data:
+                require_allowed(str(data.path), "data.path")
             splits = load_splits(str(request.data or data.path))
             yield self.changed(request.set).load(checkpoint, whole=False), _most_held_out(splits)
             return

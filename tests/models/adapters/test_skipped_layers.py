@@ -94,8 +94,6 @@ def test_without_synchrony_an_unused_layer_stays_and_a_rare_one_counts_its_own_s
 
 @pytest.mark.parametrize("name", ["shared memory", "two nodes"])
 def test_the_update_log_replays_skipped_layers_to_the_same_bits(runs, name, tmp_path):
-    import torch_plugins  # noqa: F401  A run may use a class that this process has imported.
-
     assert replay_log(runs / name, tmp_path / "weights.npz") == (9, 20)
     for key, values in np.load(tmp_path / "weights.npz").items():
         np.testing.assert_array_equal(values, open_run(runs / name).read(f"weights/{key}"))
