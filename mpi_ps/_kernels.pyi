@@ -168,6 +168,7 @@ class SparseSteps:
         targets: Array,
         partials: Array,
         factors: Factors | None = None,
+        scaling: Array | None = None,
     ) -> None: ...
     def run(
         self,

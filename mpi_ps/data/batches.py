@@ -8,6 +8,7 @@ import numpy as np
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, as_slice, even_part, starts_of
+from mpi_ps.data.targets import TargetScaling
 from mpi_ps.kernels import native
 
 
@@ -20,6 +21,8 @@ class DataInfo:
     classes: list[str] | None = None  # None for regression or unlabelled data.
     sparse: bool = False  # Inputs come as a SciPy CSR array.
     one_hot: bool = False  # Some inputs stand for the values of categorical columns.
+    shares: list[float] | None = None  # Of the classes in the training data, where they are known.
+    target: TargetScaling | None = None  # For built-in models of values, which get standardised targets.
 
     @property
     def features(self) -> int:

@@ -43,6 +43,7 @@ cdef class SparseSteps:
     cdef Loss loss
     cdef Factors factors
     cdef const int32_t[::1] owners
+    cdef const float[:, ::1] scaling  # [feature, (shift, factor)]
     # Shared.
     cdef int32_t[:, :, :, ::1] entries  # [turn, sender, owner, 3 * capacity]
     cdef int64_t[:, :, ::1] counts  # [turn, sender, owner]
@@ -54,8 +55,13 @@ cdef class SparseSteps:
     cdef float[::1] outputs, gradient, bias_gradient
 
     def __init__(self, Gate gate, memory, weight_at, bias_at, rows, width, str loss, owners, entries, counts, targets, partials,
-                 Factors factors=None):
-        """`memory` has the weights and each optimiser state; the table of (rows, width) starts at `weight_at`."""
+                 Factors factors=None, scaling=None):
+        """`memory` has the weights and each optimiser state; the table of (rows, width) starts at `weight_at`.
+
+        `scaling` has a shift and a factor for each of the first features. A factor of 0 leaves a feature as it is.
+        """
+        require(scaling is None or scaling.shape[1] == 2, "scaling needs a shift and a factor")
+        self.scaling = scaling
         require(max(weight_at + rows * width, bias_at + width) <= memory.shape[1], "memory is too small")
         require(len(owners) == OWNER_SLOTS and 0 <= owners.min() <= owners.max() < gate.size, "owners must name members")
         require(partials.shape[2] % 16 == 0 == targets.shape[1] % 16, "partials and targets must be padded")
@@ -116,6 +122,15 @@ cdef class SparseSteps:
             cursors[0] = entry
         for owner in range(members):
             self.counts[turn, me, owner] = cursors[owner] - self.entries_of(turn, me, owner)
+            if self.scaling is not None:
+                self.rescale(self.entries_of(turn, me, owner), self.counts[turn, me, owner])
+
+    cdef void rescale(self, Entry *entries, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t i, row
+        for i in range(count):
+            row = entries[i].row
+            if row < self.scaling.shape[0] and self.scaling[row, 1] != 0:
+                entries[i].value = (entries[i].value - self.scaling[row, 0]) * self.scaling[row, 1]
 
     cdef inline void find_rows(self, Py_ssize_t turn, float *sums, Py_ssize_t width) noexcept nogil:
         """Numbers the distinct rows among this rank's entries, and packs their first weights.

@@ -30,6 +30,7 @@ class ConvnetConfig(TableConfig):
 
 class Convnet(TableKind[ConvnetConfig]):
     schema = ConvnetConfig
+    takes_images = True
 
     def fixed(self) -> dict[str, Any]:
         return {"model.activation": self.config.model.activation}

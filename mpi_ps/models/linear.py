@@ -8,6 +8,7 @@ from mpi_ps.models import losses
 from mpi_ps.models.contract import Model, OptimizerName, Param, Step, Weights
 from mpi_ps.models.layers import by_entry
 from mpi_ps.models.scores import Sums
+from mpi_ps.models.units import for_raw_inputs
 
 
 class Linear(Model):
@@ -17,7 +18,7 @@ class Linear(Model):
         self.info = info
         outputs = 1 if info.classes and info.outputs == 2 else info.outputs
         weight = Param((info.features, outputs), "constant", 0.0, sparse=info.sparse, decay_scale=1)
-        self.params = {"weight": weight, "bias": Param((outputs,))}
+        self.params = {"weight": weight, "bias": Param((outputs,), losses.first_bias(info, outputs))}
 
     def lookups(self, batch: Batch) -> dict[str, Array]:
         return {"weight": batch.x.indices} if self.info.sparse else {}
@@ -32,7 +33,7 @@ class Linear(Model):
     def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
         loss, grad = losses.supervised(self._outputs(weights, batch), batch, self.info)
         self._backward(weights, batch, grads, grad)
-        return loss
+        return losses.reported(loss, self.info)
 
     def _backward(self, weights: Weights, batch: Batch, grads: Weights, grad: Array) -> None:
         if self.info.sparse:
@@ -46,6 +47,11 @@ class Linear(Model):
 
     def predict(self, weights: Weights, batch: Batch) -> Array:
         return losses.predictions(self._outputs(weights, batch), self.info)
+
+    def for_raw_inputs(self, weights: Weights, shift: Array, factor: Array) -> Weights:
+        """The weights that give for x what these give for (x - shift) * factor."""
+        weight, bias = for_raw_inputs(weights["weight"], weights["bias"], shift, factor)
+        return {**weights, "weight": weight, "bias": bias}
 
 
 class FactorisationMachine(Linear):
@@ -68,3 +74,13 @@ class FactorisationMachine(Linear):
         super()._backward(weights, batch, grads, grad)
         sums = np.repeat(by_entry(batch.x) @ weights["factors"], np.diff(batch.x.indptr), axis=0)
         grads["factors"][:] = grads["weight"] * (sums - batch.x.data[:, None] * weights["factors"])
+
+    def for_raw_inputs(self, weights: Weights, shift: Array, factor: Array) -> Weights:
+        raw = super().for_raw_inputs(weights, shift, factor)
+        factors = weights["factors"] * factor[:, None].astype(np.float32)
+        # Multiplied out, a pair of shifted inputs adds to the weight of each of the two, and to the bias.
+        shifted = factors * shift[:, None].astype(np.float64)
+        others = shifted.sum(axis=0) - shifted
+        weight = raw["weight"] - (factors * others).sum(axis=1, keepdims=True)
+        bias = raw["bias"] + (shifted * others).sum() / 2
+        return {"weight": weight.astype(np.float32), "bias": bias.astype(raw["bias"].dtype), "factors": factors}

@@ -6,7 +6,9 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.kernels import native
 from mpi_ps.models.layers import sigmoid
-from mpi_ps.models.scores import Auc, Sums
+from mpi_ps.models.scores import R2, Auc, Rmse, Sums
+
+UNEVEN = 4  # The commonest class is so many times as common as the rarest.
 
 
 def log_softmax(logits: Array) -> Array:
@@ -58,15 +60,43 @@ def supervised(outputs: Array, batch: Batch, info: DataInfo) -> tuple[float, Arr
     return float(losses.sum()), grad
 
 
+def reported(loss: float, info: DataInfo) -> float:
+    """A training loss in the target's own units. Its gradient stays that of the standardised target."""
+    return loss * info.target.variance if info.target else loss
+
+
+def first_bias(info: DataInfo, outputs: int) -> Array | None:
+    """The output bias that predicts the classes' shares. None where they are even enough to start from zero.
+
+    Small steps take long to reach the bias of a rare class, and meanwhile every other weight stands in for it.
+    """
+    if not info.shares or max(info.shares) <= UNEVEN * min(info.shares):
+        return None
+    logs = np.log(np.clip(info.shares, 1e-9, 1)).astype(np.float32)
+    return logs[1:] - logs[:1] if outputs == 1 else logs - logs.mean()
+
+
 def predictions(outputs: Array, info: DataInfo) -> Array:
     if not info.classes:
-        return outputs
+        return info.target.restored(outputs) if info.target else outputs
     return sigmoid(np.hstack([-outputs, outputs])) if outputs.shape[1] == 1 else np.exp(log_softmax(outputs))
+
+
+def _regression_scores(outputs: Array, batch: Batch, info: DataInfo) -> Sums:
+    targets = np.reshape(batch.y, outputs.shape).astype(np.float64)
+    weights = np.ones(batch.size) if batch.weight is None else batch.weight.astype(np.float64)
+    squared_errors = weights @ np.square(outputs - targets)
+    in_units = squared_errors * np.square(info.target.spread) if info.target else squared_errors
+    return {
+        "loss": float(in_units.sum()),
+        "rmse": Rmse(in_units, float(weights.sum())),
+        "r2": R2(squared_errors, targets, weights),
+    }
 
 
 def scores(outputs: Array, batch: Batch, info: DataInfo) -> Sums:
     if not info.classes:
-        return {"loss": supervised(outputs, batch, info)[0]}
+        return _regression_scores(outputs, batch, info)
     right = predictions(outputs, info).argmax(axis=1) == batch.y
     found: Sums = {"accuracy": float(right.sum() if batch.weight is None else batch.weight @ right)}
     if info.outputs == 2:

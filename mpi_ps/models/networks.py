@@ -5,6 +5,7 @@ from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import layers, losses
 from mpi_ps.models.contract import Model, Step, Weights
 from mpi_ps.models.scores import Sums
+from mpi_ps.models.units import for_raw_inputs
 
 
 def dense_inputs(batch: Batch, info: DataInfo, shape: tuple[int, ...]) -> Array:
@@ -34,13 +35,23 @@ class Network(Model):
         outputs, memo = self.body.forward(weights, self._inputs(batch), step)
         loss, grad = self.loss(outputs, batch)
         self.body.backward(layers.Backward(weights, grads, step), memo, grad, False)
-        return loss
+        return losses.reported(loss, self.info)
 
     def evaluate(self, weights: Weights, batch: Batch) -> Sums:
         return losses.scores(self._outputs(weights, batch), batch, self.info)
 
     def predict(self, weights: Weights, batch: Batch) -> Array:
         return losses.predictions(self._outputs(weights, batch), self.info)
+
+    def for_raw_inputs(self, weights: Weights, shift: Array, factor: Array) -> Weights:
+        """The weights that give for x what these give for (x - shift) * factor, where the first layers are dense."""
+        first = self.body.layers[0]
+        stacks = first.layers if isinstance(first, layers.Branches) else [self.body]
+        raw = dict(weights)
+        for stack in stacks:
+            weight, bias, *_ = stack.params
+            raw[weight], raw[bias] = for_raw_inputs(weights[weight], weights[bias], shift, factor)
+        return raw
 
 
 class Perceptron(Network):

@@ -54,6 +54,48 @@ class Auc(Score):
         return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else math.nan
 
 
+class Rmse(Score):
+    """The root of the mean squared error, over examples and outputs."""
+
+    def __init__(self, squared_errors: Array, weight: float) -> None:
+        """Given the weighted sum for each output, and the sum of the examples' weights."""
+        self._squared_errors = squared_errors
+        self._weight = weight
+
+    def __add__(self, other: Self) -> Self:
+        self._squared_errors = self._squared_errors + other._squared_errors
+        self._weight += other._weight
+        return self
+
+    def value(self) -> float:
+        return math.sqrt(self._squared_errors.mean() / self._weight) if self._weight else math.nan
+
+
+class R2(Score):
+    """The share of the scored targets' variance that the model explains, as a mean over the outputs."""
+
+    def __init__(self, squared_errors: Array, targets: Array, weights: Array) -> None:
+        self._squared_errors = squared_errors
+        self._weight = float(weights.sum())
+        self._mean = weights @ targets / (self._weight or 1)
+        self._squared_deviations = weights @ np.square(targets - self._mean)
+
+    def __add__(self, other: Self) -> Self:
+        # Sums of squared targets would cancel, so deviations are merged (Chan et al. 1979).
+        share = other._weight / (self._weight + other._weight or 1)
+        gap = other._mean - self._mean
+        self._squared_errors = self._squared_errors + other._squared_errors
+        self._squared_deviations = self._squared_deviations + other._squared_deviations + gap**2 * self._weight * share
+        self._mean = self._mean + gap * share
+        self._weight += other._weight
+        return self
+
+    def value(self) -> float:
+        if not self._squared_deviations.all():
+            return math.nan
+        return float(1 - np.mean(self._squared_errors / self._squared_deviations))
+
+
 Sums: TypeAlias = dict[str, Any]
 
 

@@ -1,7 +1,7 @@
 """A trained model of table data: its predictions and scores."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial, reduce
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial, reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,29 +9,34 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Batch, Dataset
 from mpi_ps.data.table.streams import Stream
-from mpi_ps.models.contract import Model, Weights
-from mpi_ps.models.params import ParamSettings
+from mpi_ps.models.contract import Weights
 from mpi_ps.models.scores import Sums, add_sums, means
 from mpi_ps.results.listing import Columns, write_listing
-from mpi_ps.results.weights import Trained
+from mpi_ps.results.weights import Trained, with_all_digits
 from mpi_ps.results.workers import Workers
 
 
-class Predictor(Trained):
+class Predictor:
     def __init__(
         self,
-        checkpoint: Checkpoint,
-        model: Model,
-        changes: Mapping[str, ParamSettings],
+        trained: Trained,
         classes: list[str] | None,
         as_input: Callable[[Any], Any],
-        whole: bool = True,
+        in_data_units: Callable[[Weights], Weights],
     ) -> None:
-        super().__init__(checkpoint, model, changes, whole)
-        self.classes, self._as_input = classes, as_input
+        self.model = trained.model
+        self.step = trained.step
+        self.classes = classes
+        self.trained = trained  # Its weights are those of scaled inputs and targets.
+        self._as_input = as_input
+        self._in_data_units = in_data_units
+
+    @cached_property
+    def weights(self) -> Weights:
+        """Each parameter by its name, in the units of the data."""
+        return self._in_data_units(self.trained.weights)
 
     def predict(self, x: Any) -> Array:
         """For raw inputs as an array or a SciPy sparse matrix: probabilities in the order of `classes`, or values."""
@@ -42,8 +47,9 @@ class Predictor(Trained):
         return self.model.predict(_weights_for(self, batch), batch)
 
 
-def _weights_for(model: Trained, batch: Batch) -> Weights:
-    return model.weights | {name: model.weights[name][rows] for name, rows in model.model.lookups(batch).items()}
+def _weights_for(model: Predictor, batch: Batch) -> Weights:
+    stored = model.trained.weights
+    return stored | {name: stored[name][rows] for name, rows in model.model.lookups(batch).items()}
 
 
 def _cut(examples: range, size: int) -> list[range]:
@@ -55,7 +61,7 @@ def _batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
         yield (numbers := np.arange(part.start, part.stop)), data.take(numbers)
 
 
-def mean_scores(model: Trained, data: Dataset, workers: Workers) -> dict[str, float]:
+def mean_scores(model: Predictor, data: Dataset, workers: Workers) -> dict[str, float]:
     def sums(examples: range) -> Sums:
         found = (
             {**model.model.evaluate(_weights_for(model, own), own), "size": own.size}
@@ -77,7 +83,7 @@ def _predictions(model: Predictor, data: Dataset, examples: range) -> Columns:
     values, names = np.concatenate(outputs).reshape(len(examples), -1), model.classes or []
     kept = {name: list(chain.from_iterable(own[name] for own in ids)) for name in ids[0]}
     if values.shape[1] != len(names):
-        return kept | {f"output_{i}": column for i, column in enumerate(values.T)}
+        return kept | {f"output_{i}": column for i, column in enumerate(with_all_digits(values).T)}
     best = [names[i] for i in values.argmax(axis=1).tolist()]
     return kept | {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
 

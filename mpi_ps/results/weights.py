@@ -15,6 +15,7 @@ from mpi_ps.data.table.examples import Terms
 from mpi_ps.errors import ConfigError
 from mpi_ps.models.contract import Model, Param, Supplement
 from mpi_ps.models.params import ParamSettings, settle_params, tied_views
+from mpi_ps.models.units import in_target_units
 from mpi_ps.results.formats import format_of
 from mpi_ps.results.listing import Columns, write_listing
 from mpi_ps.results.workers import Workers
@@ -70,6 +71,11 @@ def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -
     return [path]
 
 
+def with_all_digits(values: Array) -> Array:
+    """A listing rounds an array of floats to a float32's digits, and writes Python's own floats in full."""
+    return values.astype(object) if values.dtype == np.float64 else values
+
+
 def write_named_weights(model: Trained, terms: Terms, path: Path) -> None:
     """Of a linear model or a factorisation machine: a row for the bias, and then one for each feature."""
     weights, rows = model.weights, range(terms.info.features)
@@ -82,8 +88,14 @@ def write_named_weights(model: Trained, terms: Terms, path: Path) -> None:
         found = terms.features(part) if part else {"feature": ["(bias)"], "shift": np.zeros(1), "factor": np.ones(1)}
         values: dict[str, Array] = {}
         for name, own in headings.items():
-            bias = weights["bias"][None] if name == "weight" else np.zeros((1, len(own)), np.float32)
-            values |= dict(zip(own, (weights[name][np.array(part)] if part else bias).T, strict=True))
-        return {"feature": found.pop("feature")} | values | {"shift": found["shift"], "scale": found["factor"]}
+            if part:
+                table = in_target_units(name, weights[name][np.array(part)], terms.info.target)
+            elif name == "weight":
+                table = with_all_digits(in_target_units("bias", weights["bias"], terms.info.target))[None]
+            else:
+                table = np.zeros((1, len(own)), np.float32)
+            values |= dict(zip(own, table.T, strict=True))
+        scaling = {"shift": np.asarray(found["shift"], np.float64), "scale": np.asarray(found["factor"], np.float64)}
+        return {"feature": found["feature"]} | values | scaling
 
     write_listing(path, columns, [None, *(rows[part] for part in chunks(len(rows), 64))], "writing", Workers())

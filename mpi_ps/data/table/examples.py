@@ -1,19 +1,23 @@
 """A prepared table as batches, in the terms that the training data settled: features, classes and scaling."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, runs_from, starts_of
+from mpi_ps.base.arrays import Array, chunks, runs_from, starts_of
 from mpi_ps.data.batches import Batch, DataInfo, Dataset
 from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.files.rows import is_number, name_spans, shown, warn_of_lookalikes
 from mpi_ps.data.prepared import Prepared, split_names
 from mpi_ps.data.table.encoding import Encoding, column_statistics
+from mpi_ps.data.table.labels import LabelStatistics
+from mpi_ps.data.table.scaling import SparseScaling, needs_standardising
 from mpi_ps.data.table.sources import TableSettings, Trained
+from mpi_ps.data.targets import TargetScaling
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -31,6 +35,14 @@ def _classes(table: Prepared) -> list[str]:
     return sorted(names, key=float) if all(is_number(name) and "," not in name for name in names) else sorted(names)
 
 
+class BareRows(NamedTuple):
+    """The three arrays of a CSR matrix, for a model that needs no more. Importing SciPy would show in a short run."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+
+
 @dataclass
 class Terms:
     info: DataInfo
@@ -38,6 +50,9 @@ class Terms:
     shift: list[float] | float
     factor: list[float] | float
     encoding: Encoding | None = None
+    labels: LabelStatistics | None = None  # Older checkpoints lack them.
+    sparse_scaling: SparseScaling | None = None  # A checkpoint has it as an array.
+    raw_weights: bool = False  # Whether users are given weights for the inputs as they were before scaling.
 
     @classmethod
     def of(cls, table: Prepared, settings: TableSettings, sparse: bool = False) -> "Terms":
@@ -83,15 +98,50 @@ class Terms:
             terms.factor = 1 / 255
         return terms
 
+    def scale_odd_inputs(self, table: Prepared, settings: TableSettings) -> None:
+        """Scales arrays and sparse rows that would train badly as they are."""
+        if settings.scaling == "none" or self.encoding or self.shift or self.factor != 1:
+            return
+        if "x" not in table:
+            self.sparse_scaling = SparseScaling.of(table)
+            self.raw_weights = self.sparse_scaling is not None
+        elif needs_standardising(table["x"]):
+            shift, factor, _ = column_statistics(table["x"])
+            self.shift = shift.tolist()
+            self.factor = factor.tolist()
+            self.raw_weights = True
+
+    def scale_inputs_like(self, other: "Terms") -> None:
+        self.shift = other.shift
+        self.factor = other.factor
+        self.sparse_scaling = other.sparse_scaling
+        self.raw_weights = other.raw_weights
+
     @classmethod
     def from_json(cls, values: dict[str, Any], vocabulary: Array | None = None) -> "Terms":
         info = DataInfo(**values["info"])
         info.shape = tuple(info.shape)
-        encoding = Encoding(**values["encoding"], vocabulary=vocabulary) if values.get("encoding") else None
-        return cls(info, values["columns"], values["shift"], values["factor"], encoding)
+        if target := values["info"].get("target"):
+            info.target = TargetScaling(**target)
+        terms = cls(info, values["columns"], values["shift"], values["factor"])
+        terms.raw_weights = values.get("raw_weights", False)
+        if values.get("encoding"):
+            terms.encoding = Encoding(**values["encoding"], vocabulary=vocabulary)
+        if values.get("labels"):
+            terms.labels = LabelStatistics(**values["labels"])
+            info.shares = terms.labels.shares
+        return terms
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"info": asdict(self.info), "encoding": self.encoding and self.encoding.as_json()}
+        return {
+            "info": {name: value for name, value in asdict(self.info).items() if name != "shares"},
+            "columns": self.columns,
+            "shift": self.shift,
+            "factor": self.factor,
+            "encoding": self.encoding and self.encoding.as_json(),
+            "labels": self.labels and asdict(self.labels),
+            "raw_weights": self.raw_weights,
+        }
 
     @property
     def trained(self) -> Trained:
@@ -99,18 +149,25 @@ class Terms:
 
     def features(self, rows: range) -> dict[str, Any]:
         """The names of some, and how each was scaled: as (value - shift) * factor."""
-        own = self.encoding or self
         names = (
             self.encoding.feature_names(rows)
             if self.encoding
             else ((self.columns or range(rows.stop))[i] for i in rows)
         )
-        scaling = {"shift": np.zeros(len(rows)), "factor": np.ones(len(rows))}
-        for name, values in scaling.items():
-            given = getattr(own, name)
+        shift, factor = self.input_scaling(rows)
+        return {"feature": list(map(str, names)), "shift": shift, "factor": factor}
+
+    def input_scaling(self, rows: range) -> tuple[Array, Array]:
+        """The shift and the factor of these features."""
+        if self.sparse_scaling:
+            return self.sparse_scaling.of_features(np.arange(rows.start, rows.stop))
+        source = self.encoding or self
+        shift = np.zeros(len(rows))
+        factor = np.ones(len(rows))
+        for values, given in [(shift, source.shift), (factor, source.factor)]:
             given = given[rows.start : rows.stop] if isinstance(given, list) else [given] * len(rows)
             values[: len(given)] = given
-        return {"feature": list(map(str, names)), **scaling}
+        return shift, factor
 
     def as_input(self, x: Any) -> Any:
         """Raw inputs, dense or sparse, as the model had them in training."""
@@ -122,9 +179,14 @@ class Terms:
                     f"the table has no column {shown(min(missing))}, which the training data has; add or rename it"
                 )
             x = x if by_position else np.column_stack([x[names[name]] for name in self.columns])
-        if hasattr(x, "tocsr"):
-            return in_form(x, self.info)
-        return in_form(self.scaled(np.asarray(x), True) if self.shift or not self.info.sparse else x, self.info)
+        if self.shift or not self.info.sparse:
+            dense = x.toarray() if hasattr(x, "tocsr") else np.asarray(x)
+            return in_form(self.scaled(dense, True), self.info)
+        rows = in_form(x, self.info)
+        if self.sparse_scaling:
+            rows = rows.astype(np.float32, copy=True)
+            rows.data = self.sparse_scaling.scaled(rows.indices, rows.data)
+        return rows
 
     def scaled(self, x: Array, gaps: bool) -> Array:
         flat = x.reshape(len(x), -1).astype(np.float32)
@@ -138,6 +200,8 @@ class Terms:
 
 
 class Table(Dataset):
+    bare_rows = False  # Whether sparse rows come as `BareRows`.
+
     def __init__(self, table: Prepared, terms: Terms, path: str, labelled: bool = True) -> None:
         self.terms, self.size, self.fingerprint = terms, table.facts["examples"], table.fingerprint
         self.arrays = {name: table[name] for name in table.checksums if labelled or name != "y"}
@@ -183,14 +247,19 @@ class Table(Dataset):
         return int(self.size)
 
     def take(self, examples: Array) -> Batch:
+        return Batch(self._inputs(examples), self.targets(examples), examples, len(examples), self.weights(examples))
+
+    def _inputs(self, examples: Array) -> Any:
+        info = self.terms.info
         if "x" in self.arrays:
             x = self.arrays["x"].take(examples, axis=0)
-            x = self.terms.scaled(x if self.order is None else x[:, self.order], self.gaps)
-        else:
-            x = self._sparse_rows(examples)
-        return Batch(
-            in_form(x, self.terms.info), self.targets(examples), examples, len(examples), self.weights(examples)
-        )
+            return in_form(self.terms.scaled(x if self.order is None else x[:, self.order], self.gaps), info)
+        rows = self._sparse_rows(examples)
+        if self.bare_rows and info.sparse:
+            return rows
+        from scipy.sparse import csr_array
+
+        return in_form(csr_array(tuple(rows), (len(examples), info.features)), info)
 
     def weights(self, examples: Array) -> Array | None:
         return self.arrays["weights"][examples] / np.float32(self.mean_weight) if self.weighted else None
@@ -204,20 +273,41 @@ class Table(Dataset):
             return {}
         return {self.id_name: split_names(native.join_spans(self.arrays["ids"], self._id_spans[examples])[0])}
 
+    def labels(self, examples: Array) -> Array:
+        """Class numbers, or float64 targets in their own units."""
+        y = self.arrays["y"][examples]
+        if self.class_of is not None:
+            return self.class_of[y]
+        if "y_rest" in self.arrays:
+            return y.astype(np.float64) + self.arrays["y_rest"][examples]
+        return y.astype(np.float64)
+
     def targets(self, examples: Array) -> Any:
-        y = self.arrays["y"][examples] if "y" in self.arrays else None
-        return y if self.class_of is None else self.class_of[y]
+        """The labels as the model gets them."""
+        if "y" not in self.arrays:
+            return None
+        if target := self.terms.info.target:
+            return target.standardised(self.labels(examples))
+        return self.arrays["y"][examples] if self.class_of is None else self.labels(examples)
 
-    def _sparse_rows(self, examples: Array) -> Any:
-        from scipy.sparse import csr_array
-
+    def _sparse_rows(self, examples: Array) -> BareRows:
         starts, features = self.arrays["offsets"][examples], self.terms.info.features
         lengths = self.arrays["offsets"][examples + 1] - starts
         offsets, places = starts_of(lengths), runs_from(starts, lengths)
         columns = self.arrays["columns"][places]
         known = columns < features  # A feature that training never saw has no weight.
         values = self.arrays["values"][places] if "values" in self.arrays else np.float32(1)
-        return csr_array((values * known, columns * known, offsets), (len(examples), features))
+        if self.terms.sparse_scaling:
+            values = self.terms.sparse_scaling.scaled(columns, np.asarray(values))
+        return BareRows(values * known, columns * known, offsets)
+
+
+def labels_of(data: Dataset) -> Iterator[tuple[Array, Array | None]]:
+    """The labels and the weights of a table or a subset of one, a part at a time."""
+    for part in chunks(len(data), 64):
+        table, examples = data.stored(np.arange(part.start, part.stop))
+        assert isinstance(table, Table)
+        yield table.labels(examples), table.weights(examples)
 
 
 def in_form(x: Any, info: DataInfo) -> Any:

@@ -64,6 +64,12 @@ class TableOutput:
         self._count_classes(len(self.names))
         self.append("y", values, values.dtype)
 
+    def _write_targets(self, values: Array) -> None:
+        """`y_rest` has what float32 rounds off, which is all that differs among targets far from zero."""
+        rounded = values.astype(np.float32)
+        self._write(rounded)
+        self.append("y_rest", values - rounded, np.float32)
+
     def _count_classes(self, count: int) -> None:
         if count > MAX_CLASSES:
             raise DataError(
@@ -72,9 +78,7 @@ class TableOutput:
 
     def add_label_fields(self, rows: Rows, spans: Array, column: str, decimal: str = ".") -> None:
         if self.task == "regression":
-            self._write(
-                finite_numbers(rows, spans, np.arange(len(rows)), decimal, [column]).astype(np.float32)[:, None]
-            )
+            self._write_targets(finite_numbers(rows, spans, np.arange(len(rows)), decimal, [column])[:, None])
         elif self.task == "classification":
             known, numbers = len(self.names), self.names.number(rows.text, spans, True)
             for number, name in enumerate(split_names(self.names.joined(np.arange(known, len(self.names)))), known):
@@ -91,7 +95,7 @@ class TableOutput:
         if self.task == "regression":
             if values.dtype.kind not in "biuf":
                 raise DataError(f'{self.place}: the labels are not numbers; set data.task = "classification"')
-            self._write(values.reshape(len(values), -1).astype(np.float32))
+            self._write_targets(values.reshape(len(values), -1).astype(np.float64))
         elif self.task == "classification":
             values = values.reshape(len(values), -1)
             distinct, which = np.unique(

@@ -23,7 +23,7 @@ from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
 
-OPTIONAL_ARRAYS = ("ids",)  # Prepared data is the same data with these or without them.
+OPTIONAL_ARRAYS = ("ids", "y_rest")  # Prepared data is the same data with these or without them.
 
 
 def table_reader(sources: list[Source], settings: TableSettings, trained: Trained | None = None) -> Any:

@@ -1,6 +1,8 @@
 """What neural language models share: their texts, vocabulary, output layers and scores."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -8,9 +10,10 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import Field
 
+from mpi_ps.base.arrays import chunks
 from mpi_ps.base.settings import Count, Settings, Share
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.data.batches import Dataset
+from mpi_ps.data.batches import Dataset, Subset
 from mpi_ps.data.corpus.sentences import Corpora, Text, Vocabulary, features_path, prepare_features
 from mpi_ps.data.corpus.tokens import END, UNKNOWN, CorpusSettings, load_corpus, store_sentences
 from mpi_ps.data.files.paths import files_of, require_file
@@ -27,14 +30,14 @@ from mpi_ps.kinds.families.served import (
     data_to_score,
     refuse_vector_scores,
 )
-from mpi_ps.models.contract import Model
 from mpi_ps.models.language.network import LanguageNetwork
 from mpi_ps.models.language.softmax import ClassSoftmax, Softmax
 from mpi_ps.results.language.model import LanguageModel
-from mpi_ps.results.language.scorer import Reading, Scorer
+from mpi_ps.results.language.scorer import Reading, Scorer, unigram_losses
 from mpi_ps.results.weights import Trained
 from mpi_ps.training.trainer import Course
 
+SAMPLED_WORDS = 4096  # That a run without validation or test text scores at its end.
 Resampling = Annotated[float, Field(gt=0, le=1000)]
 
 
@@ -148,14 +151,33 @@ class LanguageJob(ServedJob):
     unit = "words"
 
     def __init__(
-        self, config: LanguageConfig, inputs: Inputs, model: Model, texts: Texts, fixed: dict[str, Any]
+        self, config: LanguageConfig, inputs: Inputs, model: LanguageNetwork, texts: Texts, fixed: dict[str, Any]
     ) -> None:
         super().__init__(config, inputs, model, texts.splits, texts.fingerprint, fixed)
         self.texts, self.facts = texts, {"features": texts.width}
+        self.listed = model.output.listed
 
     @property
     def units_per_step(self) -> float:
         return self.texts.training.words_per_epoch / self.batches.steps_per_epoch
+
+    def training_sample(self) -> Dataset:
+        training = self.texts.training
+        examples = math.ceil(SAMPLED_WORDS * training.epoch_size / training.words_per_epoch)
+        return Subset(training, range(min(len(training), examples)))
+
+    def trivial_scores(self, data: Dataset, names: Iterable[str]) -> dict[str, float]:
+        counts = self.texts.vocabulary.counts
+        if self.listed < len(counts):  # In training, all words off the short list are one.
+            counts = np.append(counts[: self.listed], counts[self.listed :].sum())
+        losses = unigram_losses(counts)
+        total = 0.0
+        size = 0
+        for part in chunks(len(data), 4096):
+            words = data.take(np.arange(part.start, part.stop)).y
+            total += losses[np.minimum(words, self.listed)].sum()
+            size += len(words)
+        return {"trivial_perplexity": math.exp(total / size)}
 
     def course(self, header: dict[str, Any]) -> Course:
         course, vocabulary = super().course(header), self.texts.vocabulary

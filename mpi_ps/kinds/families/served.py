@@ -3,6 +3,7 @@
 import logging
 import math
 import tracemalloc
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -35,7 +36,7 @@ from mpi_ps.engines.ps.update_log import replay
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Job, Kind, Request
 from mpi_ps.kinds.families.validation import Validating
-from mpi_ps.models.contract import Model, Step, Supplement
+from mpi_ps.models.contract import Model, Step, Supplement, Weights
 from mpi_ps.models.linear import Linear
 from mpi_ps.models.params import ParamSettings, settle_params
 from mpi_ps.results.weights import Trained, export_weights
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_VALUES = 1 << 38
+EPOCHS = 10
 DATA_IDENTITY = "the data (data.path and how it is read)"
 Width = Annotated[Count, Field(le=1 << 20)]
 Widths = Annotated[list[Width], Field(max_length=256)]
@@ -63,8 +65,8 @@ class ModelSettings(Settings):
 
 
 class Training(Validating):
-    epochs: Count = 10
-    """Passes over the training data."""
+    epochs: Count | None = None
+    """Passes over the training data. Unset, 10, or more for regression and `fm` on a small table."""
     batch: Annotated[Count, Field(le=1 << 24)] = 128
     """Examples in a step, over all the workers of a group."""
     test_every: Count | None = None
@@ -124,6 +126,7 @@ class ServedJob(Job):
             raise ConfigError(
                 "replicas add up their optimiser state for ftrl; use only ftrl, adagrad and sgd beside it"
             )
+        train.epochs = train.epochs or EPOCHS
         self.batches = Batches(splits["train"], train.batch, train.epochs, config.run.seed)
         self.total_steps = self.batches.total_steps
         self.identity = {
@@ -153,7 +156,10 @@ class ServedJob(Job):
     def warm_start(self, pieces: list[Piece]) -> None:
         if run := self.config.model.init_from:
             source, names = self.inputs.on_root(partial(self._matching_weights, Path(run)))
-            source.fill(piece for piece in pieces if piece.name in names)
+            self.take_weights(source, [piece for piece in pieces if piece.name in names])
+
+    def take_weights(self, source: Checkpoint, pieces: list[Piece]) -> None:
+        source.fill(pieces)
 
     def _matching_weights(self, run: Path) -> tuple[Checkpoint, set[str]]:
         source, params = open_run(run), self.slices.params
@@ -170,6 +176,25 @@ class ServedJob(Job):
         log.info(f"fine-tuning {source.folder}; starting fresh: {fresh or 'nothing'}")
         return source, {f"weights/{name}" for name in same}
 
+    def training_sample(self) -> Dataset | None:
+        """A few training examples, for a run to score that has no others. None if it cannot be scored."""
+        return None
+
+    def trivial_scores(self, data: Dataset, names: Iterable[str]) -> dict[str, float]:
+        """Of the trivial model, for those of the named scores that it has."""
+        return {}
+
+    def _scoring(self, data: Dataset) -> Callable[[], dict[str, float]]:
+        @cache
+        def trivial(names: tuple[str, ...]) -> dict[str, float]:
+            return self.engine.world.on_root(partial(self.trivial_scores, data, names))
+
+        def scores() -> dict[str, float]:
+            found = self.engine.evaluate(data)
+            return found | trivial(tuple(found))
+
+        return scores
+
     def course(self, header: dict[str, Any]) -> Course:
         train = self.config.train
         periods = {
@@ -177,10 +202,12 @@ class ServedJob(Job):
             "test": train.test_every or self.total_steps,
         }
         evaluations = {
-            split: (every, partial(self.engine.evaluate, self.splits[split]))
+            split: (every, self._scoring(self.splits[split]))
             for split, every in periods.items()
             if split in self.splits
         }
+        if not evaluations and (sample := self.training_sample()):
+            evaluations["train"] = (self.total_steps, self._scoring(sample))
         course = Course(header, self.unit, self.units_per_step, evaluations=evaluations, callbacks=self.callbacks)
         course.rate_floor = train.min_lr
         if valid := self.splits.get("valid"):
@@ -244,11 +271,16 @@ class ServedKind(Kind[C]):
     def trained(self, checkpoint: Checkpoint, whole: bool = True) -> Trained:
         return Trained(checkpoint, self.saved_model(checkpoint), self.config.model.params, whole)
 
+    def in_data_units(self, checkpoint: Checkpoint, model: Model, weights: Weights) -> Weights:
+        """The stored weights as users are given them."""
+        return weights
+
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
         if table:
             raise ConfigError("--table picks among an embedding's tables; leave it out to export all the weights")
         trained = self.trained(checkpoint)
-        return export_weights(trained.model.exported(trained.weights), path, form)
+        weights = self.in_data_units(checkpoint, trained.model, trained.weights)
+        return export_weights(trained.model.exported(weights), path, form)
 
     def replay(self, checkpoint: Checkpoint, output: Path) -> int:
         """Applies the update log to a checkpoint, and writes the weights. Returns the step reached."""
@@ -256,10 +288,12 @@ class ServedKind(Kind[C]):
             raise ConfigError(
                 f'{checkpoint.folder.parents[1]} kept no update log; train with cluster.update_log = "disk"'
             )
-        slices = Slices(settle_params(self.saved_model(checkpoint), self.config.model.params))
+        model = self.saved_model(checkpoint)
+        slices = Slices(settle_params(model, self.config.model.params))
         shard = Shard(slices, np.arange(len(slices)), self.config.optimizer)
         step = replay(checkpoint, shard, cache(partial(self._require_same_rule, checkpoint)))
-        export_weights({name: shard.view(numbers)[1] for name, numbers in slices.of.items()}, output, None)
+        weights = {name: shard.view(numbers)[1] for name, numbers in slices.of.items()}
+        export_weights(self.in_data_units(checkpoint, model, weights), output, None)
         return step
 
     def _require_same_rule(self, first: Checkpoint) -> None:

@@ -1,7 +1,7 @@
 """What models of table data share: their splits, scores and predictions."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,15 +11,15 @@ from pydantic import Field
 
 from mpi_ps.base.compression import plain_name
 from mpi_ps.base.files import require_writable
-from mpi_ps.base.pieces import Piece
 from mpi_ps.base.plugins import require_allowed
 from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
-from mpi_ps.data.batches import DataInfo, Dataset, Subset
+from mpi_ps.data.batches import DataInfo, Dataset
 from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import matches, named
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.data.table.examples import Table, Terms
+from mpi_ps.data.table.examples import Table, Terms, labels_of
+from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.own_data import as_input, load_splits
 from mpi_ps.data.table.readers import fingerprints_of, load_other_split, load_table
 from mpi_ps.data.table.sources import TableSettings
@@ -27,24 +27,25 @@ from mpi_ps.data.table.streams import Stream, frame_input
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
 from mpi_ps.kinds.families.served import (
-    DATA_IDENTITY,
     ModelSettings,
     ServedConfig,
-    ServedJob,
     ServedKind,
     Training,
     Widths,
     data_to_score,
     refuse_vector_scores,
 )
+from mpi_ps.kinds.families.table_job import TableData, TableJob, most_held_out, saved_terms, trivial_scores
 from mpi_ps.models import layers
-from mpi_ps.models.contract import Model
+from mpi_ps.models.contract import Model, Weights
 from mpi_ps.models.linear import Linear
+from mpi_ps.models.losses import first_bias
+from mpi_ps.models.networks import Network
+from mpi_ps.models.units import in_target_units
 from mpi_ps.results.formats import format_of
 from mpi_ps.results.predictor import Predictor, mean_scores, write_predictions
-from mpi_ps.results.weights import write_named_weights
+from mpi_ps.results.weights import Trained, write_named_weights
 from mpi_ps.results.workers import Workers
-from mpi_ps.training.trainer import Course
 
 
 class HiddenSettings(ModelSettings):
@@ -57,7 +58,9 @@ class HiddenSettings(ModelSettings):
 
     def head(self, inputs: int, info: DataInfo) -> list[layers.Layer]:
         stack = layers.hidden_layers("hidden", inputs, self.hidden, self.activation, self.dropout)
-        return [*stack, layers.Dense("output", [inputs, *self.hidden][-1], info.outputs)]
+        output = layers.Dense("output", [inputs, *self.hidden][-1], info.outputs)
+        output.params[output.bias].init = first_bias(info, info.outputs)
+        return [*stack, output]
 
 
 class EncoderSettings(ModelSettings):
@@ -78,73 +81,45 @@ class TableConfig(ServedConfig):
 C = TypeVar("C", bound=TableConfig)
 
 
-def _most_held_out(splits: Mapping[str, Dataset]) -> Dataset:
-    return splits.get("test") or splits.get("valid") or splits["train"]
-
-
-def _read_splits(data: TableSettings, inputs: Inputs, sparse: bool) -> tuple[Terms, dict[str, Dataset], list[str]]:
-    """The terms, the splits by name, and the fingerprints of the training data."""
+def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") -> TableData:
     if data.format == "python":
         own = load_splits(name := named(data.path))
-        return Terms(own["train"].info(), None, 0.0, 1.0), dict(own), [name]
+        return TableData(Terms(own["train"].info(), None, 0.0, 1.0), dict(own), [name])
     table = load_table(data.path, "train", data, None, inputs)
-    terms = inputs.on_root(lambda: Terms.of(table, data, sparse))
+
+    def find_terms() -> Terms:
+        terms = Terms.of(table, data, kind.sparse_categories)
+        if data.task != "unlabelled":
+            labels = partial(labels_of, Table(table, terms, named(data.path)))
+            terms.labels = LabelStatistics.of(labels, len(terms.info.classes or ()))
+            terms.info.shares = terms.labels.shares
+        if kind.needs_labels and terms.labels:
+            terms.info.target = terms.labels.target_scaling()
+        if kind.needs_labels and not kind.takes_images:
+            terms.scale_odd_inputs(table, data)
+        return terms
+
+    terms = inputs.on_root(find_terms)
     splits: dict[str, Dataset] = {"train": Table(table, terms, named(data.path))}
     for split, given in [("valid", data.valid), ("test", data.test)]:
         if given:
             splits[split] = Table(load_table(given, split, data, terms.trained, inputs), terms, named(given))
         elif beside := load_other_split(split, data, terms.trained, inputs):
             splits[split] = Table(beside, terms, named(data.path))
-    return terms, splits, inputs.on_root(lambda: fingerprints_of(table))
+    return TableData(terms, splits, inputs.on_root(lambda: fingerprints_of(table)))
 
 
-def _saved_terms(checkpoint: Checkpoint) -> Terms:
-    if "terms" not in checkpoint.facts:
-        raise ConfigError(f"{checkpoint.folder} is no model of table data; give the run of one")
-    vocabulary = checkpoint.read("vocabulary") if "vocabulary" in checkpoint.arrays else None
-    return Terms.from_json(checkpoint.facts["terms"], vocabulary)
-
-
-class TableJob(ServedJob):
-    config: TableConfig
-    load: Callable[[Checkpoint], Predictor]
-    terms: Terms
-    fingerprints: list[str]  # A checkpoint may know the training data by any of these.
-
-    def settle(self, saved: Checkpoint | None) -> None:
-        if saved and saved.identity.get(DATA_IDENTITY) in self.fingerprints:
-            self.identity[DATA_IDENTITY] = saved.identity[DATA_IDENTITY]
-
-    def course(self, header: dict[str, Any]) -> Course:
-        course, encoding = super().course(header), self.terms.encoding
-        course.constants = {"vocabulary": encoding.vocabulary} if encoding and encoding.vocabulary is not None else {}
-        return course
-
-    def warm_start(self, pieces: list[Piece]) -> None:
-        if (run := self.config.model.init_from) and (encoding := self.terms.encoding):
-            theirs = self.inputs.on_root(lambda: _saved_terms(open_run(Path(run))).encoding)
-            if not theirs or (theirs.names, theirs.gaps, theirs.digest) != (
-                encoding.names,
-                encoding.gaps,
-                encoding.digest,
-            ):
-                with self.engine.world.alike():
-                    raise ConfigError(
-                        f"model.init_from: {run} numbers its categories otherwise; train both runs with "
-                        "data.hash_features, on the same columns"
-                    )
-        super().warm_start(pieces)
-
-    def finish(self) -> None:
-        if outputs := self.config.train.outputs:
-            write_predictions(
-                self.load(open_run(Path(self.config.run.dir))), _most_held_out(self.splits), Path(outputs), Workers()
-            )
+def _in_data_units(terms: Terms, model: Model, weights: Weights) -> Weights:
+    weights = {name: in_target_units(name, values, terms.info.target) for name, values in weights.items()}
+    if terms.raw_weights and isinstance(model, Linear | Network):
+        return model.for_raw_inputs(weights, *terms.input_scaling(range(terms.info.features)))
+    return weights
 
 
 class TableKind(ServedKind[C]):
     description = "a model of table data"
-    needs_labels = True
+    needs_labels = True  # These are the built-in models of classes and values, whose scores have known meanings.
+    takes_images = False  # Pixels are not scaled one by one.
     sparse_categories = False  # Whether even a few come in sparse form.
     sparse_numbers = False  # Whether dense data does too.
 
@@ -158,6 +133,9 @@ class TableKind(ServedKind[C]):
     def fixed(self) -> dict[str, Any]:
         """The kind's own settings that a resume cannot change, and that no parameter's shape shows."""
         return {}
+
+    def fill_defaults(self, data: TableData, inputs: Inputs) -> None:
+        """Collective. Writes into the config what follows from the data, so that checkpoints record it."""
 
     def data_paths(self) -> list[Path]:
         data = self.config.data
@@ -176,16 +154,16 @@ class TableKind(ServedKind[C]):
             raise ConfigError(
                 f'a {config.model.kind} model needs labels; set data.task to "classification" or "regression"'
             )
-        terms, splits, fingerprints = _read_splits(data, inputs, self.sparse_categories)
+        tables = _read_splits(data, inputs, self)
+        terms = tables.terms
         terms.info.sparse |= self.sparse_numbers
-        if "valid" not in splits and data.valid_share:
-            examples = range(len(everything := splits["train"]))
-            held = min(len(examples) - 1, max(1, round(data.valid_share * len(examples))))
-            splits |= {"train": Subset(everything, examples[held:]), "valid": Subset(everything, examples[:held])}
+        self.fill_defaults(tables, inputs)
+        if "valid" not in tables.splits and data.valid_share:
+            tables.hold_out(data.valid_share)
         fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": terms.info.classes}
-        job = TableJob(config, inputs, self.first_model(terms.info), splits, fingerprints[0], fixed)
-        job.fingerprints = fingerprints
-        job.facts, job.load, job.terms = {"terms": terms.as_json()}, partial(self.load, whole=False), terms
+        job = TableJob(config, inputs, self.first_model(terms.info), tables, fixed, built_in=self.needs_labels)
+        if outputs := config.train.outputs:
+            job.write_outputs = partial(self._write_outputs, most_held_out(tables.splits), Path(outputs))
         if data.weight and not job.model.uses_weights:
             raise ConfigError(
                 f"{type(job.model).__name__} takes no notice of data.weight; unset it, or see Model.uses_weights"
@@ -196,6 +174,9 @@ class TableKind(ServedKind[C]):
             raise ConfigError(f"train.outputs needs {type(job.model).__name__}.predict; write it, or unset the key")
         return job
 
+    def _write_outputs(self, data: Dataset, path: Path) -> None:
+        write_predictions(self.load(open_run(Path(self.config.run.dir)), whole=False), data, path, Workers())
+
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.table.from_objects import store_table
 
@@ -204,8 +185,11 @@ class TableKind(ServedKind[C]):
     def saved_model(self, checkpoint: Checkpoint) -> Model:
         return self.build(Terms.from_json(checkpoint.facts["terms"]).info)
 
+    def in_data_units(self, checkpoint: Checkpoint, model: Model, weights: Weights) -> Weights:
+        return _in_data_units(saved_terms(checkpoint, vocabulary=False), model, weights)
+
     def load(self, checkpoint: Checkpoint, whole: bool = True) -> Predictor:
-        terms = _saved_terms(checkpoint)
+        terms = saved_terms(checkpoint)
 
         def convert(x: Any) -> Any:
             if checkpoint.config["data"]["format"] == "python":
@@ -218,9 +202,8 @@ class TableKind(ServedKind[C]):
                 else terms.as_input(x)
             )
 
-        return Predictor(
-            checkpoint, self.build(terms.info), self.config.model.params, terms.info.classes, convert, whole
-        )
+        trained = Trained(checkpoint, self.build(terms.info), self.config.model.params, whole)
+        return Predictor(trained, terms.info.classes, convert, partial(_in_data_units, terms, trained.model))
 
     @contextmanager
     def _examples(self, checkpoint: Checkpoint, request: Request, labelled: bool) -> Iterator[tuple[Predictor, Any]]:
@@ -230,10 +213,10 @@ class TableKind(ServedKind[C]):
             if not request.data:
                 require_allowed(str(data.path), "data.path")
             splits = load_splits(str(request.data or data.path))
-            yield self.changed(request.set).load(checkpoint, whole=False), _most_held_out(splits)
+            yield self.changed(request.set).load(checkpoint, whole=False), most_held_out(splits)
             return
         overrides = [f"data.path={request.data}", f"data.labels={request.labels or ''}"] if request.data else []
-        kind, terms = self.changed(["data.format=auto", *overrides, *request.set]), _saved_terms(checkpoint)
+        kind, terms = self.changed(["data.format=auto", *overrides, *request.set]), saved_terms(checkpoint)
         model, reading = kind.load(checkpoint, whole=False), kind.config.data
         path = data_to_score(request, data.test or data.valid, data.path)
         if not labelled:
@@ -247,7 +230,7 @@ class TableKind(ServedKind[C]):
         listed = not form and (format_of(path) in ("tsv", "parquet") or plain_name(path).suffix.lower() == ".csv")
         if table or not listed or not isinstance(self.saved_model(checkpoint), Linear):
             return super().export(checkpoint, path, form, table)
-        write_named_weights(self.trained(checkpoint, whole=False), _saved_terms(checkpoint), path)
+        write_named_weights(self.trained(checkpoint, whole=False), saved_terms(checkpoint), path)
         return [path]
 
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
@@ -255,7 +238,9 @@ class TableKind(ServedKind[C]):
         if request.arpa:
             raise ConfigError(f"--arpa needs a language model, and {request.run} is a {self.config.model.kind} run")
         with self._examples(checkpoint, request, labelled=True) as (model, examples):
-            return mean_scores(model, examples, request.workers) | {"examples": len(examples)}
+            scores = mean_scores(model, examples, request.workers)
+            scores |= request.workers.on_root(partial(trivial_scores, examples, list(scores), self.needs_labels))
+            return scores | {"examples": len(examples)}
 
     def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:
         with self._examples(checkpoint, request, labelled=False) as (model, examples):

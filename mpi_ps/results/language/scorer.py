@@ -26,11 +26,18 @@ def tokenise(line: str) -> list[str]:
     return [word for word in map(bytes.decode, line.encode().split()) if word not in (START, END)]
 
 
+def unigram_losses(counts: Array) -> Array:
+    """The loss of each word under the training text's word frequencies. A word that it lacks counts as seen once."""
+    counts = np.maximum(counts, 1)
+    return np.log(counts.sum() / counts)
+
+
 @dataclass
 class Scores:
     """Natural logarithms for each word of some sentences and for each sentence's end."""
 
     sentences: list[list[str]]
+    words: Array  # In the network's numbers.
     network: Array
     backoff: Array | None
     unknown: int
@@ -118,7 +125,7 @@ class Scorer:
         network = output.log_shares(self.weights, *self.network.distinct_states(self.weights, inputs), words)
         missing = np.array([word not in vocabulary.index for word in own] + [False])[tokens]
         if not (backoff := self._backoff):
-            return Scores(sentences, network, None, int(missing.sum()))
+            return Scores(sentences, words, network, None, int(missing.sum()))
         text.numbers, text.start = backoff.numbers(list(own)), backoff.start
         contexts, theirs = text.contexts(places, len(backoff.orders) - 1), text.words(places)
         contexts[:, :-1][contexts[:, 1:] == backoff.start] = -1  # An ARPA model's sentences have one start.
@@ -128,6 +135,7 @@ class Scorer:
         left = np.log(np.maximum(1 - self._unlisted_mass(contexts), math.exp(IMPOSSIBLE)))
         return Scores(
             sentences,
+            words,
             np.where(listed, network + left, counted),
             counted,
             int((missing & (theirs == backoff.unknown)).sum()),
@@ -175,6 +183,8 @@ class Scorer:
         losses = {weight: -sum(part.mixed(weight).sum() for part in parts) / words for weight in (self.weight, 0, 1)}
         result = {"perplexity": math.exp(losses[self.weight]), "loss": float(losses[self.weight]), "words": words}
         result["unknown_words"] = sum(part.unknown for part in parts)
+        unigram = unigram_losses(self._vocabulary.counts)
+        result["trivial_perplexity"] = math.exp(sum(unigram[part.words].sum() for part in parts) / words)
         if self._backoff:
             result |= {
                 "network_perplexity": math.exp(losses[1]),

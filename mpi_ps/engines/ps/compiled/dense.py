@@ -13,7 +13,7 @@ from mpi_ps.kernels import native
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model
 from mpi_ps.models.linear import Linear
-from mpi_ps.models.losses import loss_name
+from mpi_ps.models.losses import loss_name, reported
 from mpi_ps.models.networks import Perceptron, dense_inputs
 
 INPUT_VALUES = 1 << 20  # That a rank makes ready for one call.
@@ -59,4 +59,4 @@ class DenseSteps(CompiledSteps):
         own = self.own_part(len(steps))
         for i, layer in enumerate(self.dropouts):
             self.keys[own, i] = [rng.key(seed, layer.name, step) for step in steps[own]]
-        return self.kernel.run(self.x, self.y, self.keys, updates)
+        return reported(self.kernel.run(self.x, self.y, self.keys, updates), self.info)

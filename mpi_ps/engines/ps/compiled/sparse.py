@@ -10,7 +10,7 @@ from mpi_ps.engines.ps.compiled.steps import CompiledSteps
 from mpi_ps.engines.ps.shared_memory import SharedMemory
 from mpi_ps.kernels import native
 from mpi_ps.models.linear import Linear
-from mpi_ps.models.losses import loss_name
+from mpi_ps.models.losses import loss_name, reported
 
 EXAMPLES_AT_ONCE = 1 << 16
 SAMPLED_EXAMPLES = 4096
@@ -50,6 +50,15 @@ def fits_kernel(table: Table, features: int, batches: Batches, world: World) -> 
     return features <= most or world.on_root(lambda: _most_entries(table.arrays["offsets"], batches.largest)) <= most
 
 
+def _scaling_by_feature(table: Table) -> Array | None:
+    """The kernel's form. Only the pages that hold a scaled feature take memory."""
+    if not (scaling := table.terms.sparse_scaling):
+        return None
+    by_feature = np.zeros((scaling.features[-1] + 1, 2), np.float32)
+    by_feature[scaling.features] = np.column_stack([scaling.shift, scaling.factor])
+    return by_feature
+
+
 class SparseSteps(CompiledSteps):
     def __init__(self, model: Linear, batches: Batches, table: Table, exchange: SharedMemory) -> None:
         super().__init__(list(model.params), batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
@@ -71,7 +80,9 @@ class SparseSteps(CompiledSteps):
                 memory, paired[0], rank, most, team.zeros((2, team.size, outputs * -(-rank // 8) * 8))
             )
         loss = loss_name(model.info, width)
-        self.kernel = native.SparseSteps(team.gate, memory, weight, bias, rows, width, loss, owners, *shared, factors)
+        self.kernel = native.SparseSteps(
+            team.gate, memory, weight, bias, rows, width, loss, owners, *shared, factors, _scaling_by_feature(table)
+        )
 
     def train(self, steps: range, epoch: int, bounds: Array, updates: native.Updates) -> float:
         data, team, arrays, sizes = self.batches.data, self.team, self.table.arrays, bounds[1:] - bounds[:-1]
@@ -81,6 +92,7 @@ class SparseSteps(CompiledSteps):
         targets = self.table.targets(examples).astype(np.float32)
         starts, stops = arrays["offsets"].take(examples), arrays["offsets"][1:].take(examples)
         targets = targets if targets.ndim > 1 else targets[:, None]
-        return self.kernel.run(
+        loss = self.kernel.run(
             arrays["columns"], arrays.get("values"), starts, stops, targets, self.table.weights(examples), updates
         )
+        return reported(loss, self.table.terms.info)
