@@ -1,5 +1,6 @@
 """State as engines show it and checkpoints store it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,24 @@ def places_in(held: range, rows: Array) -> tuple[Array, Array]:
     places, remainder = np.divmod(rows - held.start, held.step)
     found = np.flatnonzero((remainder == 0) & (places >= 0) & (places < len(held)))
     return found, places[found]
+
+
+def common_rows(a: range, b: range) -> range:
+    """By the Chinese remainder theorem, so that the time does not grow with the strides."""
+    divisor = math.gcd(a.step, b.step)
+    if (b.start - a.start) % divisor:
+        return range(0)
+    period = b.step // divisor
+    strides = (b.start - a.start) // divisor * pow(a.step // divisor, -1, period) % period
+    step = a.step * period
+    lowest = max(a.start, b.start)
+    first = lowest + (a.start + strides * a.step - lowest) % step
+    return range(first, min(a.stop, b.stop), step)
+
+
+def positions_in(held: range, rows: range, offset: int = 0) -> slice:
+    """Where some of the held rows are, if the first held one is at `offset`."""
+    return slice(offset + held.index(rows[0]), offset + held.index(rows[-1]) + 1, rows.step // held.step)
 
 
 def share_of(name: str, data: Array, rank: int, ranks: int) -> Piece:

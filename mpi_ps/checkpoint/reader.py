@@ -4,7 +4,8 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.files import file_checksum, refresh
-from mpi_ps.base.pieces import ZEROS, Piece, places_in
+from mpi_ps.base.pieces import ZEROS, Piece, common_rows, places_in, positions_in
 from mpi_ps.checkpoint.index import INDEX, INDEX_CHECKSUM, read_index
 from mpi_ps.checkpoint.shard import Box
 from mpi_ps.errors import DataError, StorageError
@@ -50,15 +51,29 @@ def _mismatch(path: Path, checksum: str) -> str | None:
         return f"{path.name} is missing"
 
 
-def common_rows(a: range, b: range) -> range:
-    step = math.lcm(a.step, b.step)
-    skip = max(0, -((a.start - b.start) // a.step))
-    first = next((row for row in a[skip : skip + step // a.step] if row in b), None)
-    return range(0) if first is None else range(first, min(a.stop, b.stop), step)
+@dataclass(frozen=True)
+class Overlap:
+    """The rows and columns that a stored box has in common with a piece."""
+
+    box: Box
+    piece: int  # Its place in the list of pieces.
+    rows: range
+    columns: range
+
+    def columns_in(self, first_column: int, shape: Sequence[int]) -> tuple[slice, ...]:
+        """An index for the columns, in an array of this shape that starts at `first_column`."""
+        if len(shape) < 2:
+            return ()
+        return (slice(self.columns.start - first_column, self.columns.stop - first_column),)
+
+    def place(self, pieces: Sequence[Piece], rows: range, values: Array) -> None:
+        """Puts some of the rows into the piece."""
+        piece = pieces[self.piece]
+        piece.data[positions_in(piece.rows, rows), *self.columns_in(piece.first_column, piece.data.shape)] = values
 
 
-def _positions(rows: range, within: range, offset: int = 0) -> slice:
-    return slice(offset + within.index(rows[0]), offset + within.index(rows[-1]) + 1, rows.step // within.step)
+def _columns(first: int, shape: Sequence[int]) -> range:
+    return range(first, first + shape[1]) if len(shape) > 1 else range(1)
 
 
 class Checkpoint:
@@ -80,14 +95,19 @@ class Checkpoint:
         self.checksums = {shard.name: shard.checksum for shard in shards}
         self.arrays: dict[str, dict[str, Any]] = {}
         self.boxes: dict[str, list[Box]] = defaultdict(list)
-        self.layouts: dict[tuple[str, str], tuple[int, tuple[int, ...]]] = {}
+        self.layouts: dict[tuple[str, str], tuple[int, tuple[int, ...]]] = {}  # By shard and array: offset, shape.
         for shard in shards:
             self.arrays.update(shard.arrays)
+            for name, array in shard.arrays.items():
+                self.layouts[shard.name, name] = array["at"], tuple(array["stored"])
             for box in shard.boxes:
                 self.boxes[box.name].append(box)
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.arrays[name]["shape"])
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return np.dtype(self.arrays[name]["dtype"])
 
     def verify(self, part: int = 0, parts: int = 1) -> None:
         """Checks every `parts`-th shard."""
@@ -95,35 +115,47 @@ class Checkpoint:
             if problem := _mismatch(self.folder / name, checksum):
                 raise Damaged(f"{self.folder}: {problem}")
 
-    def fill(self, pieces: Iterable[Piece]) -> None:
-        """One shard is open at a time."""
-        bounds = cache(lambda name: np.array([(box.start, box.stop) for box in self.boxes[name]]).T)
-        by_shard = defaultdict(list)
-        for piece in pieces:
-            name = piece.name if piece.name in self.arrays or piece.otherwise is None else piece.otherwise
-            if name == ZEROS:
-                piece.data[...] = 0
-            elif piece.data.size:
-                starts, stops = bounds(name)
-                for i in np.flatnonzero((starts < piece.rows.stop) & (stops > piece.rows.start)):
-                    if rows := common_rows(piece.rows, (box := self.boxes[name][i]).rows):
-                        by_shard[box.shard].append((box, rows, piece))
-        for shard, copies in by_shard.items():
-            with h5py.File(self.folder / shard, locking=False) as file:
-                for box, rows, piece in copies:
-                    _copy(file[box.name], box, rows, piece)
-        self._require_same()
+    def _source(self, piece: Piece) -> str:
+        return piece.name if piece.name in self.arrays or piece.otherwise is None else piece.otherwise
 
-    def _require_same(self) -> None:
+    def clear_missing(self, pieces: Iterable[Piece]) -> None:
+        """Zeroes the pieces that start so where a checkpoint lacks their array."""
+        for piece in pieces:
+            if self._source(piece) == ZEROS:
+                piece.data[...] = 0
+
+    def overlaps(self, pieces: Sequence[Piece]) -> dict[str, list[Overlap]]:
+        """What the pieces need, by shard."""
+        bounds = cache(lambda name: np.array([(box.start, box.stop) for box in self.boxes[name]]).T)
+        by_shard: dict[str, list[Overlap]] = {}
+        for number, piece in enumerate(pieces):
+            name = self._source(piece)
+            if name == ZEROS or not piece.data.size:
+                continue
+            starts, stops = bounds(name)
+            held_columns = _columns(piece.first_column, piece.data.shape)
+            for i in np.flatnonzero((starts < piece.rows.stop) & (stops > piece.rows.start)):
+                box = self.boxes[name][i]
+                _, stored_shape = self.layouts[box.shard, name]
+                rows = common_rows(piece.rows, box.rows)
+                columns = common_rows(held_columns, _columns(box.first_column, stored_shape))
+                if rows and columns:
+                    by_shard.setdefault(box.shard, []).append(Overlap(box, number, rows, columns))
+        return by_shard
+
+    def fill(self, pieces: Iterable[Piece]) -> None:
+        """In this process alone. One shard is open at a time."""
+        pieces = list(pieces)
+        self.clear_missing(pieces)
+        for shard, overlaps in self.overlaps(pieces).items():
+            with h5py.File(self.folder / shard, locking=False) as file:
+                for overlap in overlaps:
+                    _copy(file[overlap.box.name], overlap, pieces)
+        self.require_same()
+
+    def require_same(self) -> None:
         if (self.folder / INDEX_CHECKSUM).read_bytes() != self.seal:
             raise Damaged(f"{self.folder}: another job replaced it while it was read; try again")
-
-    def _stored(self, shard: str, name: str) -> tuple[int, tuple[int, ...]]:
-        """Where a shard's part of an array starts in the file, and its shape."""
-        if (shard, name) not in self.layouts:
-            with h5py.File(self.folder / shard, locking=False) as file:
-                self.layouts[shard, name] = file[name].id.get_offset(), file[name].shape
-        return self.layouts[shard, name]
 
     def take(self, name: str, rows: Array) -> Array:
         """Any rows. Only the pages that hold them are read, and only a few are mapped at a time."""
@@ -136,7 +168,7 @@ class Checkpoint:
                 found, places = places_in(box.rows, rows[low:high])
                 by_shard[box.shard, box.first_column].append((order[low + found], box.offset + places))
         for (shard, first), parts in by_shard.items():
-            (offset, shape), (found, places) = self._stored(shard, name), map(np.concatenate, zip(*parts, strict=True))
+            (offset, shape), (found, places) = self.layouts[shard, name], map(np.concatenate, zip(*parts, strict=True))
             row_bytes, columns = (
                 math.prod(shape[1:]) * data.itemsize,
                 [slice(first, first + size) for size in shape[1:2]],
@@ -146,7 +178,7 @@ class Checkpoint:
                     size = part.stop - part.start, *shape[1:]
                     window = np.memmap(self.folder / shard, data.dtype, "r", offset + part.start * row_bytes, size)
                     data[:, *columns][found[own]] = window[places[own] - part.start]
-        self._require_same()
+        self.require_same()
         return data
 
     def read(self, name: str, rows: slice = slice(None)) -> Array:
@@ -157,19 +189,12 @@ class Checkpoint:
         return data
 
 
-def _copy(dataset: h5py.Dataset, box: Box, rows: range, piece: Piece) -> None:
-    stored: tuple[slice, ...] = ()
-    held: tuple[slice, ...] = ()
-    if dataset.ndim > 1:
-        first = max(box.first_column, piece.first_column)
-        last = min(box.first_column + dataset.shape[1], piece.first_column + piece.data.shape[1])
-        if first >= last:
-            return
-        stored = (slice(first - box.first_column, last - box.first_column),)
-        held = (slice(first - piece.first_column, last - piece.first_column),)
-    for part in chunks(len(rows), piece.data[:1].nbytes):
-        values = dataset[_positions(rows[part], box.rows, box.offset), *stored]
-        piece.data[_positions(rows[part], piece.rows), *held] = values
+def _copy(dataset: h5py.Dataset, overlap: Overlap, pieces: Sequence[Piece]) -> None:
+    box = overlap.box
+    columns = overlap.columns_in(box.first_column, dataset.shape)
+    for part in chunks(len(overlap.rows), pieces[overlap.piece].data[:1].nbytes):
+        rows = overlap.rows[part]
+        overlap.place(pieces, rows, dataset[positions_in(box.rows, rows, box.offset), *columns])
 
 
 def open_verified(folder: Path) -> Checkpoint:

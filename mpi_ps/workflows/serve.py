@@ -60,9 +60,7 @@ class _Saver:
         now, every = time.monotonic(), self.store.settings.every
         reason = self.stops.reason(now - self.called_at + 1.5 * self.longest_save)
         self.step += 1
-        # This is also the barrier after which no push is under way.
-        reasons = [own.tobytes().decode() for own in self.team.gather(np.frombuffer((reason or "").encode(), np.uint8))]
-        reason = next(filter(None, reasons), None)
+        reason = self._first_reason(reason)
         due = self.step % every == 0 if isinstance(every, int) else now - self.saved_at >= seconds(every)
         if self.team.index == 0 and (due or reason):
             self._save(state)
@@ -72,6 +70,15 @@ class _Saver:
         if reason:
             log.info(f"stopped by {reason} and saved at step {self.step}; run the same command to go on")
             raise _Leave
+
+    def _first_reason(self, own: str | None) -> str | None:
+        """That of the lowest worker. This is also the barrier after which no push is under way."""
+        stopping = np.array([bool(own)], np.int64)
+        self.team.add_up(stopping)
+        if not stopping[0]:
+            return None
+        reasons = self.team.gather(np.frombuffer((own or "").encode(), np.uint8))
+        return next(reason.tobytes().decode() for reason in reasons if len(reason))
 
     def _save(self, state: dict[str, Any]) -> None:
         try:

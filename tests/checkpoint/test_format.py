@@ -12,9 +12,9 @@ from support import python
 
 from mpi_ps import TrainingError
 from mpi_ps.base.arrays import as_slice, even_part
-from mpi_ps.base.pieces import Piece
+from mpi_ps.base.pieces import Piece, common_rows
 from mpi_ps.checkpoint.index import read_index, write_index
-from mpi_ps.checkpoint.reader import Damaged, common_rows, open_verified
+from mpi_ps.checkpoint.reader import Damaged, open_verified
 from mpi_ps.checkpoint.shard import Box, ShardRecord, seal_shard, write_shard
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.models.contract import Param
@@ -46,6 +46,48 @@ def test_any_split_reads_what_any_other_wrote(rows, width, writers, readers):
         np.testing.assert_array_equal(loaded, table)
         with h5py.File(Path(name, "index.h5")) as file:
             np.testing.assert_array_equal(file["layer/table"], table)
+
+
+LOADING = """
+import sys
+from itertools import product
+from pathlib import Path
+import numpy as np
+from checkpoint.test_format import split
+from mpi_ps.checkpoint import loading
+from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.cluster.mpi.session import session
+
+loading.ROUND_BYTES = 500
+opens = []
+sys.addaudithook(lambda event, arguments: event == "open" and opens.append(str(arguments[0])))
+table = np.load(sys.argv[1])
+with session() as world:
+    for folder, way in product(sys.argv[2:], ["stripes", "runs", "columns"]):
+        piece = list(split(np.zeros_like(table), way, world.size))[world.rank]
+        checkpoint = Checkpoint(Path(folder))
+        checkpoint.fill = lambda pieces, fill=checkpoint.fill: (
+            opens.extend(checkpoint.overlaps(pieces)), fill(pieces)  # HDF5 opens files unseen by Python.
+        )
+        opens.clear()
+        loading.load_pieces(checkpoint, [piece], world)
+        np.testing.assert_array_equal(piece.data, list(split(table, way, world.size))[world.rank].data)
+        counts = world.gather(sum("shard-" in path for path in opens))
+        if world.is_root:
+            print(sum(counts))
+"""
+
+
+@pytest.mark.mpi
+def test_six_ranks_load_any_split_of_eleven_shards_without_each_opening_all(tmp_path):
+    table = np.arange(97 * 23, dtype=np.float32).reshape(97, 23) + 1
+    np.save(tmp_path / "table.npy", table)
+    folders = [tmp_path / way for way in ("stripes", "runs", "columns")]
+    for folder in folders:
+        folder.mkdir()
+        save(folder, split(table, folder.name, 11))
+    opens = python("-c", LOADING, tmp_path / "table.npy", *folders, ranks=6).out.split()
+    assert len(opens) == 9 and all(11 <= int(count) <= 11 + 6 for count in opens)
 
 
 @given(
