@@ -11,6 +11,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.kinds.contract import Request
+    from mpi_ps.training.report.metrics import read_metrics
+    from mpi_ps.training.report.trivial import verdict_on
     from mpi_ps.workflows.evaluate import evaluate
     from mpi_ps.workflows.sharing import shared_work
 
@@ -18,3 +20,6 @@ def run(arguments: argparse.Namespace) -> None:
         scores = evaluate(Request.of(arguments, workers))
     if workers.is_root:
         print_values(scores, arguments.json)
+        records = read_metrics(arguments.run) if arguments.run.is_dir() else []
+        if verdict := verdict_on(scores, records):
+            verdict.log()

@@ -15,20 +15,24 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.console import surviving_closure
 from mpi_ps.base.pieces import share_of
 from mpi_ps.base.settings import seconds
-from mpi_ps.checkpoint.reader import checkpoint_folder
+from mpi_ps.checkpoint.loading import load_pieces
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folder, newest_good
 from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes
 from mpi_ps.cluster.supervision.stops import Stops
 from mpi_ps.engines.contract import Engine, Stats
 from mpi_ps.errors import ConfigError, Error, TrainingError
 from mpi_ps.training.config import Config
+from mpi_ps.training.report import trivial
 from mpi_ps.training.report.meter import Meter, RankReport, Span
-from mpi_ps.training.report.metrics import MetricsLog
+from mpi_ps.training.report.metrics import MODEL_STEP, MetricsLog
 from mpi_ps.training.report.progress import Progress
 
 log = logging.getLogger(__name__)
 
 SPAN_SECONDS = 0.25  # Short enough that a checkpoint can start before a launcher follows TERM with KILL.
+
+CLOSING_SPLITS = "test", "train"  # Their last scores are those of the model that is kept.
 
 Evaluation = tuple[int, Callable[[], dict[str, float]]]  # Steps between two, and the collective that scores.
 Callback = Callable[[dict[str, Any]], bool | None]
@@ -47,6 +51,7 @@ class State:
     best_by: str | None = None  # The score, its direction and the data by which `best` was measured.
     bad_validations: int = 0
     ended_by: str | None = None
+    scores_after_save: bool = False  # The closing scores are recorded after this checkpoint, and a kill may lose them.
     # Sums since the last record of the metrics.
     logged_step: int = 0
     loss_sum: float = 0.0
@@ -115,10 +120,11 @@ class Trainer:
 
     def _go_to(self, step: int) -> None:
         """Loads the arrays of a checkpoint, and stays at this step of the run."""
+        self._load(self.store.open(checkpoint_folder(self.run_dir, step)))
+
+    def _load(self, checkpoint: Checkpoint) -> None:
         self.engine.settle()
-        checkpoint = self.store.open(checkpoint_folder(self.run_dir, step))
-        with self.world.together():
-            checkpoint.fill(self.engine.pieces())
+        load_pieces(checkpoint, self.engine.pieces(), self.world)
         self.engine.restored(self.state.step)
 
     def _rescore_best(self) -> None:
@@ -158,8 +164,45 @@ class Trainer:
         finished = state.step >= self.total or bool(state.ended_by)
         self._save()
         self.store.advance(wait=True)
+        if self._lacks_closing_scores():
+            self._score_kept_model()
         self._show("finished" if finished else "stopped", None if finished else stop_reason)
         return None if finished else stop_reason
+
+    def _lacks_closing_scores(self) -> bool:
+        """The last step scores the last model. That is not enough if the run ended early, or keeps an earlier one."""
+        state = self.state
+        if not any(split in self.course.evaluations for split in CLOSING_SPLITS):
+            return False
+        if state.step >= self.total:
+            return state.best_step not in (None, state.step)
+        return bool(state.ended_by)
+
+    def _score_kept_model(self) -> None:
+        """Comes after the last save, as it may replace the arrays with those of the best model."""
+        state = self.state
+        step = state.step
+        if state.best_step is not None and state.best_step != step:
+            folders = [checkpoint_folder(self.run_dir, own) for own in (state.best_step, step)]
+            checkpoint = newest_good(self.run_dir, folders, self.store.open)
+            self._load(checkpoint)
+            step = checkpoint.step
+        splits = [split for split in CLOSING_SPLITS if split in self.course.evaluations]
+        scores = self._score(splits, f"the model of step {step}")
+        with self.world.together():
+            if self.metrics:
+                self.metrics.amend(scores | {MODEL_STEP: step})
+
+    def _score(self, splits: list[str], model: str) -> dict[str, float]:
+        scores: dict[str, float] = {}
+        for split in splits:
+            self.world.activity = f"evaluating the {split} data at step {self.state.step}"
+            _, evaluate = self.course.evaluations[split]
+            scores |= {f"{split}_{name}": value for name, value in evaluate().items()}
+        shown = [f"{name} {value:.4f}" for name, value in scores.items() if trivial.PREFIX not in name]
+        if shown:
+            log.info(f"{model}: {', '.join(shown)}")
+        return scores
 
     def _span(self, steps: range) -> tuple[Span, str | None]:
         """Trains, and returns the last news and any reason to stop.
@@ -247,13 +290,10 @@ class Trainer:
 
     def _review(self, steps: range) -> dict[str, Any]:
         """Evaluates, where that is due, and makes a record of the metrics."""
-        state, scores, rate = self.state, dict[str, float](), self.rate(steps.stop - 1)
-        for split, (every, evaluate) in self.course.evaluations.items():
-            if self._crossed(steps, every):
-                self.world.activity = f"evaluating the {split} data at step {state.step}"
-                scores |= {f"{split}_{name}": value for name, value in evaluate().items()}
-        if scores:
-            log.info(f"step {state.step}: " + ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
+        state = self.state
+        rate = self.rate(steps.stop - 1)
+        due = [split for split, (every, _) in self.course.evaluations.items() if self._crossed(steps, every)]
+        scores = self._score(due, f"step {state.step}")
         if (score := scores.get(f"valid_{self.course.monitor}")) is not None:
             self._judge(score)
         if state.step >= self.config.schedule.warmup and self.rate(state.step) < self.course.rate_floor:
@@ -303,6 +343,7 @@ class Trainer:
         if self.saved_step != self.state.step:
             self.world.activity = f"saving the checkpoint of step {self.state.step}"
             self.saved_step = self.state.step
+            self.state.scores_after_save = self._lacks_closing_scores()
             self.engine.settle()
             rank, ranks = self.world.rank, self.world.size
             constants = [share_of(name, values, rank, ranks) for name, values in self.course.constants.items()]

@@ -8,6 +8,7 @@ from mpi_ps.base.draft import flattened
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, newest_good
 from mpi_ps.kinds import kind_of
 from mpi_ps.kinds.contract import Request
+from mpi_ps.training.report import trivial
 from mpi_ps.training.report.outcome import outcome_of
 from mpi_ps.workflows.evaluate import evaluate
 from mpi_ps.workflows.sweeps import tasks_in
@@ -22,7 +23,7 @@ def _described(run: Path) -> dict[str, Any]:
         "settings": settings,
         "state": outcome.state,
         "step": outcome.step,
-        "scores": outcome.scores,
+        "scores": {name: value for name, value in outcome.scores.items() if trivial.PREFIX not in name},
     }
 
 

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from mpi_ps.base.console import log_to_console
 from mpi_ps.base.draft import ConfigSource, Draft, Overrides
 from mpi_ps.base.settings import seconds
+from mpi_ps.checkpoint.loading import load_pieces
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
 from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes
@@ -28,7 +29,8 @@ from mpi_ps.engines.contract import INTERPRETER_BYTES
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Job
-from mpi_ps.training.report.metrics import last_record
+from mpi_ps.training.report.metrics import MODEL_STEP, last_record
+from mpi_ps.training.report.outcome import outcome_of
 from mpi_ps.training.report.status import mark
 from mpi_ps.training.trainer import Callback, State, Trainer
 from mpi_ps.workflows.resume import resumed_kind, resumed_state
@@ -89,7 +91,7 @@ def _train(
         job.settle(saved)
         state, finished = resumed_state(job, saved) if saved else (State(), False)
     store.clear_after(state.step)
-    if finished:
+    if finished and not world.on_root(lambda: _owes_scores(state, run_dir)):
         log.info(f"{run_dir} is already finished at step {state.step}; nothing to train")
         world.on_root(lambda: mark(world.job_folder, "finished"))
         _finish(job, world)
@@ -106,8 +108,7 @@ def _train(
         if saved:
             log.info(f"resuming from {saved.folder} on {ranks}")
             world.activity = f"loading the checkpoint of step {state.step}"
-            with world.together():
-                saved.fill(engine.pieces())
+            load_pieces(saved, engine.pieces(), world)
         else:
             log.info(f"starting {run_dir}: {job.total_steps:,} steps on {ranks}")
             job.warm_start(engine.pieces())
@@ -130,10 +131,21 @@ def _train(
     return not stop_reason, state.step
 
 
+def _owes_scores(state: State, run_dir: Path) -> bool:
+    """Whether a job was killed between the run's last save and its closing scores."""
+    return state.scores_after_save and MODEL_STEP not in last_record(run_dir)
+
+
+def _show_verdict(run_dir: Path) -> None:
+    if verdict := outcome_of(run_dir).verdict:
+        verdict.log()
+
+
 def _finish(job: Job, world: World) -> None:
     world.activity = "writing the outputs"
     world.on_root(world.require_run_dir)
     world.on_root(job.finish)
+    world.on_root(lambda: _show_verdict(Path(job.config.run.dir)))
 
 
 def _check_fits(job: Job, local_ranks: list[int], world: World) -> None:

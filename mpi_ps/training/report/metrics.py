@@ -10,6 +10,7 @@ from mpi_ps.base.files import naming
 from mpi_ps.base.job_folder import JobFolder
 
 METRICS = "metrics.jsonl"
+MODEL_STEP = "model_step"  # In a run's last record: the step of the model whose test scores it holds.
 
 
 def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
@@ -35,8 +36,8 @@ class MetricsLog:
     def __init__(self, job: JobFolder, step: int, tensorboard: bool) -> None:
         """Drops the records after `step`, which the resumed run will write again."""
         self.path = job.run_dir / METRICS
-        self.last: dict[str, Any] = {}
         kept = [record for record in read_metrics(job.run_dir) if record["step"] <= step]
+        self.last = kept[-1] if kept else {}
         with job.replacing(self.path) as temporary:
             self.stream = temporary.open("wb", buffering=0)
             self._write(_lines(*kept))
@@ -66,11 +67,14 @@ class MetricsLog:
 
     def amend(self, values: dict[str, Any]) -> None:
         """Adds to the record that was appended last."""
+        if not self.last:  # The user has removed the metrics of earlier jobs.
+            return
         with naming(self.path):
             self.stream.seek(-len(_lines(self.last)), os.SEEK_CUR)
-            self.stream.truncate()
         self.last = self.last | values
         self._write(_lines(self.last))
+        with naming(self.path):
+            self.stream.truncate()
         self._plot(values, self.last["step"])
 
     def close(self) -> None:

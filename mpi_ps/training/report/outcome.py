@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
-from mpi_ps.training.report.metrics import read_metrics
+from mpi_ps.training.report.metrics import MODEL_STEP, read_metrics
 from mpi_ps.training.report.status import read_status
+from mpi_ps.training.report.trivial import Verdict, recorded_verdict
 
 TIMES = "compute", "waiting", "communication", "saving"
+_CLOSING = "test_", "train_"
 _ENDINGS = {
     "finished": "It trained to its last step.",
     "failed": "It failed.",
@@ -28,6 +30,7 @@ class Outcome:
     scores: dict[str, float]  # Recorded at that step; the test scores are the last ones.
     test_step: int | None
     seconds: dict[str, float]  # Of the mean rank, over all of the run's jobs.
+    verdict: Verdict | None
 
 
 def _ending(status: dict[str, Any], ended_by: str | None) -> str:
@@ -46,11 +49,22 @@ def outcome_of(run_dir: Path) -> Outcome:
         state = Checkpoint(checkpoint_folders(run_dir)[0]).state
     step = state.get("best_step") or state.get("step")
     own: dict[str, Any] = next((record for record in reversed(records) if record["step"] <= (step or 0)), {})
-    tested = [record for record in records if any(name.startswith("test_") for name in record)]
-    test = own if own in tested else (tested or [{}])[-1]
+    closing = [record for record in records if any(name.startswith(_CLOSING) for name in record)]
+    test = closing[-1] if closing else {}
+    if MODEL_STEP not in test and own in closing:
+        test = own
     scores = {name: value for name, value in own.items() if name == "loss" or name.startswith("valid_")}
-    scores |= {name: value for name, value in test.items() if name.startswith("test_")}
+    scores |= {name: value for name, value in test.items() if name.startswith(_CLOSING)}
     by_rank = [record["rank_seconds"] for record in records if "rank_seconds" in record]
     seconds = {name: sum(sum(times[name]) / len(times[name]) for times in by_rank) for name in TIMES}
     ending = _ending(status, state.get("ended_by"))
-    return Outcome(status["state"], ending, step, bool(state.get("best_step")), scores, test.get("step"), seconds)
+    return Outcome(
+        state=status["state"],
+        ending=ending,
+        step=step,
+        is_best=bool(state.get("best_step")),
+        scores=scores,
+        test_step=test.get(MODEL_STEP, test.get("step")),
+        seconds=seconds,
+        verdict=recorded_verdict(scores, records),
+    )

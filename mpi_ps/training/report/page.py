@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 
 from mpi_ps.base.draft import Draft
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
-from mpi_ps.training.report.metrics import read_metrics
+from mpi_ps.training.report import trivial
+from mpi_ps.training.report.metrics import MODEL_STEP, read_metrics
 from mpi_ps.training.report.outcome import Outcome, outcome_of
 from mpi_ps.training.report.status import read_status
 
@@ -24,13 +25,23 @@ _STYLE = (
     "main{display:grid;grid-template-columns:repeat(auto-fit,minmax(22rem,1fr));gap:1rem}"
     "svg{width:100%;height:auto}pre{background:#f4f4f4;padding:1rem;overflow:auto}h2{font-size:1.1rem}"
     "th,td{padding:.15rem 1.5rem .15rem 0;text-align:left;font-weight:400;font-variant-numeric:tabular-nums}"
-    "td{font-weight:600}main{margin-bottom:1rem}"
+    "td{font-weight:600}td+td,thead th{font-weight:400;color:#666}main{margin-bottom:1rem}"
+    ".problem{background:#fff3cd;padding:.75rem 1rem}"
 )
+
+
+def _points(records: list[dict[str, Any]], name: str) -> list[tuple[int, float]]:
+    by_step = {}
+    for record in records:
+        if record.get(name) is not None:
+            step = record.get(MODEL_STEP, record["step"]) if name.startswith("test_") else record["step"]
+            by_step[step] = record[name]
+    return sorted(by_step.items())
 
 
 def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None:
     for name in names:
-        if points := [(record["step"], record[name]) for record in records if record.get(name) is not None]:
+        if points := _points(records, name):
             axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 30 else "", label=name.replace("_", " "))
     axes.set_xlabel("step")
     axes.locator_params(axis="x", integer=True, nbins=6)
@@ -65,23 +76,50 @@ def _section(title: str, draw: Any, *arguments: Any) -> str:
     return f"<section><h2>{escape(title)}</h2><svg{text.getvalue().partition('<svg')[2]}</section>"
 
 
-def _table(title: str, rows: Mapping[str, str]) -> str:
-    cells = "".join(f"<tr><th>{escape(name)}<td>{escape(value)}" for name, value in rows.items())
-    return f"<section><h2>{escape(title)}</h2><table>{cells}</table></section>" * bool(rows)
+def _table(title: str, rows: Mapping[str, list[str]], headings: Sequence[str] = ()) -> str:
+    if not rows:
+        return ""
+    html = "<thead><tr><th><th>" + "<th>".join(headings) + "<tbody>" if headings else ""
+    for name, cells in rows.items():
+        html += f"<tr><th>{escape(name)}" + "".join(f"<td>{escape(cell)}" for cell in cells)
+    return f"<section><h2>{escape(title)}</h2><table>{html}</table></section>"
+
+
+def _score_rows(outcome: Outcome) -> dict[str, list[str]]:
+    rows = {}
+    for name, value in outcome.scores.items():
+        if value is None or trivial.PREFIX in name:
+            continue
+        label = "training loss" if name == "loss" else name.replace("_", " ")
+        if name.startswith("test_") and outcome.test_step != outcome.step:
+            label += f", at step {outcome.test_step}"
+        split, _, score = name.partition("_")
+        beside = outcome.scores.get(f"{split}_{trivial.PREFIX}{score}")
+        rows[label] = [f"{number:,.4f}" for number in (value, beside) if number is not None]
+    return rows
+
+
+def _verdict(verdict: trivial.Verdict | None) -> str:
+    def sentence(text: str) -> str:
+        return escape(f"{text[0].upper()}{text[1:]}.")
+
+    if not verdict:
+        return ""
+    problem = f'<p class="problem">{sentence(verdict.problem)}</p>' if verdict.problem else ""
+    return f"<p>{sentence(verdict.summary)}</p>{problem}"
 
 
 def _result(outcome: Outcome) -> str:
-    def label(name: str) -> str:
-        later = name.startswith("test_") and outcome.test_step != outcome.step
-        return (
-            "training loss" if name == "loss" else name.replace("_", " ")
-        ) + f", at step {outcome.test_step}" * later
-
-    scores = {label(name): f"{value:.4f}" for name, value in outcome.scores.items() if value is not None}
     total = sum(outcome.seconds.values())
-    times = {name: f"{own:,.1f} s ({own / total:.0%})" for name, own in outcome.seconds.items() if total}
+    times = {name: [f"{own:,.1f} s ({own / total:.0%})"] for name, own in outcome.seconds.items() if total}
     model = f"The {'best' if outcome.is_best else 'newest'} model, of step {outcome.step or 0:,}"
-    return f"<main>{_table(model, scores)}{_table('Where the time went, for the mean rank', times)}</main>"
+    scores = _table(model, _score_rows(outcome), ["model", "trivial"] if outcome.verdict else [])
+    return f"{_verdict(outcome.verdict)}<main>{scores}{_table('Where the time went, for the mean rank', times)}</main>"
+
+
+def _plotted_scores(records: list[dict[str, Any]]) -> list[str]:
+    names = {name for record in records for name in record if name.startswith(("valid_", "test_"))}
+    return sorted({name.partition("_")[2] for name in names if trivial.PREFIX not in name} - {"loss"})
 
 
 def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Callable[[Axes], None]]]) -> str:
@@ -92,9 +130,7 @@ def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Cal
         _section(f"Throughput ({status.get('unit', 'samples')}/s)", _curves, records, ["rate"]),
         _section("Time by rank, in the last job", _times, status["ranks"]),
     ]
-    for score in sorted(
-        {name.partition("_")[2] for r in records for name in r if name.startswith(("valid_", "test_"))} - {"loss"}
-    ):
+    for score in _plotted_scores(records):
         sections.append(
             _section(score.replace("_", " ").capitalize(), _curves, records, [f"valid_{score}", f"test_{score}"])
         )
