@@ -26,7 +26,7 @@ from common import MPI_PS, PEERS, Rows, output, train, train_words
 from workloads import workloads
 
 from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
-from mpi_ps.cluster.supervision.watch import beat_path, read_beat
+from mpi_ps.cluster.supervision.heartbeats import last_beats
 
 PATIENCE = 60
 BY_TIMING = {"async server", "hogwild", "hogwild, two nodes", "two replicas", "ssp", "soft-sync", "delayed"}
@@ -75,7 +75,8 @@ class Victim:
             return psutil.Popen([*MPI_PS, *map(str, words)], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def start(self, **more: Any) -> psutil.Popen:
-        shutil.rmtree(self.dir / "ranks", ignore_errors=True)
+        for path in self.dir.glob("job-*/node-*.jsonl"):  # They name the last job's processes.
+            path.unlink()
         return self.launch("train", "-n", self.ranks, *train_words(self.kind, self.dir, self.settings | more))
 
     def training(self, **more: Any) -> psutil.Popen:
@@ -85,9 +86,11 @@ class Victim:
         return job
 
     def rank(self, number: int | None = None) -> psutil.Process:
-        path = beat_path(self.dir, self.dice.randrange(self.ranks) if number is None else number)
-        until(lambda: read_beat(path))
-        return psutil.Process(read_beat(path)["pid"])
+        if number is None:
+            number = self.dice.randrange(self.ranks)
+        beats: dict[int, Any] = {}
+        until(lambda: beats.update(last_beats(self.dir)) or number in beats)
+        return psutil.Process(beats[number]["pid"])
 
     def ends(self, job: psutil.Popen, *codes: int) -> None:
         code = job.wait(PATIENCE)
@@ -103,7 +106,7 @@ class Victim:
 
     def kill_in_prepare(self) -> None:
         job = self.start()
-        self.kill(job, self.rank(0), lambda: any(self.dir.glob("prepared/*")))
+        self.kill(job, self.rank(0), lambda: any(self.dir.glob("job-*/.*/*")))
 
     def kill_at_start(self) -> None:
         job = self.start()

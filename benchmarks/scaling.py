@@ -1,6 +1,7 @@
 """What a second rank gains, and what many ranks do to quality."""
 
 import argparse
+import tempfile
 import time
 from itertools import product
 from pathlib import Path
@@ -12,6 +13,7 @@ from line import SAMPLES, blogcatalog
 from words import corpus
 
 from mpi_ps.base.files import write_json
+from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.training.report.meter import Meter, RankReport
 from mpi_ps.training.report.metrics import MetricsLog
 from mpi_ps.training.report.progress import STATUS, STATUS_SECONDS
@@ -81,7 +83,7 @@ def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
 def span_work(arguments: argparse.Namespace, scratch: Path) -> Rows:
     def seconds(ranks: int) -> float:
         meter = Meter([f"node{rank // 32}" for rank in range(ranks)], 0, 100, "", 1)
-        metrics = MetricsLog(scratch, 0, False)
+        metrics = MetricsLog(JobFolder(Path(tempfile.mkdtemp(dir=scratch))), 0, False)
         reports, start = 1 + np.random.default_rng(0).random((ranks, len(RankReport._fields))), time.perf_counter()
         for step in range(100):
             reports[:, -4:] += [0.25, 0.01, 0.01, 0.01]
