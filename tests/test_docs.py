@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ENVIRONMENT, ROOT, TIMEOUT
+from support import ENVIRONMENT, ROOT, TIMEOUT, python
 
 import mpi_ps
 from benchmarks.page import README, headlines, read_table
@@ -65,6 +65,13 @@ def test_a_pages_commands_run(page, folder):
             timeout=TIMEOUT,
         )
         assert done.returncode == 0, code + done.stderr
+
+
+def test_the_manuals_h5py_recipe_fails_if_a_shard_is_missing(line, tmp_path):
+    [recipe] = [code for language, code in BLOCK.findall(PAGES[ROOT / "docs/checkpoints.md"]) if language == "python"]
+    line.train(2, run__dir=tmp_path / "runs/g")
+    (tmp_path / "runs/g/checkpoints/step-100/shard-1.h5").unlink()
+    assert "shard-1.h5" in python("-c", recipe, cwd=tmp_path, code=1).err
 
 
 def test_generated_files_are_current():
