@@ -13,6 +13,7 @@ import json
 import mmap
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -23,13 +24,14 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from scenarios import SCENARIOS
+from scenarios import SCENARIOS, UNSAFE
 from tqdm import tqdm
 
 from mpi_ps.cluster.supervision import claim
 
 FAULTS = ["full disk", "I/O error", "death before", "death after"]  # In the order of shim.c.
 PATIENCE = 60
+NO_PATH = re.compile(r"(mpi-ps: error|\)): (No space left|Input/output error)")
 
 
 class Report(ctypes.Structure):
@@ -65,8 +67,9 @@ def drill(scenario, scratch, share, dice):
     reset()
     assert scenario.act() == 0
     finished, counts = scenario.outcome(), Counter()
+    stride = round(1 / share)
     for number, fault in enumerate(FAULTS):
-        for call in (call for call in itertools.count() if dice.random() < share):
+        for call in itertools.count(dice.randrange(stride), stride):
             reset()
             os.ftruncate(2, 0)
             code, report = faulted(scenario, folder, call, number)
@@ -75,6 +78,7 @@ def drill(scenario, scratch, share, dice):
                 break
             print(f"{fault} at call {call}, {report.failed.decode()}: exit code {code}", file=sys.stderr)
             assert code in ([-signal.SIGKILL] if fault.startswith("death") else [0, 74])
+            assert not NO_PATH.search((scratch.parent / "log").read_text()), "the error names no path"
             scenario.check_survivors(report.committed, finished)
             assert code or scenario.outcome() == finished
             assert scenario.act() == 0 and scenario.outcome() == finished
@@ -86,7 +90,7 @@ def drill(scenario, scratch, share, dice):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--share", type=float, default=1, help="of the operations, drawn at random")
+    parser.add_argument("--share", type=float, default=1, help="of the operations, evenly spaced from a random first")
     parser.add_argument("--seed", type=int, default=0)
     arguments, counts = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as name:
@@ -104,7 +108,8 @@ def main():
         try:
             for number, name in enumerate(arguments.scenarios):
                 (own := scratch / str(number)).mkdir()
-                counts[name] = drill(SCENARIOS[name], own, arguments.share, random.Random(f"{arguments.seed} {name}"))
+                scenario = (SCENARIOS | UNSAFE)[name]
+                counts[name] = drill(scenario, own, arguments.share, random.Random(f"{arguments.seed} {name}"))
         except BaseException:
             os.write(errors, f"In the scenario {name!r}:\n".encode() + (scratch / "log").read_bytes())
             raise

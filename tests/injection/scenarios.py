@@ -138,12 +138,32 @@ class Exporting(Scenario):
         assert between or self.outcome() in (self.before, finished)
 
 
+class Overwriting(Scenario):
+    """Writes over a file in place, which the drill must find to be unsafe."""
+
+    def set_up(self):
+        Path("file").write_text("old")
+
+    def act(self):
+        try:
+            Path("file").write_text("new")
+        except OSError:
+            return 74
+        return 0
+
+    def outcome(self):
+        return Path("file").read_text()
+
+
 GRAPH, TEXT, TABLE, CLICKS = (DATA / name for name in ("edges.txt", "text.txt", "table.csv", "clicks.libsvm"))
 SMALL = {"model__dim": 4, "train__epochs": 1}
 LINE = Training("line", data__path=GRAPH, model__dim=4, train__samples=600, train__batch=100, train__passes=2)
 WORDS = Training("word2vec", True, data__path=TEXT, model__sample=0, train__batch=200, **SMALL)
 MLP = partial(Training, "mlp", data__path=TABLE, model__hidden="[3]", train__batch=24, train__epochs=3)
 LANGUAGE = {"data__path": TEXT, "data__valid": TEXT, "train__validate_every": 2, "optimizer__kind": "sgd", **SMALL}
+RANKING = {"model__negatives": 4, "train__batch": 140, **SMALL}
+EPOCHS = {"train__batch": 30, "train__epochs": 3}
+DENSE = {"model__hidden": "[3]", **EPOCHS}
 SCENARIOS = {
     "train LINE": LINE,
     "resume word2vec": WORDS,
@@ -171,6 +191,20 @@ SCENARIOS = {
     ),
     "train cslm": Training("cslm", model__hidden="[3]", train__batch=267, **LANGUAGE),
     "resume rnnlm": Training("rnnlm", True, model__hidden=3, train__batch=20, **LANGUAGE),
+    "resume fasttext": Training(
+        "fasttext", True, data__path=TEXT, model__sample=0, model__buckets=20, train__batch=200, **SMALL
+    ),
+    "train recommend": Training("recommend", data__path=GRAPH, **RANKING),
+    "resume triples": Training("triples", True, data__path=DATA / "triples.txt", **RANKING | {"train__batch": 50}),
+    "train a factorisation machine": Training(
+        "fm", data__path=CLICKS, model__rank=2, data__valid_share=0, train__patience="", **EPOCHS
+    ),
+    "resume a convnet": Training("convnet", True, data__path=TABLE, model__channels="[2]", **DENSE),
+    "resume an RBM": Training("rbm", True, data__path=TABLE, **DENSE),
+    "resume an autoencoder": Training("autoencoder", True, data__path=TABLE, **DENSE),
+    "resume an own model": Training(
+        "logreg", True, data__path=TABLE, model__kind="examples.own_model:SoftmaxRegression", **EPOCHS
+    ),
     "serve": Serving(),
     "prepare a graph over another": Preparing(
         "line", "graph", [f"data.path={GRAPH}", "data.holdout=0.1"], [f"data.path={GRAPH}", "data.directed=true"]
@@ -186,3 +220,4 @@ SCENARIOS = {
         for suffix in (".npz", ".h5", ".safetensors")
     },
 }
+UNSAFE = {"overwrite in place": Overwriting()}

@@ -9,9 +9,19 @@ from injection.scenarios import SCENARIOS
 from support import python
 
 
-@pytest.mark.parametrize(("verbs", "share"), [(("train", "resume", "serve"), 0.012), (("prepare", "export"), 0.08)])
+INJECT = Path(__file__).with_name("inject.py")
+
+
+@pytest.mark.parametrize(
+    ("verbs", "share"), [(("train",), 0.025), (("resume", "serve"), 0.025), (("prepare", "export"), 0.3)]
+)
 def test_no_failing_file_operation_loses_the_last_good_state_or_changes_the_result(verbs, share):
     names = [name for name in SCENARIOS if name.startswith(verbs)]
-    counts = json.loads(python(Path(__file__).with_name("inject.py"), "--share", share, *names).out)
+    counts = json.loads(python(INJECT, "--share", share, *names).out)
     totals = sum(map(Counter, counts.values()), Counter())
-    assert list(counts) == names and len(totals) == 4 and min(totals.values()) > 5
+    assert list(counts) == names and all(counts.values())
+    assert len(totals) == 4 and min(totals.values()) > 10
+
+
+def test_the_drill_finds_a_file_that_is_overwritten_in_place():
+    assert "check_survivors" in python(INJECT, "overwrite in place", code=1).err
