@@ -33,6 +33,7 @@ from mpi_ps.data.prepared import split_names, write_prepared
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 240
 os.environ["MPI_PS_ALLOW"] = "plugins,torch_plugins,examples.own_model"  # For stored runs of the tests' own models.
+FRESH_RANKS = bool(os.environ.get("MPI_PS_TEST_FRESH"))  # Each then has its own hash seed, and is bound to a core.
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)]),
@@ -92,6 +93,8 @@ def zygote():
 
 def cli(*words, code=0, ranks=0, env=None, cwd=None):
     """Ranks that are meant to fail start afresh, since the launcher has to see them die."""
+    if FRESH_RANKS and ranks > 1:
+        env = {"HYDRA_BINDING": "core", "PYTHONHASHSEED": "random"} | (env or {})
     fresh = env or not words or (ranks and code not in (0, 75))
     program = ["-m", "mpi_ps"] if fresh else ["-S", *zygote()[0]]
     return python(*program, *words, code=code, ranks=ranks, env=env, cwd=cwd)

@@ -56,9 +56,15 @@ def accept_in_a_fork(address):
 
 
 def supervise(connection, child):
+    from contextlib import suppress
     from threading import Thread
 
-    Thread(target=lambda: connection.recv(1) or os.kill(child, signal.SIGKILL)).start()
+    def kill_with_the_stand_in():
+        connection.recv(1)
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+
+    Thread(target=kill_with_the_stand_in).start()
     connection.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     os._exit(0)
 

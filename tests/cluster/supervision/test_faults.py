@@ -7,7 +7,7 @@ import time
 
 import psutil
 import pytest
-from support import assert_same_bits, cli, errors, finish, wait_for
+from support import assert_same_bits, cli, errors, finish, started, wait_for
 
 from mpi_ps import ConfigError
 from mpi_ps.cluster.supervision import claim
@@ -49,6 +49,15 @@ def test_a_killed_rank_ends_the_job_and_is_named(mlp):
     process = faulty(mlp, "kill").train(3, code=None)
     assert process.returncode not in (0, 75)
     assert "rank 1 on" in (mlp.dir / "failure.txt").read_text() and "was killed" in errors(process)[0]
+
+
+def test_a_killed_rank_of_another_node_is_named_and_no_peer_is_blamed(line):
+    settings = line.words(**line.endless, cluster__ranks_per_node=1)
+    with started("-m", "mpi_ps", "train", "-n", 2, *settings, env={"MPIR_CVAR_NOLOCAL": "1"}) as process:
+        wait_for((line.dir / "status.json").exists)
+        os.kill(line.rank_pid(1), signal.SIGKILL)
+        [message] = errors(finish(process, 70))
+    assert "rank 1 on" in message and "Traceback" not in process.err
 
 
 @pytest.mark.mpi

@@ -185,6 +185,13 @@ def test_ranks_run_the_package_that_started_them_and_find_the_users_model(logreg
     assert len(logreg.status()["ranks"]) == 2
 
 
+def test_each_node_has_one_file_of_heartbeats(line):
+    with line.start(4, **line.endless, cluster__ranks_per_node=2):
+        pids = {line.rank_pid(rank) for rank in range(4)}
+        files = sorted(path.name for path in line.dir.glob("job-*/*.jsonl") if path.name[0] != ".")
+    assert len(pids) == 4 and files == ["node-0.jsonl", "node-2.jsonl"]
+
+
 def test_a_stale_end_time_from_slurm_stops_nothing(line):
     line.train(env={"SLURM_JOB_END_TIME": str(int(time.time()) - 600)})
     assert line.status()["state"] == "finished"
