@@ -38,15 +38,17 @@ def draw_edges(
 ) -> None: ...
 def shuffle_pairs(pairs: Array, key: int) -> None: ...
 def permute(places: Array, count: int, key: int) -> None: ...
+def shrink_rows(table: Array, rows: Array, factor: float, frozen: Array | None) -> None: ...
 def bin_pairs(
     pairs: Array,
     weights: Array | None,
-    cell_of: Array,
+    keys: Array,
+    bins: int,
     buckets: int,
+    blocks: tuple[int, int],
     cursors: Array,
     out: Array | None,
     out_weights: Array | None,
-    within_blocks: bool = True,
 ) -> None: ...
 
 # embedding.pxi

@@ -37,3 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
         )
     print()
     print_values(summary, False)
+    if result["why_idle"]:
+        print(f"\nnote: {result['why_idle']}")

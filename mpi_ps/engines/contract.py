@@ -44,6 +44,7 @@ class Forecast:
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
     overlap: float = 0.0  # The share of the computing during which the network can work.
+    why_idle: str = ""  # Where the job leaves ranks idle, a sentence that says why.
 
     @classmethod
     def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":

@@ -294,6 +294,20 @@ def to_coefficients(float[:, :, ::1] scores, Py_ssize_t count, float rate, float
     return loss
 
 
+def shrink_rows(float[:, ::1] table, const int32_t[:] rows, float factor, const uint8_t[:] frozen):
+    """Multiplies a row by the factor each time that it is named. `frozen` flags the rows to leave, or is None."""
+    cdef Frozen kept = frozen_rows(frozen)
+    cdef Py_ssize_t i, c
+    cdef Py_ssize_t columns = table.shape[1]
+    cdef float *row
+    with nogil:
+        for i in range(rows.shape[0]):
+            if not is_frozen(&kept, rows[i]):
+                row = &table[rows[i], 0]
+                for c in range(columns):
+                    row[c] *= factor
+
+
 cdef class Batch:
     """Scratch space for up to `capacity` samples: train() at once, or score() now and apply() later."""
 

@@ -93,8 +93,10 @@ def draw_indices(const uint32_t[:, ::1] alias, uint64_t key, int32_t[::1] out):
 def draw_edges(const int32_t[:, ::1] edges, const uint32_t[:, ::1] alias, const int64_t[::1] starts,
                const int64_t[::1] stops, const int64_t[::1] counts, uint64_t key, int32_t[:, ::1] out):
     """For each cell c in turn, writes counts[c] draws from edges[starts[c]:stops[c]]. No alias means equal weights."""
-    require(edges.shape[1] == 2 == out.shape[1] and np.sum(counts) == out.shape[0], "out must hold every draw")
-    cdef int64_t cell, i, done = 0, size, stop, run
+    cdef int64_t cell, i, done = 0, total = 0, size, stop, run
+    for cell in range(counts.shape[0]):
+        total += counts[cell]
+    require(edges.shape[1] == 2 == out.shape[1] and total == out.shape[0], "out must hold every draw")
     cdef int64_t picked[64]
     cdef const uint32_t *table = NULL
     cdef const uint64_t *pairs
@@ -132,12 +134,15 @@ def shuffle_pairs(int32_t[:, ::1] pairs, uint64_t key):
 
 def permute(int64_t[::1] places, int64_t count, uint64_t key):
     """Replaces each place by the item there in a random order of range(count): a Feistel network, repeated until it fits."""
-    require(places.shape[0] == 0 or 0 <= np.min(places) <= np.max(places) < count, "a place is out of range")
     cdef int half = (int(count).bit_length() + 1) // 2, turn
     cdef uint64_t left, right, mask = (1ULL << half) - 1
     cdef uint64_t values[256]
     cdef int64_t origins[256]
     cdef Py_ssize_t i, taken = 0, live = 0, unfit
+    cdef bint outside = False
+    for i in range(places.shape[0]):
+        outside |= <uint64_t>places[i] >= <uint64_t>count
+    require(not outside, "a place is out of range")
     with nogil:
         while live or taken < places.shape[0]:  # Many at a time, so that the network runs on vectors.
             while live < 256 and taken < places.shape[0]:
@@ -164,30 +169,34 @@ cdef inline uint32_t quotient(uint32_t x, uint64_t reciprocal) noexcept nogil:
     return high_product(2ULL * x, reciprocal)
 
 
-def bin_pairs(const int32_t[:, ::1] pairs, const float[::1] weights, const int32_t[:, ::1] cell_of, uint32_t buckets,
-              int64_t[::1] cursors, int32_t[:, ::1] out, float[::1] out_weights, bint within_blocks=True):
-    """One pass of a stable counting sort by (cell, bucket); with no `out` it only counts.
+def bin_pairs(const int32_t[:, ::1] pairs, const float[::1] weights, const int32_t[:] keys, uint32_t bins,
+              uint32_t buckets, tuple blocks, int64_t[::1] cursors, int32_t[:, ::1] out, float[::1] out_weights):
+    """One pass of a stable counting sort by (key % bins, bucket); with no `out` it only counts.
 
-    Row r lies in block r % blocks at r // blocks, and with `within_blocks` that is the number written.
-    cell_of[source block, target block] is -1 for pairs to leave out.
+    `blocks` counts those of the sources and of the targets. Row r is written as r // blocks, its place in its block.
+    A pair's bucket is its source's place % buckets.
     """
-    cdef uint32_t source_blocks = cell_of.shape[0], target_blocks = cell_of.shape[1], source, target, source_at, target_at
-    cdef uint64_t by_source = reciprocal(source_blocks), by_target = reciprocal(target_blocks), by_buckets = reciprocal(buckets)
-    cdef Py_ssize_t i, cell, place
-    cdef bint fill = out is not None, weighted = out_weights is not None
-    require(cursors.shape[0] >= (np.max(cell_of) + 1) * buckets, "one cursor is needed for each bucket")
+    require(keys.shape[0] == pairs.shape[0], "each pair needs a key")
+    require(cursors.shape[0] >= <int64_t>bins * buckets, "one cursor is needed for each bucket")
+    cdef uint64_t by_source = reciprocal(blocks[0])
+    cdef uint64_t by_target = reciprocal(blocks[1])
+    cdef uint64_t by_bins = reciprocal(bins)
+    cdef uint64_t by_buckets = reciprocal(buckets)
+    cdef uint32_t key, source
+    cdef Py_ssize_t i, bucket, place
+    cdef bint fill = out is not None
+    cdef bint weighted = out_weights is not None
     with nogil:
         for i in range(pairs.shape[0]):
-            source, target = pairs[i, 0], pairs[i, 1]
-            source_at, target_at = quotient(source, by_source), quotient(target, by_target)
-            cell = cell_of[source - source_at * source_blocks, target - target_at * target_blocks]
-            if cell < 0:
-                continue
+            key = keys[i]
+            source = quotient(pairs[i, 0], by_source)
+            bucket = key - quotient(key, by_bins) * bins
             if buckets > 1:
-                cell = cell * buckets + source_at - quotient(source_at, by_buckets) * buckets
-            place = cursors[cell]
-            cursors[cell] = place + 1
+                bucket = bucket * buckets + source - quotient(source, by_buckets) * buckets
+            place = cursors[bucket]
+            cursors[bucket] = place + 1
             if fill:
-                out[place, 0], out[place, 1] = source_at if within_blocks else source, target_at if within_blocks else target
+                out[place, 0] = source
+                out[place, 1] = quotient(pairs[i, 1], by_target)
                 if weighted:
                     out_weights[place] = weights[i]

@@ -42,10 +42,12 @@ class SubwordSettings(WordSettings):
 
 class SubwordConfig(WordConfig):
     model: SubwordSettings
+    steps_follow_data = False  # N-grams move once in a step, so a longer one learns less.
 
 
 class SubwordJob(WordJob):
     config: SubwordConfig
+    limits_ranks = "the vocabulary or a step (train.batch)"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -63,16 +65,20 @@ class SubwordJob(WordJob):
             "counts": self.data["counts"][: self.tasks[0].rows],
         }
 
-    def start(self, world: World) -> Engine:
-        return SubwordEngine(cast(SideBySide, super().start(world)), self.tasks[0], self.ngrams)
+    def _build_engine(self, engine: str, nodes: list[int], world: World) -> Engine:
+        words = cast(SideBySide, super()._build_engine(engine, nodes, world))
+        return SubwordEngine(words, self.tasks[0], self.ngrams)
 
     def compute_seconds(self, ranks: int, ranks_per_node: int) -> float | None:
         return None
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
-        forecast, task, nodes = super().forecast(ranks, ranks_per_node), self.tasks[0], -(-ranks // ranks_per_node)
+        forecast = super().forecast(ranks, ranks_per_node)
+        task = self.tasks[0]
+        training, _ = self.training_ranks(ranks, ranks_per_node)
+        nodes = -(-training // ranks_per_node)
         forecast.checkpoint_bytes += 4 * task.dim * self.rows
-        for first in range(0, ranks, ranks_per_node):  # At most: as if no word came twice in a step.
+        for first in range(0, training, ranks_per_node):  # At most: as if no word came twice in a step.
             forecast.send(first, 8 * padded(task.dim) * min(task.rows, task.samples.batch) * (1 - 1 / nodes), 1)
         return forecast
 

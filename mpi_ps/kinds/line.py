@@ -9,14 +9,19 @@ from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.capacity import largest_default_step
 from mpi_ps.engines.embedding.samples.edges import EdgeSamples
+from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kinds.families.embedding import (
     VectorSettings,
     make_task,
 )
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
 
-SAMPLES_PER_ARC, SAMPLES_PER_NODE = 100, 1000
+SAMPLES_PER_ARC = 100
+SAMPLES_PER_NODE = 1000
+LEAST_STEP = 10**4
+LARGE_STEP = 10**6
 TABLES = {  # For each order, the source and target table of each of its models.
     1: [("vertex", "vertex")],
     2: [("vertex", "context")],
@@ -55,10 +60,11 @@ def _default_samples(graph: Prepared) -> int:
     return max(10**6, by_arcs, by_nodes, min(10**7, 4 * by_nodes))
 
 
-def _default_batch(graph: Prepared) -> int:
-    """The arcs, rounded down to a power of ten, from 10,000 to a million."""
+def _default_batch(task: Task, graph: Prepared) -> int:
+    """The arcs, rounded down to a power of ten, up to a limit."""
     digits = len(str(graph.facts["arcs"]))
-    return 10 ** min(6, max(4, digits - 1))
+    wanted = max(LEAST_STEP, 10 ** (digits - 1))
+    return min(wanted, largest_default_step(task, LARGE_STEP))
 
 
 class Line(LinkKind[LineConfig]):
@@ -69,10 +75,12 @@ class Line(LinkKind[LineConfig]):
         graph = load_graph(config.data, inputs)
         # Written into the config, so that checkpoints record them and a resumed run keeps them.
         length = train.samples = train.samples or _default_samples(graph)
-        batch = train.batch = train.batch or _default_batch(graph)
         tasks = []
         for source, target in TABLES[model.order]:
-            samples = EdgeSamples(graph, length, batch, model.dim, config.run.seed, source == target, train.passes)
-            tasks.append(make_task(config, (source, target), graph.facts["nodes"], graph, "degree", samples))
-            tasks[-1].offset = model.offset if samples.one_table else 0.0
+            one_table = source == target
+            samples = EdgeSamples(graph, length, LEAST_STEP, model.dim, config.run.seed, one_table, train.passes)
+            task = make_task(config, (source, target), graph.facts["nodes"], graph, "degree", samples)
+            task.offset = model.offset if one_table else 0.0
+            samples.batch = train.batch = train.batch or _default_batch(task, graph)
+            tasks.append(task)
         return LinkJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})

@@ -56,6 +56,8 @@ def plan(
             }
             for rank in range(ranks)
         ],
+        "training_ranks": ranks - forecast.roles.count("idle"),
+        "why_idle": forecast.why_idle or None,
         "node_memory": max(_by_node(forecast.memory, ranks_per_node)),
         "bytes_per_step": sum(forecast.bytes_per_step),
         "network_bytes_per_step": sum(forecast.network_bytes),

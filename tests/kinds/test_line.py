@@ -8,6 +8,7 @@ from support import assert_same_bits, cli, errors, python
 
 import mpi_ps
 from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.data.graph.generate import write_communities
 from mpi_ps.engines.embedding.samples.edges import CACHED_TABLE_BYTES
 from mpi_ps.results.embeddings.node_scores import classify_nodes
 
@@ -72,11 +73,13 @@ def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, rank
 
 
 @pytest.mark.mpi
-def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_parts(line):
+def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_parts(line, tmp_path):
     """With both orders and short spans, one model's block is still on its way when the other's set out."""
-    line = line.fork("together", model__order="both", model__dim=19, run__log_every=1, train__passes=6)
+    write_communities(tmp_path, nodes=1300, communities=4, mixing=0.3)  # Enough for five ranks.
+    settings = {"model__order": "both", "model__dim": 19, "train__samples": 1_100_000, "train__passes": 6}
+    line = line.fork("together", data__path=tmp_path / "edges.txt", run__log_every=1, **settings)
     line.train(5)
-    assert not any(rank["bytes_sent"] for rank in line.status()["ranks"])
+    assert all(rank["samples"] and not rank["bytes_sent"] for rank in line.status()["ranks"])
     small = "from mpi_ps.engines.embedding import rotation; rotation.STAGING_BYTES = 200\n"
     small += "from mpi_ps.cli import main; exit(main())"
     for per_node in (1, 2):

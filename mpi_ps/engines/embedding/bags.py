@@ -34,9 +34,9 @@ def round_shape(task: Task, ranks: int) -> tuple[int, int]:
 
 class BagEngine(Engine):
     def __init__(self, task: Task, team: Team) -> None:
-        self.task, self.team, self.total_steps, self.active = task, team, task.total_steps, 0 in team.ranks
-        if not self.active:
-            return
+        self.task = task
+        self.team = team
+        self.total_steps = task.total_steps
         self.rounds, capacity = round_shape(task, team.size)
         self.tables = team.zeros((2, task.rows + team.size * capacity, padded(task.dim)))
         self.alias, noise = team.zeros((task.rows, 2), np.uint32), task.noise(range(task.rows))
@@ -55,13 +55,13 @@ class BagEngine(Engine):
     def pieces(self) -> list[Piece]:
         task = self.task
         rows = even_part(task.rows, self.team.index, self.team.size)
-        tables = zip([task.source, task.target], self.tables, strict=True) if self.active else ()
+        tables = zip([task.source, task.target], self.tables, strict=True)
         return [Piece(name, (task.rows, task.dim), rows, table[as_slice(rows), : task.dim]) for name, table in tables]
 
     def run(self, steps: range, rate: Rate) -> Stats:
         stats, task, team = Stats(), self.task, self.team
         team.barrier()  # Others may still be filling their rows.
-        for step in steps if self.active else ():
+        for step in steps:
             start, stop = task.units(step)
             part = even_part(stop - start, team.index, team.size)
             members, bags = cast(Bags, task.samples).bags_between(start + part.start, start + part.stop)

@@ -1,7 +1,6 @@
 """The block engine: ranks train disjoint blocks of rows and pass blocks on, so no two ever touch one row."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 from mpi_ps.base import rng
 from mpi_ps.base.pieces import Piece
@@ -13,15 +12,13 @@ from mpi_ps.engines.embedding.rotation import Rotation
 from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes, Tournament, round_parts
 from mpi_ps.engines.embedding.task import Task
 
-MIN_ROWS_PER_RANK = 64  # Negatives come from one block, and a smaller one is too poor a sample of the graph.
 SLICE = 1 << 15  # Samples trained at one rate.
 
 
 def choose_layout(task: Task, ranks: int, apart: bool = False) -> Layout:
-    active = min(ranks, task.rows // MIN_ROWS_PER_RANK)
-    if active < 2:
+    if ranks == 1:
         return Stripes(1)
-    layout = Tournament(active) if task.source == task.target else Ring(active)
+    layout = Tournament(ranks) if task.source == task.target else Ring(ranks)
     layout.apart = apart
     return layout
 
@@ -45,6 +42,8 @@ class BlockEngine(Engine):
         self.rotation = Rotation(task, self.layout, team, nodes, halved)
         self.trainer = (trainer or trainer_for(task))(task, self.rotation.held, self.layout, self.world)
         self.open_pass = -1
+        self.rounds = self.feed.passes * self.layout.rounds  # Of the whole run.
+        self.steps_per_round = task.samples.length / task.samples.batch / self.rounds
         for piece in self.pieces():
             task.initialise(piece)
 
@@ -60,28 +59,27 @@ class BlockEngine(Engine):
 
     def run(self, steps: range, rate: Rate) -> Stats:
         """A block may still be on its way at the end, since its journey can take longer than a span."""
-        stats, transfers, rounds = Stats(), self.rotation.transfers, self.feed.passes * self.layout.rounds
+        stats = Stats()
         for step in steps:  # Cut at every step, so that the result is the same wherever spans end.
-            bounds = (Fraction(unit * rounds, self.task.samples.length) for unit in self.task.units(step))
-            for part in round_parts(*bounds):
-                self._train(*part, rate, stats)
+            first, last = self.task.units(step)
+            for round_, start, stop in round_parts(first * self.rounds, last * self.rounds, self.task.samples.length):
+                self._train(round_, start, stop, rate, stats)
             stats.bytes_sent += self.trainer.end_step()
-        stats.bytes_sent, transfers.bytes_sent = stats.bytes_sent + transfers.bytes_sent, 0
+        stats.bytes_sent += self.rotation.transfers.bytes_sent
+        self.rotation.transfers.bytes_sent = 0
         return stats
 
     def _train(self, round_: int, start: float, stop: float, rate: Rate, stats: Stats) -> None:
-        rotation, transfers, rounds = self.rotation, self.rotation.transfers, self.feed.passes * self.layout.rounds
-        steps_per_round = self.task.samples.length / self.task.samples.batch / rounds
+        rotation = self.rotation
+        transfers = rotation.transfers
         if round_ // self.layout.rounds != self.open_pass:
             self.open_pass = round_ // self.layout.rounds
             stats.bytes_sent += self.feed.open(self.open_pass)
-        if self.world.rank >= self.layout.ranks:
-            return
         rotation.bring(round_)
         for cell in self.layout.cells(self.world.rank, round_):
             samples = self.feed.draw(self.open_pass, cell, start, stop)
             for at in range(0, len(samples), SLICE):
-                self.trainer.step = (round_ + start + (stop - start) * at / len(samples)) * steps_per_round
+                self.trainer.step = (round_ + start + (stop - start) * at / len(samples)) * self.steps_per_round
                 now = rate(self.trainer.step)
                 counter = rng.key(round_, *cell, int(start * 2**40), at)
                 self.trainer.meanwhile = transfers.advance if transfers.completed < transfers.added else None

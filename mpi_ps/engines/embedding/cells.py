@@ -8,7 +8,7 @@ from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.rotation import Block
 from mpi_ps.engines.embedding.rounds import Layout
-from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, groups_of, needs_damping, padded
+from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, batch_bytes, groups_of, needs_damping, padded
 from mpi_ps.kernels import native
 
 POLL_SAMPLES = 1 << 12
@@ -21,6 +21,11 @@ class CellTrainer:
         """Collective, but for a trial without a world. `blocks` are those that start their travels on this rank."""
         self.task = task
         self.meanwhile: Callable[[], object] | None = None  # While set, call it every fraction of a millisecond.
+
+    @staticmethod
+    def working_bytes(task: Task, samples: int) -> int:
+        """The memory that it takes, besides the rows, to train so many samples in one call."""
+        return 0
 
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         """Updates both blocks and returns the summed loss. Its randomness must follow from `counter`."""
@@ -54,6 +59,10 @@ class NegativeSampling(CellTrainer):
             damped |= needs_damping(task, noise)
         self.damped = world.first_where(damped) is not None if world else damped
 
+    @staticmethod
+    def working_bytes(task: Task, samples: int) -> int:
+        return batch_bytes(task.dim, task.negatives, native.GROUP_SIZE) + 8 * groups_of(samples) * task.negatives
+
     def train(self, source: Block, target: Block, samples: Array, rate: float, counter: int) -> float:
         task = self.task
         negatives = task.draw_negatives(target.alias, len(samples), counter, target.number)
@@ -61,6 +70,8 @@ class NegativeSampling(CellTrainer):
             # With one table and negatives from the other block alone, the two blocks would just move apart as wholes.
             own = task.draw_negatives(source.alias, len(samples), counter, source.number)
             negatives[counter % 2 :: 2] = ~own[counter % 2 :: 2]
+        task.shrink(task.source, source.rows, source.vectors, samples[:, 0], rate)
+        task.shrink(task.target, target.rows, target.vectors, samples[:, 1], rate)
         self.kernel.freeze(task.frozen_in(task.source, source.rows), task.frozen_in(task.target, target.rows))
         loss, size = 0.0, POLL_SAMPLES if self.meanwhile else len(samples)
         for at in range(0, len(samples), size):

@@ -1,5 +1,6 @@
 """The column engine: each server holds some columns of every vector; only ids, dot products and coefficients travel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from mpi_ps.base.arrays import Array, aligned_zeros, as_slice, even_part, starts
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import Requests, World, message_parts
 from mpi_ps.engines.contract import Engine, Rate, Stats
+from mpi_ps.engines.embedding.active import release, split_off
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, groups_of, padded
 from mpi_ps.kernels import native
 
@@ -19,6 +21,11 @@ def column_roles(ranks: int, dedicated: int, dim: int) -> tuple[range, range]:
     """The workers and the servers that hold at least one column."""
     workers = range(ranks - dedicated)
     return workers, (range(len(workers), ranks) if dedicated else workers)[:dim]
+
+
+def batch_for(task: Task, wanted: int) -> int:
+    """In a larger batch, every row of a small table would count as a hub."""
+    return min(wanted, 8 * task.rows)
 
 
 class _Route:
@@ -46,10 +53,13 @@ class ColumnEngine(Engine):
     def __init__(self, task: Task, world: World, dedicated: int, batch: int) -> None:
         self.task, self.world, self.total_steps = task, world, task.total_steps
         self.workers, self.servers = column_roles(world.size, dedicated, task.dim)
-        batch = min(batch, 8 * task.rows)  # Beyond that, every row of a small table would count as a hub.
+        batch = batch_for(task, batch)
         self.batch = groups_of(batch) * native.GROUP_SIZE
         self.stats = Stats()
-        self.draw = task.samples.for_worker(world, len(self.workers)) if world.rank in self.workers else None
+        self.draw: Callable[[int, int], Array] | None = None
+        if workers := split_off(world, self.workers):
+            self.draw = task.samples.for_worker(workers)
+            release(workers, world)
         self.tables: dict[str, Array] = {}
         shape = (groups_of(batch), task.negatives + 1, native.GROUP_SIZE)
         # Two of each, so that one batch's dot products travel while the next is scored.
@@ -88,13 +98,20 @@ class ColumnEngine(Engine):
             for i, batch in enumerate(batches):
                 dots = dots if lag and i else self._score(i % 2, samples, negatives, batch)
                 self.world.transfer(*dots)
-                coefficients = self._reduce(i % 2, len(batch), rate(step + batch.start / count))
+                now = rate(step + batch.start / count)
+                coefficients = self._reduce(i % 2, len(batch), now)
                 if lag and i + 1 < len(batches):
                     dots = self._score((i + 1) % 2, samples, negatives, batches[i + 1])
                 self.world.transfer(*coefficients)
                 if self.tables:
                     self.kernels[i % 2].apply(self.coefficients)
+                    self._shrink(samples[as_slice(batch)], now)
         return self.stats
+
+    def _shrink(self, samples: Array, rate: float) -> None:
+        task = self.task
+        task.shrink(task.source, range(task.rows), self.tables[task.source], samples[:, 0], rate)
+        task.shrink(task.target, range(task.rows), self.tables[task.target], samples[:, -1], rate)
 
     def _share_samples(self, step: int) -> tuple[int, Array]:
         """Gives every server all workers' samples for a step. Servers replay the negatives from the seed."""

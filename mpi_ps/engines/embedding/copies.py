@@ -6,6 +6,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, aligned_zeros
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.engines.embedding.sums import sum_in_order
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT
 
 
@@ -42,9 +43,9 @@ class Copies(Part):
         """
         if not self.world:
             return 0
-        uses = np.maximum(1, self.world.sum_in_order(self.uses))
+        uses = np.maximum(1, sum_in_order(self.world, self.uses))
         self.layers -= self.before
         self.layers[0] *= np.minimum(1, np.maximum(self.uses, TOUCH_LIMIT) / uses).astype(np.float32)[:, None]
-        self.before += self.world.sum_in_order(self.layers)
+        self.before += sum_in_order(self.world, self.layers)
         self.layers[...], self.uses[:] = self.before, 0
         return 2 * (self.layers.nbytes + uses.nbytes) * (self.world.size - 1) // self.world.size

@@ -4,11 +4,15 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, even_part
 from mpi_ps.engines.contract import Forecast
-from mpi_ps.engines.embedding.columns import column_roles
+from mpi_ps.engines.embedding.blocks import SLICE, trainer_for
+from mpi_ps.engines.embedding.columns import batch_for, column_roles
 from mpi_ps.engines.embedding.ranking import RELATIONS, RankingTask, hub_rows
 from mpi_ps.engines.embedding.rotation import PARTS_IN_FLIGHT, STAGING_BYTES
-from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
-from mpi_ps.engines.embedding.task import Task, padded
+from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes, next_seats
+from mpi_ps.engines.embedding.task import Task, batch_bytes, groups_of, padded
+from mpi_ps.kernels import native
+
+BYTES_PER_CELL = 256  # What a rank keeps about each of its own cells.
 
 
 def _share_off_node(rank: int, peers: range, ranks_per_node: int) -> float:
@@ -20,12 +24,12 @@ def _share_off_node(rank: int, peers: range, ranks_per_node: int) -> float:
 
 def _departures(layout: Layout, ranks_per_node: int) -> Array:
     """The blocks that each rank sends to another node in a pass. The ring rests in a pass's last two rounds."""
-    holders = layout.holders_in(layout.rest - 1, layout.first_holders())
-    counts, rounds = np.zeros(layout.ranks), range(layout.rest, layout.rest + min(2, layout.rounds))
-    for round_ in rounds if layout.ranks > ranks_per_node else ():
-        before, holders = holders, layout.holders_in(round_, holders)
-        counts += np.bincount(before[before // ranks_per_node != holders // ranks_per_node], minlength=layout.ranks)
-    return counts / len(rounds) * (layout.rounds - 2 * isinstance(layout, Ring))
+    seats_later = next_seats(layout, 0, layout.rest)
+    per_rank = len(seats_later) // layout.ranks
+    node_of_seat = np.arange(len(seats_later)) // (per_rank * ranks_per_node)
+    leaving = node_of_seat != node_of_seat[seats_later]
+    moving_rounds = layout.rounds - 2 if isinstance(layout, Ring) else layout.rounds
+    return leaving.reshape(layout.ranks, per_rank).sum(axis=1) * moving_rounds
 
 
 def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: int, halved: bool) -> None:
@@ -35,9 +39,11 @@ def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: i
     cost, rows = task.samples.cost(layout), -(-task.rows // layout.target_blocks)
     block_bytes = rows * ((row_bytes >> halved) + 8)
     swaps = _departures(layout, ranks_per_node) * cost.passes / task.total_steps
+    working = trainer_for(task).working_bytes(task, min(SLICE, int(cost.per_step / ranks) + 1))
+    working += BYTES_PER_CELL * layout.cells_per_rank
     for rank in range(ranks):
         forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"1 row in {ranks} of {task.rows:,}"
-        forecast.memory[rank] += (task.table_bytes + 8 * task.rows) // ranks + cost.block_memory + 6 * copies
+        forecast.memory[rank] += (task.table_bytes + 8 * task.rows) // ranks + cost.block_memory + 6 * copies + working
         forecast.send(rank, 2 * copies * (ranks - 1) / ranks, _share_off_node(rank, range(ranks), ranks_per_node))
         forecast.mapped[rank] += 2 * rows * (row_bytes + 8) * (min(ranks, ranks_per_node) - 1)
         forecast.send(rank, float(swaps[rank]) * block_bytes, 1)
@@ -53,6 +59,7 @@ def add_bags(forecast: Forecast, task: Task, ranks: int) -> None:
     for rank in range(ranks):
         forecast.roles[rank], forecast.holdings[rank] = "worker and server", f"{task.rows:,} rows, shared"
         forecast.memory[rank] += tables // ranks + 8 * task.rows + 40 * task.samples.batch // ranks
+        forecast.memory[rank] += batch_bytes(task.dim, task.negatives, native.GROUP_SIZE)
         forecast.mapped[rank] += tables - tables // ranks
 
 
@@ -60,6 +67,7 @@ def add_columns(forecast: Forecast, task: Task, dedicated: int, batch: int, rank
     workers, servers = column_roles(len(forecast.roles), dedicated, task.dim)
     cost, dots = task.samples.cost(Stripes(len(workers))), 4 * (task.negatives + 1)
     share = cost.per_step / len(workers)
+    batch = batch_for(task, batch)
     for rank in workers:
         forecast.roles[rank] = "worker"
         forecast.memory[rank] += cost.worker_memory
@@ -71,6 +79,8 @@ def add_columns(forecast: Forecast, task: Task, dedicated: int, batch: int, rank
         forecast.holdings[rank] = f"columns {columns.start} to {columns.stop - 1}"
         forecast.memory[rank] += task.rows * (padded(len(columns)) * 4 * len({task.source, task.target}) + 8)
         forecast.memory[rank] += int(cost.per_step * cost.sample_bytes)
+        forecast.memory[rank] += 4 * groups_of(int(cost.per_step)) * task.negatives  # Those of a step.
+        forecast.memory[rank] += 2 * batch_bytes(len(columns), task.negatives, batch) + 5 * dots * batch
         sent = share * dots * (len(workers) - (rank in workers))
         forecast.send(rank, sent, _share_off_node(rank, workers, ranks_per_node))
     forecast.messages_per_step += (len(forecast.roles) > 1) * (2 + cost.per_step / batch)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from mpi_ps.engines.embedding.cells import CellTrainer
 from mpi_ps.engines.embedding.copies import Copies, Part
 from mpi_ps.engines.embedding.rotation import Block
 from mpi_ps.engines.embedding.rounds import Layout
+from mpi_ps.engines.embedding.sums import sum_in_order
 from mpi_ps.engines.embedding.task import Task, padded
 from mpi_ps.kernels import native
 
 RELATIONS = "relation", "reverse_relation"
 MOST_HUBS = 512
+BYTES_PER_DRAW = 36  # A negative, its weight, and the temporaries that make them.
 FROM_SOURCES = 1 / 8  # Of the other negatives, with one table. More would teach a head to shun its own block.
 
 
@@ -56,10 +59,9 @@ class SampledSoftmax(CellTrainer):
 
     def __init__(self, task: RankingTask, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
         super().__init__(task, blocks, layout, world)
-        columns, self.world = padded(task.dim), world
-        self.kernel = lru_cache(1)(
-            lambda k: native.SoftmaxSteps(task.score, columns, task.group, k, task.scale, task.penalty)
-        )
+        self.world = world
+        self.kernels: dict[int, native.SoftmaxSteps] = {}  # At most one, by its number of negatives.
+        columns = padded(task.dim)
         relations, hubs = range(task.sizes.get(RELATIONS[0], 0)), range(hub_rows(task, layout.target_blocks))
         frozen = task.frozen_in(RELATIONS[0], relations)
         self.relations = Copies(2 * len(relations), columns, None if frozen is None else frozen.repeat(2), world)
@@ -69,11 +71,27 @@ class SampledSoftmax(CellTrainer):
             noise = task.noise(block.rows)
             noise[: len(self._hubs_in(block))] = 0
             block.alias[:], total = rng.alias_table(noise), total + noise.sum()
-        self.block_noise = float(world.sum_in_order(np.array([total]))[0]) if world else total
+        self.block_noise = float(sum_in_order(world, np.array([total]))[0]) if world else total
         self.hub_alias, self.hub_noise = (
             rng.alias_table(task.noise(hubs) if hubs else np.ones(1)),
             task.noise(hubs).sum(),
         )
+
+    @staticmethod
+    def working_bytes(task: Task, samples: int) -> int:
+        group = cast(RankingTask, task).group
+        vectors = padded(task.dim) * (2 * task.negatives + 5 * group)  # Negatives, queries and all gradients.
+        scores = group * task.negatives
+        draws = -(-samples // group) * task.negatives
+        return 4 * (vectors + scores) + BYTES_PER_DRAW * draws
+
+    def _kernel(self, negatives: int) -> native.SoftmaxSteps:
+        task = self.task
+        if negatives not in self.kernels:
+            self.kernels.clear()  # First, so that two never take memory at once.
+            shape = padded(task.dim), task.group, negatives
+            self.kernels[negatives] = native.SoftmaxSteps(task.score, *shape, task.scale, task.penalty)
+        return self.kernels[negatives]
 
     def _hubs_in(self, block: Block) -> range:
         return range(block.rows.start, len(self.hubs.rows), block.rows.step)
@@ -113,7 +131,7 @@ class SampledSoftmax(CellTrainer):
                 self.hubs.use(rows * block.rows.step + block.rows.start)
         self.relations.use(samples[:, -1])
         tables = [Part(block.rows, block.layers, task.frozen_in(table, block.rows)) for table, block in sides]
-        train = partial(self.kernel(negatives.shape[1]).train, tables[0], tables[1], self.hubs, self.relations)
+        train = partial(self._kernel(negatives.shape[1]).train, tables[0], tables[1], self.hubs, self.relations)
         if not self.meanwhile:
             return train(samples, negatives, weights, rate)
         loss = 0.0
@@ -138,7 +156,7 @@ class SampledSoftmax(CellTrainer):
             hubs = self._hubs_in(block)
             self.hubs.layers[:, as_slice(hubs)] = block.layers[:, : len(hubs)]
         if self.world:
-            self.hubs.layers[...] = self.world.sum_in_order(self.hubs.layers)
+            self.hubs.layers[...] = sum_in_order(self.world, self.hubs.layers)
         self.hubs.rebase()
         self.relations.rebase()
 

@@ -1,5 +1,6 @@
 """What an embedding engine is asked to train, whatever the model: tables, samples and noise."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
@@ -16,6 +17,7 @@ from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.kernels import native
 
 TOUCH_LIMIT = 32  # A row touched more often than this from one stale value has its change scaled down to this many.
+DECAY_STRIDE = 16  # One sample in so many shrinks its rows for all of them, so that the decay costs little.
 
 
 class Feed(Protocol):
@@ -52,6 +54,9 @@ class Samples(Protocol):
     def require_some(self) -> None:
         """Refuses a run that has no sample."""
 
+    def most_cells(self) -> int:
+        """How many cells the samples can fill, in each of the fewest passes that keep the quality."""
+
     def cost(self, layout: Layout) -> SampleCost: ...
 
     def share_on(self, team: Team) -> None:
@@ -62,7 +67,7 @@ class Samples(Protocol):
     def for_trial(self, layout: Layout) -> Feed:
         """Rank 0's feed, made without the other ranks."""
 
-    def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
+    def for_worker(self, workers: World) -> Callable[[int, int], Array]:
         """Collective over the workers. Maps a stretch of units to this worker's samples in it, as global rows."""
 
 
@@ -78,6 +83,7 @@ class Task:
     seed: int
     spread: float = 0.5  # First values are uniform within this over dim.
     offset: float = 0.0  # Added to every dot product.
+    decay: float = 0.0  # A sample shrinks its source and target by this times the rate.
     sizes: dict[str, int] = field(default_factory=dict)  # The rows of tables that have another number than `rows`.
     frozen: dict[str, Array] = field(default_factory=dict)  # By table, a flag for each row that must not change.
     state: ClassVar[Sequence[str]] = ()  # What the optimiser keeps for each value; it starts at zero.
@@ -120,6 +126,18 @@ class Task:
         negatives = np.empty(groups_of(samples) * self.negatives, np.int32)
         native.draw_indices(alias, rng.key(self.seed, "negatives", self.source, *counters), negatives)
         return negatives
+
+    def shrink(self, table: str, rows: range, vectors: Array, touched: Array, rate: float) -> None:
+        """Applies the decay for some samples. `vectors` holds `rows` of the table, and `touched` indexes it."""
+        if self.decay and len(touched):
+            picked = touched[::DECAY_STRIDE]
+            factor = math.exp(-self.decay * rate * len(touched) / len(picked))
+            native.shrink_rows(vectors, picked, factor, self.frozen_in(table, rows))
+
+
+def batch_bytes(columns: int, negatives: int, samples: int) -> int:
+    """What a `native.Batch` allocates: for each group, copies of its sources, targets and negatives."""
+    return 4 * padded(columns) * (groups_of(samples) * (2 * native.GROUP_SIZE + negatives) + native.GROUP_SIZE)
 
 
 def needs_damping(task: Task, noise: Array) -> bool:

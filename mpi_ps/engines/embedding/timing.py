@@ -48,4 +48,4 @@ def compute_seconds(task: Task, ranks: int, apart: bool) -> float:
         step, trained = step + 1, trained + len(samples)
     all_ranks = opening / opened * feed.passes / task.total_steps * layout.ranks
     all_ranks += training / max(1, trained) * task.samples.cost(layout).per_step
-    return all_ranks / choose_layout(task, ranks).ranks
+    return all_ranks / ranks

@@ -21,8 +21,10 @@ from mpi_ps.data.files.text import TextSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.engines.embedding.active import OnSomeRanks
 from mpi_ps.engines.embedding.bags import BagEngine
 from mpi_ps.engines.embedding.blocks import BlockEngine, choose_layout
+from mpi_ps.engines.embedding.capacity import most_ranks
 from mpi_ps.engines.embedding.columns import ColumnEngine
 from mpi_ps.engines.embedding.forecast import add_bags, add_blocks, add_columns
 from mpi_ps.engines.embedding.task import Samples, SideBySide, Task, padded
@@ -110,6 +112,8 @@ def make_task(
 
 class EmbeddingJob(Job):
     config: EmbeddingConfig
+    smaller = "a smaller model.dim or model.negatives"
+    limits_ranks = "the data"
     mapped_bytes = node_bytes = 0  # Of the data that every rank maps, and of tables built once on a node.
     counted = 1.0  # The share of the samples' units that the reported rate counts.
 
@@ -161,7 +165,7 @@ class EmbeddingJob(Job):
         if saved and (model.keep_missing or model.freeze_old):
             self._carry_over(*on_root(partial(self._carried_by, saved)))
         elif not saved and model.init_from:
-            arguments = self.id_lists, self.tasks, model.keep_missing, self.inputs.cache, self.config.data.encoding
+            arguments = self.id_lists, self.tasks, model.keep_missing, self.inputs.scratch, self.config.data.encoding
             self.match = match = on_root(partial(match_rows, Path(model.init_from), *arguments))
             self._carry_over(match.kept, match.old_rows() if model.freeze_old else {})
 
@@ -200,10 +204,25 @@ class EmbeddingJob(Job):
                 f"cluster.servers = {servers} leaves no worker among {ranks} ranks; start more ranks or fewer servers"
             )
 
+    def training_ranks(self, ranks: int, on_first_node: int) -> tuple[int, str]:
+        """How many of the ranks train; and, where that is not all, a sentence that says why."""
+        if self.engine_for(ranks) == "columns":
+            return ranks, ""
+        most = min(most_ranks(task) for task in self.tasks)
+        if self.tasks[0].samples.bags and on_first_node < ranks and on_first_node <= most:
+            return on_first_node, 'CBOW trains on the first node alone; train.engine = "columns" spreads it over all'
+        if ranks <= most:
+            return ranks, ""
+        return most, (
+            f"training on {most:,} of the {ranks:,} ranks, as {self.limits_ranks} is too small for more without a loss "
+            f"of quality or speed; a job of {most:,} would free the rest"
+        )
+
     def _nodes(self, world: World) -> list[int]:
         """Where shared memory is too small for the tables, each rank is a node of its own."""
         nodes = find_nodes(world, self.config.cluster.ranks_per_node)
-        share = 2 if self.tasks[0].samples.bags else nodes.count(nodes[world.rank]) / world.size
+        training, _ = self.training_ranks(world.size, nodes.count(nodes[0]))
+        share = 2 if self.tasks[0].samples.bags else nodes[:training].count(nodes[world.rank]) / training
         needed = self.node_bytes + share * sum(
             task.rows * (4 * padded(task.dim) * (1 + len(task.state)) + 8) for task in self.tasks
         )
@@ -213,16 +232,28 @@ class EmbeddingJob(Job):
         return list(range(world.size))
 
     def start(self, world: World) -> Engine:
-        cluster, nodes = self.config.cluster, self._nodes(world)
-        team, engines = node_team(world, nodes), list[Engine]()
+        nodes = self._nodes(world)
+        first_node = [rank for rank, node in enumerate(nodes) if node == nodes[0]]
+        count, reason = self.training_ranks(world.size, len(first_node))
+        if reason:
+            log.info(reason)
+        engine = self.engine_for(world.size)
+        shares_tables = engine == "blocks" and self.tasks[0].samples.bags
+        members = first_node[:count] if shares_tables else range(count)
+        build = partial(self._build_engine, engine, [nodes[rank] for rank in members])
+        return OnSomeRanks(world, members, self.total_steps, build)
+
+    def _build_engine(self, engine: str, nodes: list[int], world: World) -> Engine:
+        """`world` has only the ranks that train, and `nodes` the node of each."""
+        cluster = self.config.cluster
+        team = node_team(world, nodes)
+        engines: list[Engine] = []
         for task in self.tasks:
             task.samples.share_on(team)
-            if self.engine_for(world.size) == "columns":
+            if engine == "columns":
                 engines.append(ColumnEngine(task, world, cluster.servers, self.column_batch))
             elif task.samples.bags:
                 engines.append(BagEngine(task, team))
-                if team.size < world.size:
-                    log.info('CBOW trains on the first node alone; train.engine = "columns" spreads it over all')
             else:
                 engines.append(BlockEngine(task, team, nodes, cluster.wire == "bfloat16"))
         return SideBySide(engines, team)
@@ -240,13 +271,16 @@ class EmbeddingJob(Job):
     def compute_seconds(self, ranks: int, ranks_per_node: int) -> float | None:
         if self.engine_for(ranks) == "columns" or self.tasks[0].samples.bags:
             return None
-        return sum(compute_seconds(task, ranks, ranks > ranks_per_node) for task in self.tasks)
+        training, _ = self.training_ranks(ranks, ranks_per_node)
+        return sum(compute_seconds(task, training, training > ranks_per_node) for task in self.tasks)
 
     def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
         self._check_roles(ranks)
         forecast = Forecast.empty(ranks, sum(own.nbytes for own in self.constants().values()))
-        forecast.mapped, cluster = [self.mapped_bytes + self.node_bytes] * ranks, self.config.cluster
-        for first in range(0, ranks, ranks_per_node):
+        cluster = self.config.cluster
+        training, forecast.why_idle = self.training_ranks(ranks, ranks_per_node)
+        forecast.mapped[:training] = [self.mapped_bytes + self.node_bytes] * training
+        for first in range(0, training, ranks_per_node):
             forecast.memory[first] += self.node_bytes
             forecast.mapped[first] -= self.node_bytes
         for task in self.tasks:
@@ -254,9 +288,9 @@ class EmbeddingJob(Job):
             if self.engine_for(ranks) == "columns":
                 add_columns(forecast, task, cluster.servers, self.column_batch, ranks_per_node)
             elif task.samples.bags:
-                add_bags(forecast, task, min(ranks, ranks_per_node))
+                add_bags(forecast, task, training)
             else:
-                layout = choose_layout(task, ranks, ranks > ranks_per_node)
+                layout = choose_layout(task, training, training > ranks_per_node)
                 add_blocks(forecast, task, layout, ranks_per_node, cluster.wire == "bfloat16")
         return forecast
 

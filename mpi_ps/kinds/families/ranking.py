@@ -9,13 +9,15 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.capacity import largest_default_step
 from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.samples.epochs import EpochSamples
 from mpi_ps.kinds.families.embedding import VectorSettings, noise_from
 from mpi_ps.kinds.families.graph import LinkConfig, LinkJob, LinkKind, LinkTraining
 from mpi_ps.results.embeddings.model import Embeddings
 
-STEP_SAMPLES = 1 << 10, 1 << 20  # The least and the most, unless train.batch says otherwise.
+LEAST_STEP = 1 << 10
+LARGE_STEP = 1 << 20
 
 Negatives = Annotated[Count, Field(le=1 << 14)]
 
@@ -44,25 +46,28 @@ class RankingConfig(LinkConfig):
 C = TypeVar("C", bound=RankingConfig)
 
 
-def _default_batch(arcs: int) -> int:
-    """A power of two that makes 8 to 16 steps of an epoch."""
-    least, most = STEP_SAMPLES
-    return min(most, max(least, 1 << (arcs // 16).bit_length()))
+def _default_batch(task: RankingTask, arcs: int) -> int:
+    """A power of two that makes 8 to 16 steps of an epoch, up to a limit."""
+    wanted = max(LEAST_STEP, 1 << (arcs // 16).bit_length())
+    return min(wanted, largest_default_step(task, LARGE_STEP))
 
 
 def ranking_task(
     config: RankingConfig, graph: Prepared, tables: tuple[str, str], rows: int, **more: Any
 ) -> RankingTask:
     model, train, arcs, seed = config.model, config.train, graph.facts["arcs"], config.run.seed
-    # Written into the config, so that checkpoints record it and a resumed run keeps it.
-    batch = train.batch = train.batch or _default_batch(arcs)
-    samples = EpochSamples(graph, train.epochs * arcs, batch, model.dim, seed, fixed_passes=train.passes)
+    samples = EpochSamples(graph, train.epochs * arcs, LEAST_STEP, model.dim, seed, fixed_passes=train.passes)
     noise = noise_from(graph, "degree", rows, model.noise_power)
     more |= {"group": model.group, "ramp": model.ramp_epochs * arcs}
-    return RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, **more)
+    task = RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, **more)
+    # Written into the config, so that checkpoints record it and a resumed run keeps it.
+    samples.batch = train.batch = train.batch or _default_batch(task, arcs)
+    return task
 
 
 class RankingJob(LinkJob):
+    smaller = "a smaller model.dim, model.negatives or model.group"
+
     def _held_for_validation(self) -> Array | None:
         return self.data["heldout"] if self.facts["heldout"] else None
 

@@ -1,12 +1,13 @@
 """What words and walks share: one model over a stream of tokens."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from mpi_ps.base.settings import Count, Share
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.engines.embedding.capacity import largest_default_step
 from mpi_ps.engines.embedding.samples.windows import Stream, WindowSamples
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kinds.families.embedding import EmbeddingConfig, VectorSettings, make_task
@@ -23,13 +24,19 @@ class WindowSettings(VectorSettings):
 
 class WindowConfig(EmbeddingConfig):
     model: WindowSettings
+    steps_follow_data: ClassVar[bool] = True
 
 
 def window_task(
     config: WindowConfig, table: str, stream: Stream, rows: int, data: Prepared, counts: str, bags: bool
 ) -> Task:
     model = config.model
+    frequencies = data[counts][:rows]
+    samples = WindowSamples(stream, frequencies, model.sample, model.window, bags, TOKENS_PER_STEP, config.run.seed)
+    task = replace(make_task(config, (table, "context"), rows, data, counts, samples), spread=1.0)  # As in gensim.
+    default = TOKENS_PER_STEP
+    if config.steps_follow_data and not bags:
+        default = largest_default_step(task, TOKENS_PER_STEP, samples.per_token)
     # Written into the config, so that checkpoints record it and a resumed run keeps it.
-    batch = config.train.batch = config.train.batch or TOKENS_PER_STEP
-    samples = WindowSamples(stream, data[counts][:rows], model.sample, model.window, bags, batch, config.run.seed)
-    return replace(make_task(config, (table, "context"), rows, data, counts, samples), spread=1.0)  # As in gensim.
+    samples.batch = config.train.batch = config.train.batch or default
+    return task

@@ -16,7 +16,11 @@ def test_a_pass_trains_every_cell_once_on_its_rank_and_shares_no_block(layout, p
         assert len(np.unique(layout.needed(round_))) == layout.needed(round_).size
     seen = [sorted(cell for round_ in rounds for cell in layout.cells(rank, round_)) for rank in range(layout.ranks)]
     assert seen == [layout.cells_of(rank) for rank in range(layout.ranks)]
-    assert all(layout.trainers()[cell] == rank for rank, cells in enumerate(seen) for cell in cells)
+    for rank, cells in enumerate(seen):
+        pairs = np.array(cells, np.int32) + np.array(layout.blocks, np.int32) * [3, 5]  # Some rows of these blocks.
+        assert (layout.rank_keys(pairs) % layout.ranks == rank).all()
+        assert sorted(layout.cell_keys(pairs) % layout.cells_per_rank) == list(range(len(cells)))
+        assert all(layout.blocks_of(rank, round_) == tuple(layout.needed(round_)[rank]) for round_ in rounds)
     everything = product(range(layout.source_blocks), range(layout.target_blocks))
     assert sorted(cell for cells in seen for cell in cells) == list(everything)
 

@@ -1,27 +1,28 @@
 """Edges drawn by weight."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, starmap
-from typing import cast
+from itertools import starmap
 
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array, chunks, even_part, starts_of
+from mpi_ps.base.arrays import Array, as_slice, chunks, even_part, starts_of
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.graph.adjacency import arcs, arcs_in
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
-from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
+from mpi_ps.engines.embedding.samples.routing import route
+from mpi_ps.engines.embedding.sums import sum_in_order
 from mpi_ps.engines.embedding.task import SampleCost
 from mpi_ps.kernels import native
 
 MIN_PASSES, AMPLE_PASSES = 20, 120
 SAMPLES_PER_ROW_MOVED = 16
 SMALL_BLOCK = 256  # Rows.
+CELL_SAMPLES = 512  # In a pass. Fewer take less time than the call that trains them.
 BUCKET_BYTES = 256 << 10
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
 
@@ -47,54 +48,56 @@ def _all_arcs(graph: Prepared) -> tuple[Arcs, float]:
 
 
 def own_arcs(graph: Prepared, layout: Layout, world: World) -> tuple[Arcs, float]:
-    """Collective over the layout's ranks: each reads a share of the arcs, and sends each to the rank that trains it.
+    """Collective. Each rank reads a share of the arcs, and sends each to the rank that trains it.
 
     Returns this rank's, in the graph's order, and the weight of all.
     """
-    if world.rank >= layout.ranks:
-        return list, 1.0
     if layout.ranks == 1:
         return _all_arcs(graph)
-    ranks, trainers, total = range(layout.ranks), layout.trainers(), 0.0
-    by_sender: list[list[tuple[Array, Array | None]]] = [[] for _ in ranks]
-    share = even_part(graph.facts["arcs"], world.rank, layout.ranks)
-    for part in chunks(-(-graph.facts["arcs"] // layout.ranks), 8):
-        pairs, weights = arcs_in(graph, share[part])
-        counts, sorted_pairs = np.zeros(layout.ranks, np.int64), np.empty_like(pairs)
-        sorted_weights = None if weights is None else np.empty_like(weights)
-        native.bin_pairs(pairs, None, trainers, 1, counts, None, None)
-        native.bin_pairs(pairs, weights, trainers, 1, starts_of(counts), sorted_pairs, sorted_weights, False)
-        theirs = swap_rows(world, np.column_stack([counts, [_weight(pairs, weights)] * layout.ranks]))
-        total, sizes = total + theirs[:, 1].sum(), theirs[:, 0].astype(np.int64)
-        arrived = [
-            [None] * layout.ranks if values is None else swap_runs(world, values, counts, sizes)
-            for values in (sorted_pairs, sorted_weights)
-        ]
-        for own, pair in zip(by_sender, zip(*arrived, strict=True), strict=True):
-            own.append(cast(tuple[Array, Array | None], pair))
-    return lambda: chain.from_iterable(by_sender), total
+    parts = []
+    weight = 0.0
+    for chunk in chunks(-(-graph.facts["arcs"] // world.size), 8):
+        # The ranks read neighbouring stretches, so that the arcs arrive in order.
+        stretch = range(graph.facts["arcs"])[chunk.start * world.size : chunk.stop * world.size]
+        pairs, weights = arcs_in(graph, stretch[as_slice(even_part(len(stretch), world.rank, world.size))])
+        weight += _weight(pairs, weights)
+        pairs, weights, _ = route(world, pairs, weights, layout.rank_keys(pairs))
+        parts.append((pairs, weights))
+    return lambda: parts, float(sum_in_order(world, np.array([weight]))[0])
+
+
+def arcs_of_rank(graph: Prepared, layout: Layout, rank: int) -> tuple[Arcs, float]:
+    """Like `own_arcs`, for a rank that picks them from all arcs by itself."""
+
+    def picked() -> Iterator[tuple[Array, Array | None]]:
+        for pairs, weights in arcs(graph):
+            wanted = layout.rank_keys(pairs) % layout.ranks == rank
+            yield pairs[wanted], None if weights is None else weights[wanted]
+
+    return picked, _all_arcs(graph)[1]
 
 
 class EdgeCells:
     """One rank's edges, sorted by cell and, in a cell, by buckets of sources whose vectors fit the cache."""
 
     def __init__(self, own: Arcs, total: float, layout: Layout, rank: int, buckets: int, seed: int) -> None:
-        cells = layout.cells_of(rank) if rank < layout.ranks else []
-        self.index = {cell: i for i, cell in enumerate(cells)}
-        self.buckets, self.seed = buckets, seed
-        cell_of = np.full((layout.source_blocks, layout.target_blocks), -1, np.int32)
-        for cell, i in self.index.items():
-            cell_of[cell] = i
-        sizes, weighted = np.zeros(len(cells) * buckets, np.int64), False
+        self.buckets = buckets
+        self.seed = seed
+        cells = layout.cells_of(rank)
+        places = layout.cell_keys(np.array(cells, np.int32)) % len(cells)  # A block's number is its first row.
+        self.index = dict(zip(cells, places.tolist(), strict=True))
+        bins = len(cells), buckets, layout.blocks
+        sizes = np.zeros(len(cells) * buckets, np.int64)
+        weighted = False
         for pairs, weights in own():
-            native.bin_pairs(pairs, None, cell_of, buckets, sizes, None, None)
+            native.bin_pairs(pairs, None, layout.cell_keys(pairs), *bins, sizes, None, None)
             weighted = weights is not None
         self.starts = starts_of(sizes)
         self.edges = np.empty((self.starts[-1], 2), np.int32)
         sorted_weights = np.empty(len(self.edges), np.float32) if weighted else None
         cursors = self.starts[:-1].copy()
         for pairs, weights in own():
-            native.bin_pairs(pairs, weights, cell_of, buckets, cursors, self.edges, sorted_weights)
+            native.bin_pairs(pairs, weights, layout.cell_keys(pairs), *bins, cursors, self.edges, sorted_weights)
         self.alias: Array | None = None
         self.shares = self._weigh(sizes, sorted_weights) / total
 
@@ -112,13 +115,22 @@ class EdgeCells:
     def draw(self, count: float, counter: int, cell: tuple[int, int], start: float, stop: float) -> Array:
         """A share of the cell's part of `count` draws from the whole graph, bucket after bucket."""
         stream = rng.key(self.seed, "edges", counter, *cell)
-        order = self.index[cell] * self.buckets + (np.arange(self.buckets) + stream % self.buckets) % self.buckets
-        # One random offset rounds every bucket's count without bias.
-        ends = (np.cumsum(self.shares[order]) * count + (stream >> 11) / 2**53).astype(np.int64)
-        first, last = int(start * ends[-1]), int(stop * ends[-1])
-        counts = np.diff(np.clip(ends, first, last), prepend=first)
+        place = self.index[cell]
+        offset = (stream >> 11) / 2**53  # One random offset rounds every bucket's count without bias.
+        if self.buckets == 1:  # The same in plain numbers, as many ranks draw from many small cells.
+            total = int(self.shares.item(place) * count + offset)
+            first = int(start * total)
+            last = int(stop * total)
+            counts = np.array([last - first])
+            bounds = self.starts[place : place + 1], self.starts[place + 1 : place + 2]
+        else:
+            order = place * self.buckets + (np.arange(self.buckets) + stream % self.buckets) % self.buckets
+            ends = (np.cumsum(self.shares[order]) * count + offset).astype(np.int64)
+            first = int(start * ends[-1])
+            last = int(stop * ends[-1])
+            counts = np.diff(np.clip(ends, first, last), prepend=first)
+            bounds = self.starts[order], self.starts[order + 1]
         pairs = np.empty((last - first, 2), np.int32)
-        bounds = self.starts[order], self.starts[order + 1]
         native.draw_edges(self.edges, self.alias, *bounds, counts, rng.key(stream, first), pairs)
         return pairs
 
@@ -151,6 +163,9 @@ class EdgeSamples:
     def share_on(self, team: Team) -> None:
         """Each rank has its own edges."""
 
+    def most_cells(self) -> int:
+        return self.length // (MIN_PASSES * CELL_SAMPLES)
+
     def passes(self, layout: Layout) -> int:
         """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
         fewest, per_row = pace(layout, nodes := self.graph.facts["nodes"])
@@ -171,23 +186,27 @@ class EdgeSamples:
         return self._feed(*own_arcs(self.graph, layout, world), layout, world.rank)
 
     def for_trial(self, layout: Layout) -> EdgeFeed:
-        return self._feed(*_all_arcs(self.graph), layout, 0)
+        return self._feed(*arcs_of_rank(self.graph, layout, 0), layout, 0)
 
     def _feed(self, own: Arcs, total: float, layout: Layout, rank: int) -> EdgeFeed:
         nodes = self.graph.facts["nodes"]
         block_bytes = nodes // layout.source_blocks * self.dim * 4
         # An odd number, because rows a power of two apart share cache sets.
         buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
+        cell_samples = self.length // (self.passes(layout) * layout.source_blocks * layout.target_blocks)
+        if layout.ranks > 2 and cell_samples < nodes // layout.source_blocks:
+            buckets = 1  # A cell seldom meets a source twice, so the cache would gain nothing.
         cells = EdgeCells(own, total, layout, rank, buckets, self.seed)
         return EdgeFeed(cells, self.length, self.passes(layout))
 
-    def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
-        layout, worker = Stripes(workers), world.rank
-        cells = EdgeCells(*own_arcs(self.graph, layout, world), layout, worker, 1, self.seed)
+    def for_worker(self, workers: World) -> Callable[[int, int], Array]:
+        layout = Stripes(workers.size)
+        worker = workers.rank
+        cells = EdgeCells(*own_arcs(self.graph, layout, workers), layout, worker, 1, self.seed)
 
         def draw(start: int, stop: int) -> Array:
             pairs = cells.draw(stop - start, start, (worker, 0), 0, 1)
-            pairs[:, 0] = pairs[:, 0] * workers + worker
+            pairs[:, 0] = pairs[:, 0] * layout.ranks + worker
             return pairs
 
         return draw

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -13,8 +14,8 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import shuffled
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout
-from mpi_ps.engines.embedding.samples.edges import pace
-from mpi_ps.engines.embedding.samples.routing import swap_rows, swap_runs
+from mpi_ps.engines.embedding.samples.edges import CELL_SAMPLES, MIN_PASSES, pace
+from mpi_ps.engines.embedding.samples.routing import route, sort_into_bins
 from mpi_ps.engines.embedding.task import SampleCost, groups_of
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
@@ -147,18 +148,23 @@ class WindowSamples:
             "which keeps every token, or give longer lines"
         )
 
-    def for_worker(self, world: World, workers: int) -> Callable[[int, int], Array]:
+    def for_worker(self, workers: World) -> Callable[[int, int], Array]:
         def draw(start: int, stop: int) -> Array:
-            part = even_part(stop - start, world.rank, workers)
+            part = even_part(stop - start, workers.rank, workers.size)
             return self.between(start + part.start, start + part.stop)
 
         return draw
+
+    def most_cells(self) -> int:
+        fewest_passes = self.length // self.batch if self.pass_a_step else MIN_PASSES
+        return int(self.length * self.per_token) // (fewest_passes * CELL_SAMPLES)
 
     def passes(self, layout: Layout) -> int:
         if self.pass_a_step:
             return self.length // self.batch
         fewest, per_row = pace(layout, self.rows)
         pairs = min(PASS_PAIRS[1], max(PASS_PAIRS[0], per_row * self.rows)) if layout.ranks > 1 else LONE_PASS_PAIRS
+        pairs = max(pairs, CELL_SAMPLES * layout.cells_per_rank)
         return max(fewest, math.ceil(self.length * max(1, self.per_token) / (pairs * layout.ranks)))
 
     def cost(self, layout: Layout) -> SampleCost:
@@ -179,16 +185,14 @@ class PairFeed:
 
     def __init__(self, samples: WindowSamples, layout: Layout, rank: int) -> None:
         self.samples, self.layout, self.rank = samples, layout, rank
-        self.passes, self.blocks = samples.passes(layout), (layout.source_blocks, layout.target_blocks)
+        self.passes = samples.passes(layout)
         self.cells: list[Array] = []
 
     def collect(self, tokens: range) -> tuple[list[Array], int]:
         """This rank's pairs by target block, and the bytes that it sent."""
-        return self.samples.pairs_between(tokens.start, tokens.stop, self.rank, self.blocks), 0
+        return self.samples.pairs_between(tokens.start, tokens.stop, self.rank, self.layout.blocks), 0
 
     def open(self, pass_: int) -> int:
-        if self.rank >= self.layout.ranks:
-            return 0
         self.cells.clear()
         self.cells, sent = self.collect(even_part(self.samples.length, pass_, self.passes))
         for i, cell in enumerate(self.cells):
@@ -209,14 +213,9 @@ class RoutedFeed(PairFeed):
         self.world = world
 
     def collect(self, tokens: range) -> tuple[list[Array], int]:
-        world, ranks = self.world, range(self.layout.ranks)
-        pairs = self.samples.for_worker(world, len(ranks))(tokens.start, tokens.stop)
-        counts, binned = np.zeros(self.blocks, np.int64), np.empty_like(pairs)
-        cell_of = np.arange(counts.size, dtype=np.int32).reshape(self.blocks)
-        native.bin_pairs(pairs, None, cell_of, 1, counts.reshape(-1), None, None)
-        native.bin_pairs(pairs, None, cell_of, 1, starts_of(counts.ravel()), binned, None)
-        theirs = swap_rows(world, counts)
-        incoming = swap_runs(world, binned, counts.sum(axis=1), theirs.sum(axis=1))
-        by_sender = [np.split(incoming[rank], np.cumsum(theirs[rank])[:-1]) for rank in ranks]
-        cells = [np.concatenate(parts) for parts in zip(*by_sender, strict=True)]
-        return cells, binned.nbytes - incoming[world.rank].nbytes
+        layout = self.layout
+        pairs = self.samples.for_worker(self.world)(tokens.start, tokens.stop)
+        pairs, _, sent = route(self.world, pairs, None, layout.rank_keys(pairs))
+        pairs, _, sizes = sort_into_bins(pairs, None, layout.cell_keys(pairs), layout.cells_per_rank, layout.blocks)
+        cells = [pairs[start:stop] for start, stop in pairwise(starts_of(sizes).tolist())]
+        return cells, 8 * sent

@@ -4,7 +4,7 @@ from support import prepared_graph
 
 from mpi_ps.data.graph.adjacency import arcs
 from mpi_ps.engines.embedding.rounds import Ring, Stripes, Tournament
-from mpi_ps.engines.embedding.samples.edges import EdgeCells
+from mpi_ps.engines.embedding.samples.edges import EdgeCells, arcs_of_rank
 
 NODES, DRAWS, PASSES = 50, 20_000, 40
 
@@ -18,8 +18,7 @@ def graph(request, tmp_path):
 
 
 def cells_of(graph, layout, rank, buckets):
-    total = sum(len(pairs) if weights is None else float(weights.sum()) for pairs, weights in arcs(graph))
-    return EdgeCells(lambda: arcs(graph), total, layout, rank, buckets, seed=0)
+    return EdgeCells(*arcs_of_rank(graph, layout, rank), layout, rank, buckets, seed=0)
 
 
 @pytest.mark.parametrize("buckets", [1, 7, 101])

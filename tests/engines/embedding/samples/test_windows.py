@@ -15,7 +15,7 @@ def test_windows_have_uniform_widths_stop_at_line_ends_and_do_not_depend_on_the_
     corpus = prepared_corpus(tmp_path, "t")
     pairs, bags = (WindowSamples(Epochs(corpus, 2), corpus["counts"], 0, 3, bag, 100, 0) for bag in (False, True))
     whole = pairs.between(0, pairs.length)
-    shares = [pairs.for_worker(SimpleNamespace(rank=rank), 7)(0, pairs.length) for rank in range(7)]
+    shares = [pairs.for_worker(SimpleNamespace(rank=rank, size=7))(0, pairs.length) for rank in range(7)]
     np.testing.assert_array_equal(np.concatenate(shares), whole)
     counts = Counter(map(tuple, whole.tolist()))
     assert counts == {

@@ -1,0 +1,77 @@
+"""Runs an engine on some of a job's ranks, exactly as if the others had not been started."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
+
+from mpi_ps.base.pieces import Piece
+from mpi_ps.cluster.mpi.world import Pause, World
+from mpi_ps.engines.contract import Engine, Rate, Stats
+
+if TYPE_CHECKING:  # Importing it starts MPI.
+    from mpi4py import MPI
+
+
+class Subworld(World):
+    """Some ranks with collectives of their own. Their waits count in the whole world, which the job watches."""
+
+    def __init__(self, comm: MPI.Intracomm, whole: World) -> None:
+        super().__init__(comm)
+        self.whole = whole
+        self.crowded = whole.crowded
+        self.gates = whole.gates
+
+    def until(self, done: Callable[[], object], pause: Pause | None = None) -> None:
+        self.whole.communicated += self.communicated
+        self.communicated = 0.0
+        self.whole.until(done, pause)
+
+
+def split_off(world: World, members: Sequence[int]) -> World | None:
+    """Collective. The world of these ranks, or None on any other rank. `release` frees it."""
+    from mpi4py import MPI
+
+    if len(members) == world.size:
+        return world
+    if world.rank not in members:
+        world.comm.Split(MPI.UNDEFINED)
+        return None
+    return Subworld(cast("MPI.Intracomm", world.comm.Split(0, world.rank)), world)
+
+
+def release(part: World, whole: World) -> None:
+    if part is not whole:
+        part.comm.Free()
+
+
+class OnSomeRanks(Engine):
+    """On a rank that is no member it does nothing, and so no member ever waits for that rank."""
+
+    def __init__(
+        self, world: World, members: Sequence[int], total_steps: int, build: Callable[[World], Engine]
+    ) -> None:
+        """Collective. The members call `build` with their own world."""
+        self.world = world
+        self.total_steps = total_steps
+        self.active = split_off(world, members)
+        self.engine = build(self.active) if self.active else None
+
+    def run(self, steps: range, rate: Rate) -> Stats:
+        return self.engine.run(steps, rate) if self.engine else Stats()
+
+    def pieces(self) -> list[Piece]:
+        return self.engine.pieces() if self.engine else []
+
+    def settle(self) -> None:
+        if self.engine:
+            self.engine.settle()
+
+    def restored(self, step: int) -> None:
+        if self.engine:
+            self.engine.restored(step)
+
+    def close(self) -> None:
+        if self.engine and self.active:
+            self.engine.close()
+            release(self.active, self.world)
