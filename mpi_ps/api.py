@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import tomli_w
 from mpi_ps.base import plugins
 from mpi_ps.base.console import log_to_console, surviving_closure
 from mpi_ps.base.draft import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
+from mpi_ps.base.scratch import scratch_folder
 from mpi_ps.checkpoint.reader import checkpoint_folders, step_of
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.supervision.local_ranks import run_ranks
@@ -40,7 +40,7 @@ def train(
     run_dir = Path(kind_for(draft).config.run.dir)
     if ":" in draft.get("model", "kind"):
         plugins.allow(draft.get("model", "kind"))  # As training in this process would, for a later `load`.
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
         finished = _launch(Path(scratch, "config.toml"), draft.cleared, ranks)
     return Result(run_dir, finished, next(map(step_of, checkpoint_folders(run_dir)), 0), last_record(run_dir))
@@ -102,7 +102,7 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
     if launcher.announced()[1] > 1:
         raise ConfigError("fit starts its own ranks; under mpirun, use mpi_ps.train with data.path")
     log_to_console()
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         draft = Draft(DEFAULT_CONFIGS / f"{kind}.toml", overrides)
         if "run.dir" not in draft.overridden:
             draft.set("run.dir", Path(scratch, "run"))

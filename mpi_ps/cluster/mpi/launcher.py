@@ -122,3 +122,13 @@ def srun_plugin() -> str | None:
 def local_rank() -> int:
     names = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
+
+
+def local_size() -> int:
+    """The number of ranks on this node, or 1 if the launcher does not say."""
+    if announced()[1] == 1:
+        return 1
+    for name in ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"):
+        with suppress(KeyError, ValueError):
+            return int(os.environ[name])
+    return len(os.environ.get("SLURM_GTIDS", "").split(","))  # The ranks of this node, as "4,5,6,7".

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
-from mpi_ps.cluster.mpi import launcher
+from mpi_ps.cluster.mpi import launcher, segments
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.errors import ConfigError, Error, TrainingError, from_os_error
 
@@ -31,10 +31,22 @@ def start_limit() -> Iterator[None]:
         yield
 
 
+def _require_room_for_mpi(rank: int) -> None:
+    try:
+        segments.require_room(launcher.local_size())
+    except ConfigError as error:
+        if rank != 0 and launcher.local_rank() == 0:  # Rank 0 reports errors, but its own node may have room.
+            print(f"mpi-ps: error: {error}", file=sys.stderr, flush=True)
+        raise
+
+
 @start_limit()
 def start_mpi() -> World:
     launcher.leave_lone_shell()
     rank, size, variable = launcher.announced()
+    first_start = "mpi4py.MPI" not in sys.modules
+    if first_start:
+        _require_room_for_mpi(rank)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -46,7 +58,11 @@ def start_mpi() -> World:
             f"does not match the MPI library ({library}). Use that library's own mpirun, or srun --mpi=pmi2 for MPICH "
             "and srun --mpi=pmix for Open MPI"
         )
-    return World(MPI.COMM_WORLD.Dup())
+    world = World(MPI.COMM_WORLD.Dup())
+    world.barrier()
+    if first_start:
+        segments.unlink_mapped()
+    return world
 
 
 def record_failure(world: World, error: BaseException) -> None:

@@ -7,20 +7,20 @@ import selectors
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import IO, Any, cast
 
 from mpi_ps.base.console import surviving_closure
 from mpi_ps.base.files import replacing
+from mpi_ps.base.scratch import scratch_folder
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import STOP_FILE_VARIABLE, own_reason
 from mpi_ps.errors import EXIT_RESUMABLE, Error, TrainingError
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_OPEN_MPI_FOLDER_VARIABLES = ("OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base")  # Versions 4 and 5.
 _OUR_CODES = {0, EXIT_RESUMABLE, 128 + signal.SIGINT, *(kind.exit_code for kind in Error.__subclasses__())}
 
 
@@ -38,11 +38,12 @@ def run_ranks(
     """Runs `mpi-ps WORDS`, and hands `relay` its output. Returns the exit code, and why a stop was asked for."""
     command, reason = [*launcher.mpirun(ranks), *launcher.this_program(), *words], None
     die_with_us = partial(ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
-    with tempfile.TemporaryDirectory() as scratch, signals.noted(), selectors.DefaultSelector() as outputs:
-        stop_file = Path(scratch, "stop")
+    with scratch_folder() as scratch, signals.noted(), selectors.DefaultSelector() as outputs:
+        stop_file = scratch / "stop"
         variables = {STOP_FILE_VARIABLE: str(stop_file), launcher.TERMINAL_VARIABLE: "1" * sys.stderr.isatty()}
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        env = {**os.environ, **(environment or {}), **variables}
+        open_mpi_files = dict.fromkeys(_OPEN_MPI_FOLDER_VARIABLES, str(scratch))
+        env = {**open_mpi_files, **os.environ, **(environment or {}), **variables}
         with subprocess.Popen(command, env=env, process_group=0, preexec_fn=die_with_us, **pipes) as process:
             for descriptor, pipe in [(1, process.stdout), (2, process.stderr)]:
                 outputs.register(cast(IO[bytes], pipe), selectors.EVENT_READ, descriptor)

@@ -9,14 +9,14 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 
-from mpi4py import MPI
-
 from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox, Message
 from mpi_ps.cluster.mpi.session import abort, describe
 from mpi_ps.cluster.mpi.world import Pause, World
 
 
 def threads_allowed() -> bool:
+    from mpi4py import MPI  # Importing it starts MPI, which is for `start_mpi` to do.
+
     return MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
 
