@@ -8,7 +8,6 @@ import pytest
 from injection.scenarios import SCENARIOS
 from support import python
 
-
 INJECT = Path(__file__).with_name("inject.py")
 
 

@@ -67,11 +67,12 @@ def table_lines(random):
 PREPARING = """
 import sys
 from pathlib import Path
-from mpi_ps.workflows.prepare import prepare
+from mpi_ps.workflows import prepare
 
+prepare.is_launched = lambda: True  # Else only the first call of a process would be shared among the ranks.
 config, raw, count = sys.argv[1:]
 for number in range(int(count)):
-    prepare(Path(config), Path(f"{raw}.{number}"), [f"data.path={raw}"])
+    prepare.prepare(Path(config), Path(f"{raw}.{number}"), [f"data.path={raw}"])
 """
 
 
