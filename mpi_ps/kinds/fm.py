@@ -1,16 +1,55 @@
 """The factorisation machine."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mpi_ps.base.settings import Count, Positive
+from mpi_ps.base.settings import Count, NonNegative, Positive
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.families.served import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
+from mpi_ps.kinds.families.table_defaults import Advisor
+from mpi_ps.kinds.families.table_job import TableData
+from mpi_ps.models import pilots
 from mpi_ps.models.contract import Model
 from mpi_ps.models.linear import FactorisationMachine
+
+EPOCHS = 20
+VALID_ROWS = 2000  # Fewer cannot tell which of two epochs is the better.
+VALID_MINORITY = 200  # Neither can fewer of the rarer class.
+VALID_SHARES = (0.02, 0.04)  # The least and the most of a table that is held out.
+# The factors' penalty, as a multiple of the one at which noise just moves them.
+WITH_PAIRS = 0.5
+WITHOUT_PAIRS = 1.5
+
+
+def _needed_share(info: DataInfo, rows: int) -> float:
+    """The share of a table that validation needs."""
+    rarer = min(info.shares or [1])
+    return max(VALID_ROWS, VALID_MINORITY / max(rarer, 1e-12)) / rows
+
+
+def _hold_back(advisor: Advisor) -> None:
+    """Proposes penalties with which the model can be trained to the end without fitting noise."""
+    sample = advisor.sample
+    ridge = advisor.ridges[0]
+    y = sample.y[:, 0]
+    if shares := advisor.info.shares:
+        penalty = ridge.penalty * shares[0] * shares[1]  # Near the base rate, the log loss is this flat a parabola.
+        slopes = pilots.logistic_slopes(sample.x, y, sample.importance, penalty)
+        decay = penalty / advisor.rows
+        advisor.propose("optimizer.weight_decay", decay)
+        advisor.propose("schedule.kind", "linear")
+    else:
+        slopes = 2 * sample.importance * (sample.x @ ridge.weight + ridge.bias - y)
+        decay = advisor.least_squares()
+    if advisor.is_unset("optimizer.weight_decay"):
+        # The pull of noise grows as the root of the rows, and weight decay is for the mean loss.
+        noise = pilots.pull_of_noise(sample.x, slopes) / math.sqrt(len(y) * advisor.rows)
+        multiple = WITH_PAIRS if pilots.pairs_matter(sample.x, slopes) else WITHOUT_PAIRS
+        advisor.propose("model.factor_decay", max(0.0, multiple * noise / decay))
 
 
 class FmSettings(ModelSettings):
@@ -20,6 +59,8 @@ class FmSettings(ModelSettings):
     """The factors of each feature. Multiples of 8 are quickest."""
     spread: Positive = 0.02
     """The factors start uniform within this."""
+    factor_decay: NonNegative = 1.0
+    """How many times `optimizer.weight_decay` the factors get. A small table chooses both, if that is unset."""
 
 
 class FmConfig(TableConfig):
@@ -29,6 +70,23 @@ class FmConfig(TableConfig):
 class Fm(TableKind[FmConfig]):
     schema, sparse_categories, sparse_numbers = FmConfig, True, True
 
+    def valid_share(self, data: TableData) -> float:
+        needed = _needed_share(data.terms.info, len(data.splits["train"]))
+        least, most = VALID_SHARES
+        return max(least, round(needed, 3)) if needed <= most else 0.0
+
+    def advise(self, advisor: Advisor) -> None:
+        """A large table ends the run by validation. A smaller one has no rows to spare for that."""
+        self.build(advisor.info)  # It refuses data that the pilots cannot take either.
+        advisor.propose("train.epochs", EPOCHS)
+        large = _needed_share(advisor.info, advisor.rows) <= VALID_SHARES[1] / (1 - VALID_SHARES[1])
+        if large and advisor.validates:
+            advisor.propose("train.patience", 1)
+            return
+        advisor.lengthen(EPOCHS)
+        if advisor.can_fit:
+            _hold_back(advisor)
+
     def build(self, info: DataInfo) -> Model:
         if info.outputs != (2 if info.classes else 1):
             raise ConfigError(
@@ -36,4 +94,7 @@ class Fm(TableKind[FmConfig]):
             )
         # L1 would hold every factor at zero, where none has a gradient.
         optimizer: Literal["adagrad"] | None = "adagrad" if self.config.optimizer.kind == "ftrl" else None
-        return FactorisationMachine(info, self.config.model.rank, self.config.model.spread, optimizer)
+        settings = self.config.model
+        model = FactorisationMachine(info, settings.rank, settings.spread, optimizer)
+        model.params["factors"].decay_scale = settings.factor_decay
+        return model

@@ -7,9 +7,12 @@ from pydantic import Field
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.kinds.families.served import Widths
 from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
+from mpi_ps.kinds.families.table_defaults import Advisor
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model
 from mpi_ps.models.networks import Network, Perceptron
+
+PRIOR = 8  # The weight decay for each unit of unexplained variance, times the rows.
 
 
 class MlpSettings(HiddenSettings):
@@ -28,6 +31,13 @@ class Mlp(TableKind[MlpConfig]):
 
     def fixed(self) -> dict[str, Any]:
         return {"model.activation": self.config.model.activation}
+
+    def advise(self, advisor: Advisor) -> None:
+        if not advisor.info.classes:
+            advisor.lengthen()
+            if advisor.is_unset("optimizer.weight_decay") and advisor.can_fit:
+                unexplained = sum(ridge.error for ridge in advisor.ridges) / len(advisor.ridges)
+                advisor.propose("optimizer.weight_decay", PRIOR * unexplained / advisor.rows)
 
     def build(self, info: DataInfo) -> Model:
         model = self.config.model

@@ -13,7 +13,7 @@ from mpi_ps.base.compression import plain_name
 from mpi_ps.base.files import require_writable
 from mpi_ps.base.plugins import require_allowed
 from mpi_ps.base.settings import Share
-from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run
 from mpi_ps.data.batches import DataInfo, Dataset
 from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import matches, named
@@ -35,6 +35,7 @@ from mpi_ps.kinds.families.served import (
     data_to_score,
     refuse_vector_scores,
 )
+from mpi_ps.kinds.families.table_defaults import Advisor, Defaults
 from mpi_ps.kinds.families.table_job import TableData, TableJob, most_held_out, saved_terms, trivial_scores
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model, Weights
@@ -134,8 +135,31 @@ class TableKind(ServedKind[C]):
         """The kind's own settings that a resume cannot change, and that no parameter's shape shows."""
         return {}
 
-    def fill_defaults(self, data: TableData, inputs: Inputs) -> None:
-        """Collective. Writes into the config what follows from the data, so that checkpoints record it."""
+    def valid_share(self, data: TableData) -> float:
+        """The share of the training data that is held out where data.valid_share is unset."""
+        return 0.0
+
+    def advise(self, advisor: Advisor) -> None:
+        """Proposes the settings that follow from the table."""
+
+    def _split_and_choose(self, tables: TableData, inputs: Inputs) -> Defaults:
+        """Collective. What is chosen goes into the config, so a resumed run gets it from its checkpoint."""
+        config = self.config
+        choosing = bool(tables.terms.labels) and not inputs.on_root(lambda: checkpoint_folders(Path(config.run.dir)))
+        if "valid" not in tables.splits:
+            if choosing and "valid_share" not in config.data.model_fields_set:
+                config.data.valid_share = self.valid_share(tables)
+            if config.data.valid_share:
+                tables.hold_out(config.data.valid_share)
+
+        def choose() -> Defaults:
+            advisor = Advisor(config, tables)
+            self.advise(advisor)
+            return advisor.defaults
+
+        defaults = inputs.on_root(choose) if choosing else Defaults()
+        defaults.apply(config)
+        return defaults
 
     def data_paths(self) -> list[Path]:
         data = self.config.data
@@ -157,11 +181,12 @@ class TableKind(ServedKind[C]):
         tables = _read_splits(data, inputs, self)
         terms = tables.terms
         terms.info.sparse |= self.sparse_numbers
-        self.fill_defaults(tables, inputs)
-        if "valid" not in tables.splits and data.valid_share:
-            tables.hold_out(data.valid_share)
+        defaults = self._split_and_choose(tables, inputs)
+        model = self.first_model(terms.info)
+        for name, values in defaults.first_values.items():
+            model.params[name].init = values
         fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": terms.info.classes}
-        job = TableJob(config, inputs, self.first_model(terms.info), tables, fixed, built_in=self.needs_labels)
+        job = TableJob(config, inputs, model, tables, fixed, built_in=self.needs_labels)
         if outputs := config.train.outputs:
             job.write_outputs = partial(self._write_outputs, most_held_out(tables.splits), Path(outputs))
         if data.weight and not job.model.uses_weights:
