@@ -1,10 +1,11 @@
 """LINE: node vectors from edges."""
 
-from typing import Annotated, Literal
+import math
+from typing import Annotated, Literal, cast
 
 from pydantic import BeforeValidator, Field
 
-from mpi_ps.base.settings import Count, whole_number
+from mpi_ps.base.settings import Count, Formerly, whole_number
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
@@ -17,11 +18,14 @@ from mpi_ps.kinds.families.embedding import (
     make_task,
 )
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
+from mpi_ps.kinds.families.updates import update_length
 
 SAMPLES_PER_ARC = 100
 SAMPLES_PER_NODE = 1000
 LEAST_STEP = 10**4
 LARGE_STEP = 10**6
+DECAY_AT_DEGREE_ONE = 0.4
+LARGEST_DECAY = 0.2
 TABLES = {  # For each order, the source and target table of each of its models.
     1: [("vertex", "vertex")],
     2: [("vertex", "context")],
@@ -37,6 +41,9 @@ class LineSettings(VectorSettings):
     offset: Annotated[float, Field(ge=-20, le=20)] = -0.5
     """Added to order 1's dot products, since one table cannot make most of them negative. The original tool rounds
     them down, to the same effect; 0 gives the paper's formula."""
+    decay: Annotated[Annotated[float, Field(ge=0, le=1)] | None, Formerly(0.0)] = None
+    """The weight of an L2 penalty on the two rows of each sample; without it, a long run overfits. Unset, 0.4 over
+    the root of the mean degree, and at most 0.2."""
 
 
 class LineTraining(GraphTraining):
@@ -60,6 +67,12 @@ def _default_samples(graph: Prepared) -> int:
     return max(10**6, by_arcs, by_nodes, min(10**7, 4 * by_nodes))
 
 
+def _default_decay(graph: Prepared) -> float:
+    """The penalty erases patterns weaker than itself, and those of chance weaken as the root of the degree."""
+    mean_degree = graph.facts["arcs"] / graph.facts["nodes"]
+    return round(min(LARGEST_DECAY, DECAY_AT_DEGREE_ONE / math.sqrt(mean_degree)), 4)
+
+
 def _default_batch(task: Task, graph: Prepared) -> int:
     """The arcs, rounded down to a power of ten, up to a limit."""
     digits = len(str(graph.facts["arcs"]))
@@ -67,20 +80,57 @@ def _default_batch(task: Task, graph: Prepared) -> int:
     return min(wanted, largest_default_step(task, LARGE_STEP))
 
 
+class LineJob(LinkJob):
+    config: LineConfig
+    # Whether the user, or the checkpoint that the run goes on from, gave the key.
+    samples_are_set = False
+    decay_is_set = False
+
+    def _train_on(self, history: Prepared) -> str:
+        model = self.config.model
+        train = self.config.train
+        if not self.samples_are_set:
+            train.samples = update_length(_default_samples(self.data), _default_samples(history))
+        if not self.decay_is_set:
+            model.decay = _default_decay(history)
+        for task in self.tasks:
+            task.decay = cast(float, model.decay)
+            samples = cast(EdgeSamples, task.samples)
+            samples.graph = history
+            samples.length = cast(int, train.samples)
+        return f"samples: {train.samples:,}"
+
+
 class Line(LinkKind[LineConfig]):
     schema = LineConfig
 
     def job(self, inputs: Inputs) -> LinkJob:
-        config, model, train = self.config, self.config.model, self.config.train
+        config = self.config
+        model = config.model
+        train = config.train
         graph = load_graph(config.data, inputs)
-        # Written into the config, so that checkpoints record them and a resumed run keeps them.
-        length = train.samples = train.samples or _default_samples(graph)
+        samples_are_set = train.samples is not None
+        decay_is_set = model.decay is not None
+
+        # Defaults go into the config, so that checkpoints record them and a resumed run keeps them.
+        if train.samples is None:
+            train.samples = _default_samples(graph)
+        if model.decay is None:
+            model.decay = _default_decay(graph)
+
         tasks = []
         for source, target in TABLES[model.order]:
             one_table = source == target
-            samples = EdgeSamples(graph, length, LEAST_STEP, model.dim, config.run.seed, one_table, train.passes)
+            samples = EdgeSamples(graph, train.samples, LEAST_STEP, model.dim, config.run.seed, one_table, train.passes)
             task = make_task(config, (source, target), graph.facts["nodes"], graph, "degree", samples)
             task.offset = model.offset if one_table else 0.0
-            samples.batch = train.batch = train.batch or _default_batch(task, graph)
+            task.decay = model.decay
+            if train.batch is None:
+                train.batch = _default_batch(task, graph)
+            samples.batch = train.batch
             tasks.append(task)
-        return LinkJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})
+
+        job = LineJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})
+        job.samples_are_set = samples_are_set
+        job.decay_is_set = decay_is_set
+        return job

@@ -8,8 +8,11 @@ from mpi_ps.base.settings import Count
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.samples.windows import Walks
+from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
+from mpi_ps.kinds.families.updates import update_rounds
 from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
 
 Bias = Annotated[float, Field(ge=1e-3, le=1e3)]
@@ -37,16 +40,36 @@ class WalkConfig(WindowConfig, LinkConfig):
     train: WalkTraining
 
 
+def _walk_task(config: WalkConfig, graph: Prepared, rounds: int) -> Task:
+    model = config.model
+    walks = Walks(graph, rounds, model.length, model.p, model.q, config.run.seed)
+    return window_task(config, "vertex", walks, graph.facts["nodes"], graph, "degree", bags=False)
+
+
+class WalkJob(LinkJob):
+    config: WalkConfig
+
+    def count_memory(self) -> None:
+        """Every rank walks the whole graph."""
+        graph = self.graph
+        self.mapped_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
+        self.node_bytes = 8 * graph.facts["arcs"] if "weights" in graph else 0
+
+    def _train_on(self, history: Prepared) -> str:
+        rounds = update_rounds(self.config.train.walks, self.data.facts["arcs"], history.facts["arcs"])
+        self.tasks[0].samples = _walk_task(self.config, history, rounds).samples
+        self.count_memory()
+        return f"walks from each node: {rounds}"
+
+
 class Node2vec(LinkKind[WalkConfig]):
     schema = WalkConfig
 
     def job(self, inputs: Inputs) -> LinkJob:
-        config, model = self.config, self.config.model
+        config = self.config
+        model = config.model
         graph = load_graph(config.data, inputs)
-        walks = Walks(graph, config.train.walks, model.length, model.p, model.q, config.run.seed)
-        task = window_task(config, "vertex", walks, graph.facts["nodes"], graph, "degree", bags=False)
-        job = LinkJob(config, inputs, graph, [task], "nodes", {"model.kind": model.kind, "model.length": model.length})
-        # Every rank walks the whole graph.
-        job.mapped_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
-        job.node_bytes = 8 * graph.facts["arcs"] * ("weights" in graph)
+        task = _walk_task(config, graph, config.train.walks)
+        job = WalkJob(config, inputs, graph, [task], "nodes", {"model.kind": model.kind, "model.length": model.length})
+        job.count_memory()
         return job

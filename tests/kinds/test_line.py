@@ -49,6 +49,7 @@ def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
         train__samples=1_500_000,
         optimizer__lr=0.015,
         train__column_batch=64,
+        model__decay=0,
     )
     noise = (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75
     expected = np.log(weights / (5 * weights.sum(axis=1, keepdims=True) * noise / noise.sum()))
@@ -62,6 +63,7 @@ def test_scores_reach_their_closed_form_while_blocks_rotate(line, tmp_path, rank
     kinds = np.arange(192) % 6
     weights = np.random.default_rng(0).integers(1, 9, (6, 6))[np.ix_(kinds, kinds)]
     (tmp_path / "g").write_text("".join(f"{u} {v} {w}\n" for (u, v), w in np.ndenumerate(weights)))
+    line.settings |= {"model__decay": 0}
     line.train(ranks, data__path=tmp_path / "g", data__directed=True, train__samples=6_000_000, optimizer__lr=0.015)
     assert all(rank["samples"] for rank in line.status()["ranks"])
     nodes = np.array(mpi_ps.load(line.dir).ids, int)
@@ -259,3 +261,15 @@ def test_a_checkpoint_records_the_length_and_the_batch_that_followed_from_the_gr
     line.train(code=75, data__path=tmp_path / "ring", model__dim=4, run__stop_at_step=1, **unset)
     train = Checkpoint(line.checkpoints()[0]).config["train"]
     assert (train["samples"], train["batch"]) == (4000 * 400, 10_000)
+
+
+def test_a_run_ten_times_as_long_is_no_worse(line, tmp_path):
+    """The graph is sparse and its communities are faint, so there is much noise to learn."""
+    write_communities(tmp_path, nodes=600, communities=4, mixing=0.3, degree=5)
+    line.settings |= {"data__path": tmp_path / "edges.txt", "model__dim": 64}
+    scores = []
+    for samples in (1_500_000, 15_000_000):
+        run = line.fork(str(samples), train__samples=samples)
+        run.train()
+        scores.append(community_f1(run))
+    assert scores[1] > scores[0] - 0.02 > 0.5

@@ -18,11 +18,18 @@ from mpi_ps.data.files.paths import matches
 from mpi_ps.data.graph.adjacency import preparer
 from mpi_ps.data.graph.examples import load_examples
 from mpi_ps.data.graph.settings import GraphSettings, LinkSettings
+from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Engine
-from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.errors import ConfigError, DataError
-from mpi_ps.kinds.families.embedding import EmbeddingConfig, EmbeddingJob, EmbeddingKind, EngineSettings, StepSettings
-from mpi_ps.kinds.families.updates import history_facts, load_history, replay
+from mpi_ps.kinds.families.embedding import (
+    EmbeddingConfig,
+    EmbeddingJob,
+    EmbeddingKind,
+    EngineSettings,
+    StepSettings,
+    noise_from,
+)
+from mpi_ps.kinds.families.updates import history_facts, load_history
 from mpi_ps.kinds.families.validation import Validating
 from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
 from mpi_ps.results.embeddings.links import NodeEmbeddings
@@ -108,8 +115,13 @@ class LinkJob(EmbeddingJob):
             self.graph = history
             self.facts[HISTORY] = history_facts(history)
             for task in self.tasks:
-                if isinstance(task, RankingTask):
-                    replay(task, history, self.config.model.noise_power)
+                task.noise = noise_from(history, "degree", task.rows, self.config.model.noise_power)
+            length = self._train_on(history)
+            log.info(f"the update trains on the old and the new data together; {length}")
+
+    def _train_on(self, history: Prepared) -> str:
+        """Draws samples from old and new data, as the new alone would make the model forget. Says for how long."""
+        raise NotImplementedError
 
     def start(self, world: World) -> Engine:
         self.world, self.engine = world, super().start(world)

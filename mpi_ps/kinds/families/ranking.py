@@ -1,7 +1,7 @@
 """What recommenders and knowledge graphs share: a softmax over shared negatives, for some epochs."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar, cast
 
 from pydantic import Field
 
@@ -14,6 +14,7 @@ from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.samples.epochs import EpochSamples
 from mpi_ps.kinds.families.embedding import VectorSettings, noise_from
 from mpi_ps.kinds.families.graph import LinkConfig, LinkJob, LinkKind, LinkTraining
+from mpi_ps.kinds.families.updates import update_rounds
 from mpi_ps.results.embeddings.model import Embeddings
 
 LEAST_STEP = 1 << 10
@@ -70,6 +71,16 @@ class RankingJob(LinkJob):
 
     def _held_for_validation(self) -> Array | None:
         return self.data["heldout"] if self.facts["heldout"] else None
+
+    def _train_on(self, history: Prepared) -> str:
+        task = cast(RankingTask, self.tasks[0])
+        samples = cast(EpochSamples, task.samples)
+        all_arcs = history.facts["arcs"]
+        epochs = update_rounds(cast(RankingTraining, self.config.train).epochs, self.data.facts["arcs"], all_arcs)
+        samples.graph = history
+        samples.length = epochs * all_arcs
+        task.ramp = 0  # Few negatives are enough only for vectors that are still random.
+        return f"epochs: {epochs}"
 
 
 class RankingKind(LinkKind[C]):

@@ -1,6 +1,5 @@
 """What a run on edges, pairs or triples takes over from the run that it starts from, besides the vectors."""
 
-import logging
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -12,21 +11,17 @@ from mpi_ps.data.graph.history import Earlier, build_history
 from mpi_ps.data.graph.settings import LinkSettings, PairSettings
 from mpi_ps.data.inputs import Recipe
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.embedding.ranking import RankingTask
-from mpi_ps.engines.embedding.samples.epochs import EpochSamples
 from mpi_ps.engines.embedding.warm_start import Match, match_rows
 from mpi_ps.errors import DataError
-from mpi_ps.kinds.families.embedding import EmbeddingJob, noise_from
+from mpi_ps.kinds.families.embedding import EmbeddingJob
 from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
 from mpi_ps.results.embeddings.model import Origin
 from mpi_ps.results.embeddings.tables import Saved
 
-log = logging.getLogger(__name__)
-
 # An update trains for so many times as long as its new data alone would take,
 LENGTH_FACTOR = 2
-# and for at least this share of train.epochs over all the data, so that new ids are learnt however few they are.
-LEAST_EPOCH_SHARE = 0.2
+# and for at least this share of a fresh run on all the data, so that new ids are learnt however few they are.
+LEAST_SHARE = 0.2
 
 
 def _is_run_on(source: Checkpoint, data: Prepared) -> bool:
@@ -86,15 +81,11 @@ def history_facts(history: Prepared) -> dict[str, Any]:
     return {"folder": history.folder.name, "fingerprint": history.fingerprint}
 
 
-def replay(task: RankingTask, history: Prepared, noise_power: float) -> None:
-    """Trains on the old examples along with the new, as the new alone would make the model forget the old."""
-    samples = cast(EpochSamples, task.samples)
-    epochs = samples.length // samples.graph.facts["arcs"]
-    all_arcs = history.facts["arcs"]
-    wanted = max(LENGTH_FACTOR * samples.length // all_arcs, round(LEAST_EPOCH_SHARE * epochs), 1)
-    replayed_epochs = min(epochs, wanted)
-    log.info(f"the update trains on the old and the new data together; epochs: {replayed_epochs}")
-    samples.graph = history
-    samples.length = replayed_epochs * all_arcs
-    task.noise = noise_from(history, "degree", task.rows, noise_power)
-    task.ramp = 0  # Few negatives are enough only for vectors that are still random.
+def update_length(for_new: int, for_all: int) -> int:
+    """How long an update trains, given how long a fresh run would on the new data, and on all of it."""
+    return min(for_all, max(LENGTH_FACTOR * for_new, round(LEAST_SHARE * for_all)))
+
+
+def update_rounds(rounds: int, new_size: int, all_size: int) -> int:
+    """The same in whole epochs, or rounds of walks, over all the data."""
+    return max(1, round(update_length(rounds * new_size, rounds * all_size) / all_size))

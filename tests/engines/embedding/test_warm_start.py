@@ -161,6 +161,20 @@ def test_updates_of_a_graph_remember_its_edges_and_degrees(line, communities, tm
     assert model.evaluate([row[::-1] for row in rows])["links_seen"] == len(rows) - 100
 
 
+@pytest.mark.parametrize(("kind", "settings"), [("line", {"train.samples": 300_000}), ("deepwalk", {"train.walks": 4})])
+def test_an_update_of_a_graph_does_not_forget_the_old_edges(tmp_path, kind, settings):
+    """The week's few edges join random nodes, and so say nothing of the communities."""
+    graph = networkx.planted_partition_graph(5, 60, 0.3, 0.002, seed=0)
+    edges = np.random.default_rng(0).permutation(graph.edges)
+    week = np.random.default_rng(1).permutation(300).reshape(-1, 2)
+    settings = settings | {"model.dim": 8}
+    first = mpi_ps.fit(kind, edges[300:], settings | {"run.dir": tmp_path / "old"})
+    update = mpi_ps.fit(kind, week, settings | {"model.init_from": tmp_path / "old"})
+    before, after = (model.evaluate(edges[:300])["link_auc"] for model in (first, update))
+    assert before > 0.85
+    assert after > before - 0.02
+
+
 def test_updates_of_triples_filter_by_all_of_them_and_get_no_worse(triples, facts, tmp_path):
     rows = rows_of(facts / "train.tsv")
     first, model = updated_twice(triples, tmp_path, rows)

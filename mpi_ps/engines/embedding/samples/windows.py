@@ -94,11 +94,12 @@ class WindowSamples:
     def __init__(
         self, stream: Stream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
     ) -> None:
-        """`counts` are those of the vocabulary, commonest first; later rows in the stream are dropped."""
+        """`counts` are those of the vocabulary; later rows in the stream are dropped."""
         self.stream, self.window, self.bags, self.seed = stream, window, bags, seed
         self.length, self.batch, self.rows = stream.length, batch, len(counts)
         chances = keep_chances(counts, threshold)
-        self.keep = (np.append(chances[: (chances < 1).sum()], 1) * (2**32 - 1)).astype(np.uint32)
+        thinned = np.flatnonzero(chances < 1).max(initial=-1) + 1  # All later rows share one entry.
+        self.keep = (np.append(chances[:thinned], 1) * (2**32 - 1)).astype(np.uint32)
         kept = float(chances @ counts / counts.sum())
         self.per_token = kept * (1 if bags else window + 1)
         # Tokens that all but surely hold a window's worth that are kept.
