@@ -15,14 +15,18 @@ import language
 import line
 import network
 import page
+import pass_work
 import preparing
+import rank_quality
 import ranking
 import scaling
+import small_tables
 import words
 
 PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow, words.subwords),
     *(clicks.logistic_one_core, clicks.logistic, clicks.factors, clicks.adult, clicks.two_servers),
+    *(small_tables.regression, small_tables.calibration),
     *(dense.mlp, language.cslm, language.rnnlm),
     *(
         ranking.recommend,
@@ -33,6 +37,7 @@ PARTS = [
         ranking.ranking_ranks,
     ),
     *(scaling.second_rank, network.second_node, scaling.many_ranks, scaling.span_work),
+    *(rank_quality.rank_quality, pass_work.pass_work),
     *(language.perplexity, dense.accuracy, line.large, line.growth, dense.exchange, dense.sparse, kernels.kernels),
     *(preparing.prepare, preparing.libsvm),
     *(network.links, network.memory, line.many_rows, faults.injected, faults.drill, faults.walltime),
