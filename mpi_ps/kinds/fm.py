@@ -20,6 +20,7 @@ EPOCHS = 20
 VALID_ROWS = 2000  # Fewer cannot tell which of two epochs is the better.
 VALID_MINORITY = 200  # Neither can fewer of the rarer class.
 VALID_SHARES = (0.02, 0.04)  # The least and the most of a table that is held out.
+MOST_ASKED_FOR = 0.2  # The most of a small table, where the config cannot do without validation.
 # The factors' penalty, as a multiple of the one at which noise just moves them.
 WITH_PAIRS = 0.5
 WITHOUT_PAIRS = 1.5
@@ -73,7 +74,11 @@ class Fm(TableKind[FmConfig]):
     def valid_share(self, data: TableData) -> float:
         needed = _needed_share(data.terms.info, len(data.splits["train"]))
         least, most = VALID_SHARES
-        return max(least, round(needed, 3)) if needed <= most else 0.0
+        if needed <= most:
+            return max(least, round(needed, 3))
+        if self.config.train.needs_validation(self.config.schedule):
+            return round(min(needed, MOST_ASKED_FOR), 3)
+        return 0.0
 
     def advise(self, advisor: Advisor) -> None:
         """A large table ends the run by validation. A smaller one has no rows to spare for that."""

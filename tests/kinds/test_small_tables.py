@@ -75,3 +75,9 @@ def test_a_factorisation_machine_on_a_small_table_is_calibrated_and_no_worse_tha
     assert losses["fm"] < 1.005 * losses["logreg"]
     assert mpi_ps.load(runs["fm"].dir).predict(test)[:, 1].mean() == pytest.approx(table["y"].mean(), rel=0.15)
     assert not any("valid_loss" in record for record in runs["fm"].metrics())
+
+
+def test_a_factorisation_machine_that_is_given_patience_validates_on_a_small_table_too(tmp_path):
+    run = on_table("fm", clicks(1000, -1), tmp_path, "classification")
+    run.train(train__patience=2)
+    assert "valid_loss" in run.metrics()[-1]

@@ -28,8 +28,11 @@ class Validating(Settings):
     patience: Count | None = None
     """Ends the run after this many validations in a row without a better score."""
 
+    def needs_validation(self, schedule: ScheduleSettings | None) -> bool:
+        return bool(self.patience or (schedule and schedule.kind in ("divide", "recover")))
+
     def refuse_without_data(self, schedule: ScheduleSettings | None, keys: str = "data.valid") -> None:
-        if self.patience or (schedule and schedule.kind in ("divide", "recover")):
+        if self.needs_validation(schedule):
             raise ConfigError(f"train.patience and the divide and recover schedules need validation data; set {keys}")
 
     def _rising(self, scores: list[str], declared: str | None) -> bool:
