@@ -21,7 +21,7 @@ import mpi_ps
 DATA, CONFIGS = Path(__file__).parent / "data", Path(__file__).parents[2] / "configs"
 
 GRAPH = {"data.path": DATA / "edges.txt", "model.dim": 6}
-LINE = GRAPH | {"train.samples": 40_000, "train.batch": 2000}
+LINE = GRAPH | {"train.samples": 40_000, "train.batch": 2000, "model.decay": 0}
 WALKS = GRAPH | {"model.length": 9, "model.window": 3, "train.walks": 4, "train.batch": 280}
 WORDS = {"data.path": DATA / "text.txt", "data.min_count": 1, "model.dim": 6, "model.sample": 0.01, "train.batch": 400}
 SKIPGRAM, CBOW = WORDS | {"optimizer.lr": 0.025}, WORDS | {"model.mode": "cbow", "optimizer.lr": 0.05}
@@ -37,6 +37,8 @@ CASES = {
     "line": ("line", LINE),
     "line-both-orders": ("line", LINE | {"model.order": "both"}),
     "line-columns": ("line", LINE | COLUMNS),
+    "line-decay": ("line", LINE | {"model.decay": None}),
+    "line-decay-columns": ("line", LINE | COLUMNS | {"model.decay": None}),
     "deepwalk": ("deepwalk", WALKS),
     "node2vec": ("node2vec", WALKS | {"model.p": 2}),
     "node2vec-columns": ("node2vec", WALKS | COLUMNS),
@@ -45,10 +47,12 @@ CASES = {
     "cbow": ("word2vec", CBOW),
     "cbow-columns": ("word2vec", CBOW | COLUMNS),
     "fasttext": ("fasttext", WORDS | {"model.min_n": 2, "model.buckets": 100}),
-    "recommend": ("recommend", RANKING | {"model.ramp_epochs": 2}),
+    "recommend": ("recommend", RANKING | {"model.ramp_epochs": 2, "data.values": "weights"}),
+    "recommend-counts": ("recommend", RANKING | {"model.ramp_epochs": 2}),
     "triples": ("triples", RANKING | {"data.path": DATA / "triples.txt", "optimizer.lr": 0.05}),
     "fm": ("fm", CLICKS | {"data.valid_share": 0, "train.patience": None, "optimizer.kind": "ftrl", "model.rank": 3}),
     "linear-dense": ("logreg", TABLE | {"optimizer.epsilon": 1e-3}),  # Else AdaGrad blows up a rounding error.
+    "regression": ("logreg", {"data.path": DATA / "table.csv", "data.task": "regression", "train.epochs": 4}),
     "linear-sparse": ("logreg", CLICKS),
     "linear-sparse-two-nodes": ("logreg", CLICKS | {"cluster.ranks_per_node": 1}),
     "mlp": ("mlp", MLP),
