@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from mpi_ps.base.draft import DEFAULT_CONFIGS
+from mpi_ps.base.raw_config import DEFAULT_CONFIGS
 from mpi_ps.cluster.mpi.launcher import mpirun
 from mpi_ps.training.report.metrics import last_record
 

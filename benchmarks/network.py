@@ -17,7 +17,7 @@ from line import write_power_law
 from words import corpus
 from workloads import workloads
 
-from mpi_ps.base.draft import DEFAULT_CONFIGS
+from mpi_ps.base.raw_config import DEFAULT_CONFIGS
 from mpi_ps.cluster.mpi.launcher import mpirun
 from mpi_ps.training.report.metrics import last_record
 from mpi_ps.workflows.plan import plan

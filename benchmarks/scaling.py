@@ -17,7 +17,7 @@ from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.training.report.meter import Meter, RankReport
 from mpi_ps.training.report.metrics import MetricsLog
 from mpi_ps.training.report.progress import STATUS, STATUS_SECONDS
-from mpi_ps.training.trainer import SPAN_SECONDS
+from mpi_ps.training.spans import SPAN_SECONDS
 
 
 def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:

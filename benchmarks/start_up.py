@@ -9,7 +9,7 @@ import psutil
 from mpi4py import MPI
 
 import mpi_ps
-from mpi_ps.base.draft import DEFAULT_CONFIGS
+from mpi_ps.base.raw_config import DEFAULT_CONFIGS
 from mpi_ps.training.trainer import Trainer
 
 

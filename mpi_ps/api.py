@@ -11,17 +11,16 @@ import tomli_w
 
 from mpi_ps.base import plugins
 from mpi_ps.base.console import log_to_console, surviving_closure
-from mpi_ps.base.draft import DEFAULT_CONFIGS, ConfigSource, Draft, Overrides
+from mpi_ps.base.raw_config import DEFAULT_CONFIGS, ConfigSource, Overrides, RawConfig
 from mpi_ps.base.scratch import scratch_folder
-from mpi_ps.checkpoint.reader import checkpoint_folders, step_of
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.supervision.local_ranks import run_ranks
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, StorageError, TrainingError, suggestion
 from mpi_ps.kinds import kind_for, kind_of
+from mpi_ps.training.options import Callback
 from mpi_ps.training.report.metrics import last_record
-from mpi_ps.training.trainer import Callback
 from mpi_ps.workflows.evaluate import open_model
-from mpi_ps.workflows.train import Result, run_job
+from mpi_ps.workflows.train import Result, newest_step, run_job
 
 
 def train(
@@ -36,14 +35,14 @@ def train(
         return run_job(config, overrides, callbacks)
     if ranks < 1 or callbacks or launcher.announced()[1] > 1:
         raise ConfigError("ranks starts new processes: use it outside mpirun, and name callbacks in train.callbacks")
-    draft = Draft(config, overrides)
-    run_dir = Path(kind_for(draft).config.run.dir)
-    if ":" in draft.get("model", "kind"):
-        plugins.allow(draft.get("model", "kind"))  # As training in this process would, for a later `load`.
+    raw_config = RawConfig(config, overrides)
+    run_dir = Path(kind_for(raw_config).config.run.dir)
+    if ":" in raw_config.get("model", "kind"):
+        plugins.allow(raw_config.get("model", "kind"))  # As training in this process would, for a later `load`.
     with scratch_folder() as scratch:
-        Path(scratch, "config.toml").write_text(tomli_w.dumps(draft.values), encoding="utf-8")
-        finished = _launch(Path(scratch, "config.toml"), draft.cleared, ranks)
-    return Result(run_dir, finished, next(map(step_of, checkpoint_folders(run_dir)), 0), last_record(run_dir))
+        Path(scratch, "config.toml").write_text(tomli_w.dumps(raw_config.values), encoding="utf-8")
+        finished = _launch(Path(scratch, "config.toml"), raw_config.cleared, ranks)
+    return Result(run_dir, finished, newest_step(run_dir), last_record(run_dir))
 
 
 def _launch(config: Path, cleared: list[str], ranks: int) -> bool:
@@ -103,15 +102,15 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
         raise ConfigError("fit starts its own ranks; under mpirun, use mpi_ps.train with data.path")
     log_to_console()
     with scratch_folder() as scratch:
-        draft = Draft(DEFAULT_CONFIGS / f"{kind}.toml", overrides)
-        if "run.dir" not in draft.overridden:
-            draft.set("run.dir", Path(scratch, "run"))
-        draft.set("data.path", Path(scratch, "data"))
-        checked = kind_for(draft)
+        raw_config = RawConfig(DEFAULT_CONFIGS / f"{kind}.toml", overrides)
+        if "run.dir" not in raw_config.overridden:
+            raw_config.set("run.dir", Path(scratch, "run"))
+        raw_config.set("data.path", Path(scratch, "data"))
+        checked = kind_for(raw_config)
         if isinstance(data, str | Path):
             raise DataError("data is for objects in memory; give a file as data.path")
         checked.store(data, Path(scratch, "data"))
-        result = train(draft.values, dict.fromkeys(draft.cleared), ranks=ranks)
+        result = train(raw_config.values, dict.fromkeys(raw_config.cleared), ranks=ranks)
         limits = checked.config.run
         if not (result.finished or result.step >= (limits.stop_at_step or math.inf) or limits.max_time):
             raise TrainingError(

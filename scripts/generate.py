@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mpi_ps.base.draft import section_type
+from mpi_ps.base.raw_config import section_type
 from mpi_ps.cluster.slurm.batch_script import BatchJob
 from mpi_ps.kinds import KINDS, kind_named
 

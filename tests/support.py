@@ -22,6 +22,7 @@ import pytest
 
 from mpi_ps.checkpoint.reader import checkpoint_folders
 from mpi_ps.cluster.mpi import launcher
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.cluster.supervision.heartbeats import last_beats
 from mpi_ps.data.corpus.tokens import prepare_corpus
 from mpi_ps.data.files.paths import files_of
@@ -167,33 +168,50 @@ def errors(process):
     return [line for line in process.err.splitlines() if line.startswith("mpi-ps: error")]
 
 
-class Threads:
+class Threads(Ranks):
     """One of some threads that stand in for ranks."""
 
     def __init__(self, rank, board, barrier):
-        self.rank, self.size, self.board, self.barrier = rank, len(board), board, barrier
+        super().__init__(threads=1)
+        self.rank = rank
+        self.size = len(board)
+        self.board = board
+        self.barrier = barrier
 
-    def on_all(self, work):
+    def _swap(self, value):
+        self.board[self.rank] = value
+        self.barrier.wait()
+        everyones = list(self.board)
+        self.barrier.wait()
+        return everyones
+
+    def attempt(self, work):
+        result = failure = None
         try:
-            self.board[self.rank] = pickle.dumps(work())
+            result = super().attempt(work)
         except Exception as error:
-            self.board[self.rank] = error
-        self.barrier.wait()
-        found = list(self.board)
-        self.barrier.wait()
-        if errors := [own for own in found if isinstance(own, Exception)]:
-            raise errors[0]
-        return list(map(pickle.loads, found))
+            failure = error
+        for error in filter(None, self._swap(failure)):
+            raise error
+        return result
+
+    def broadcast(self, value, root=0):
+        return pickle.loads(self._swap(pickle.dumps(value))[root])
+
+    def allgather(self, value):
+        return list(map(pickle.loads, self._swap(pickle.dumps(value))))
+
+    def gather(self, value):
+        everyones = self.allgather(value)
+        return everyones if self.is_root else []
 
     def deliver(self, outgoing):
-        return {rank: sent[self.rank] for rank, sent in enumerate(self.on_all(lambda: outgoing)) if self.rank in sent}
-
-    def on_root(self, work):
-        return self.on_all(work if self.rank == 0 else lambda: None)[0]
+        everyones = self._swap({rank: pickle.dumps(value) for rank, value in outgoing.items()})
+        return {sender: pickle.loads(sent[self.rank]) for sender, sent in enumerate(everyones) if self.rank in sent}
 
 
 def on_threads(ranks, work):
-    """Rank 0's result of `work(crew)`."""
+    """Rank 0's result of `work(job_ranks)`."""
     board, barrier = [None] * ranks, threading.Barrier(ranks, timeout=TIMEOUT)
     with ThreadPoolExecutor(ranks) as pool:
         return next(pool.map(work, [Threads(i, board, barrier) if ranks > 1 else None for i in range(ranks)]))
@@ -201,13 +219,13 @@ def on_threads(ranks, work):
 
 def prepared_corpus(folder, pattern, ranks=1, memory=10**9):
     build = partial(prepare_corpus, files_of(str(folder / pattern)), "utf-8")
-    return on_threads(ranks, lambda crew: write_prepared(folder / ".prepared", "corpus", build, crew, memory))
+    return on_threads(ranks, lambda job_ranks: write_prepared(folder / ".prepared", "corpus", build, job_ranks, memory))
 
 
 def prepared_graph(patterns, folder, ranks=1, memory=10**9, **settings):
     options = GraphSettings(path=list(map(str, patterns)) if isinstance(patterns, list) else str(patterns), **settings)
     build = partial(prepare_graph, files_of(options.path), options)
-    return on_threads(ranks, lambda crew: write_prepared(folder, "graph", build, crew, memory))
+    return on_threads(ranks, lambda job_ranks: write_prepared(folder, "graph", build, job_ranks, memory))
 
 
 def edges_of(graph):

@@ -13,7 +13,7 @@ from mpi_ps.checkpoint import index as checkpoint_format
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data import prepared
 from mpi_ps.engines.ps import update_log
-from mpi_ps.kinds import KINDS, OWN
+from mpi_ps.kinds import CUSTOM, KINDS
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -45,7 +45,7 @@ def test_a_stored_run_opens_whole_exports_and_resumes_on_its_prepared_data(store
 def test_every_kind_of_the_second_format_has_a_fixture():
     configs = [tomllib.loads(path.read_text()) for path in FIXTURES.glob("v2/*/config.toml")]
     kinds = {config["model"]["kind"] for config in configs}
-    assert {OWN if ":" in kind else kind for kind in kinds} == set(KINDS)
+    assert {CUSTOM if ":" in kind else kind for kind in kinds} == set(KINDS)
 
 
 def test_every_current_format_has_fixtures():

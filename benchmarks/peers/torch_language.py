@@ -13,12 +13,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.kinds import kind_for
 
 torch.set_flush_denormal(True)
-kind = kind_for(Draft(sys.argv[1], [word.removeprefix("--set=") for word in sys.argv[2:]]))
+kind = kind_for(RawConfig(sys.argv[1], [word.removeprefix("--set=") for word in sys.argv[2:]]))
 config, settings = kind.config, kind.config.model
 job = kind.job(Inputs(Path(config.run.dir)))
 torch.manual_seed(config.run.seed)

@@ -32,9 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.workflows.sharing import shared_work
 
     arguments.run = Path()
-    with shared_work() as workers:
-        runs = compare(arguments.runs, Request.of(arguments, workers))
-    if workers.is_root and arguments.json:
+    with shared_work() as ranks:
+        runs = compare(arguments.runs, Request.of(arguments, ranks))
+    if ranks.is_root and arguments.json:
         print(json.dumps({"runs": runs}))
-    elif workers.is_root:
+    elif ranks.is_root:
         print_comparison(runs)

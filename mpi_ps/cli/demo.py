@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from mpi_ps.base.draft import DEFAULT_CONFIGS
+    from mpi_ps.base.raw_config import DEFAULT_CONFIGS
     from mpi_ps.data.graph.generate import write_communities
 
     folder = arguments.dir

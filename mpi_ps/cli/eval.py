@@ -16,9 +16,9 @@ def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.workflows.evaluate import evaluate
     from mpi_ps.workflows.sharing import shared_work
 
-    with shared_work() as workers:
-        scores = evaluate(Request.of(arguments, workers))
-    if workers.is_root:
+    with shared_work() as ranks:
+        scores = evaluate(Request.of(arguments, ranks))
+    if ranks.is_root:
         print_values(scores, arguments.json)
         records = read_metrics(arguments.run) if arguments.run.is_dir() else []
         if verdict := verdict_on(scores, records):

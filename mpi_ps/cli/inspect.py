@@ -37,10 +37,10 @@ def _show_data(arguments: argparse.Namespace) -> int:
         print_values(described(arguments.run), arguments.json)
         return 0
     if arguments.run.suffix.lower() == ".toml":
-        from mpi_ps.base.draft import Draft
+        from mpi_ps.base.raw_config import RawConfig
         from mpi_ps.kinds import kind_for
 
-        found = preview_of(kind_for(Draft(arguments.run, arguments.set)).config.data)
+        found = preview_of(kind_for(RawConfig(arguments.run, arguments.set)).config.data)
     else:
         found = preview(str(arguments.run), arguments.kind, arguments.set)
     if arguments.json:

@@ -21,13 +21,13 @@ def run(arguments: argparse.Namespace) -> None:
     name, count = arguments.name, arguments.count
     if arguments.all == (name is not None) or (arguments.json and (arguments.all or arguments.output)):
         raise ConfigError("give either one id or --all; --json is for one id, without -o")
-    with shared_work() as workers:
-        model = embeddings(arguments.run, "neighbours", workers).table(arguments.table)
+    with shared_work() as ranks:
+        model = embeddings(arguments.run, "neighbours", ranks).table(arguments.table)
         if arguments.all:
             model.neighbour_lists().write(arguments.output, count)
             return
         model.require_vector(name, f"vector in {arguments.run}")
         if arguments.output:
             model.write_neighbours(name, count, arguments.output)
-        elif workers.is_root:
+        elif ranks.is_root:
             print_values(dict(model.neighbours(name, count)), arguments.json)

@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     rows = [[r["rank"], r["role"], r["holds"], size(r["memory"]), size(r["bytes_per_step"])] for r in result["ranks"]]
     print_table(["rank", "role", "holds", "memory", "sends a step"], rows)
     summary = {
+        "runs on": result["path"],
         "steps": f"{result['steps']:,}",
         "memory on the fullest node": size(result["node_memory"]),
         "traffic a step": size(result["bytes_per_step"]),
@@ -37,5 +38,6 @@ def run(arguments: argparse.Namespace) -> None:
         )
     print()
     print_values(summary, False)
-    if result["why_idle"]:
-        print(f"\nnote: {result['why_idle']}")
+    for note in (result["why_slower"], result["why_idle"]):
+        if note:
+            print(f"\nnote: {note}")

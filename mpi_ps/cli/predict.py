@@ -17,5 +17,5 @@ def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.workflows.evaluate import predict
     from mpi_ps.workflows.sharing import shared_work
 
-    with shared_work() as workers:
-        predict(Request.of(arguments, workers), arguments.output)
+    with shared_work() as ranks:
+        predict(Request.of(arguments, ranks), arguments.output)

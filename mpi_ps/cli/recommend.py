@@ -19,12 +19,12 @@ def run(arguments: argparse.Namespace) -> None:
     user, count = arguments.user, arguments.count
     if arguments.json and (user is None or arguments.output):
         raise ConfigError("--json is for one user, without -o")
-    with shared_work() as workers:
-        model = recommender(arguments.run, workers)
+    with shared_work() as ranks:
+        model = recommender(arguments.run, ranks)
         if user is None or arguments.output:
             rows = None if user is None else model.row_to_recommend_for(user)
             model.recommendation_lists().write(arguments.output, count, rows)
             return
         best = model.recommend(user, count)
-    if workers.is_root:
+    if ranks.is_root:
         print_values(dict(best), arguments.json)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mpi_ps.cli.options import add_backoff, add_output, add_overrides, add_run
 
 if TYPE_CHECKING:
-    from mpi_ps.results.language.scorer import Scorer
+    from mpi_ps.results.language.scorer import TextScorer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, "model.backoff=lm.arpa")
 
 
-def _lines(model: "Scorer", data: Path, ngrams: bool) -> Iterator[str]:
+def _lines(model: "TextScorer", data: Path, ngrams: bool) -> Iterator[str]:
     line = 0
     for scores in model.score_file(data, keep_empty=True):
         for words, values in zip(scores.sentences, scores.by_sentence(model.weight), strict=True):
@@ -42,8 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.workflows.sharing import shared_work
 
     if is_embedding(arguments.run):
-        with shared_work() as workers:
-            embeddings(arguments.run, "score", workers).write_scores(arguments.data, arguments.output, arguments.set)
+        with shared_work() as ranks:
+            embeddings(arguments.run, "score", ranks).write_scores(arguments.data, arguments.output, arguments.set)
         return
     model = language_scorer(Request.of(arguments), "score")
     with text_output(arguments.output) as out:

@@ -33,7 +33,7 @@ def _mpirun(arguments: argparse.Namespace) -> list[str]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mpi_ps.base.draft import Draft
+    from mpi_ps.base.raw_config import RawConfig
     from mpi_ps.cluster.slurm.batch_script import BatchJob
     from mpi_ps.cluster.slurm.scheduler import submit
     from mpi_ps.kinds import kind_for
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     sweep = combinations(arguments.sweep)
     for task, settings in enumerate(sweep or [[]]):  # Refused now, not after hours in the queue.
-        kind = kind_for(Draft(arguments.config, arguments.set + settings))
+        kind = kind_for(RawConfig(arguments.config, arguments.set + settings))
         config, folder = kind.config, Path(kind.config.run.dir)
         if not any(option.startswith("--dependency") for option in arguments.sbatch):  # Else a job may yet write it.
             kind.require_inputs(task_folder(folder, task) if sweep else folder)

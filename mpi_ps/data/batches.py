@@ -70,6 +70,10 @@ class Dataset:
         """The data set that holds these examples, and their numbers there."""
         return self, examples
 
+    def source(self) -> "Dataset":
+        """The data set that this one is a part of, or else itself."""
+        return self
+
     @property
     def epoch_size(self) -> int:
         return len(self)
@@ -100,6 +104,9 @@ class Subset(Dataset):
 
     def stored(self, examples: Array) -> tuple[Dataset, Array]:
         return self.data.stored(shuffled(len(self.data), examples + self.places.start, "split"))
+
+    def source(self) -> Dataset:
+        return self.data.source()
 
 
 class Batches:

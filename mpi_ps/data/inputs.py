@@ -15,9 +15,9 @@ import xxhash
 
 from mpi_ps.base.files import refresh, write_json
 from mpi_ps.base.job_folder import JobFolder
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.paths import MissingFile, is_prepared, require_file
 from mpi_ps.data.prepared import DEFAULT_MEMORY, Builder, Prepared, open_prepared, write_prepared
-from mpi_ps.data.spill.workshop import Alone, Crew
 from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def _digest(value: Any) -> str:
 
 
 @dataclass
-class _Order:
+class _Unprepared:
     """Data that is still to be prepared."""
 
     folder: Path
@@ -50,7 +50,7 @@ def _remove(folder: Path, job: JobFolder | None) -> None:
         job.remove(folder) if job else shutil.rmtree(folder)
 
 
-def _in_cache(cache: Path, kind: str, recipe: Recipe, job: JobFolder | None = None) -> Prepared | _Order:
+def _in_cache(cache: Path, kind: str, recipe: Recipe, job: JobFolder | None = None) -> Prepared | _Unprepared:
     """What `cache` holds of the files, as they are now and read with these options."""
     for path in recipe.paths:
         require_file(path)
@@ -60,13 +60,15 @@ def _in_cache(cache: Path, kind: str, recipe: Recipe, job: JobFolder | None = No
         return open_prepared(folder, kind)
     except DataError:
         _remove(folder, job)
-    return _Order(folder, recipe)
+    return _Unprepared(folder, recipe)
 
 
-def _fulfilled(found: Prepared | _Order, kind: str, crew: Crew | None = None, job: JobFolder | None = None) -> Prepared:
+def _fulfilled(
+    found: Prepared | _Unprepared, kind: str, ranks: Ranks | None = None, job: JobFolder | None = None
+) -> Prepared:
     if isinstance(found, Prepared):
         return found
-    return write_prepared(found.folder, kind, found.recipe.build, crew, found.recipe.memory, job)
+    return write_prepared(found.folder, kind, found.recipe.build, ranks, found.recipe.memory, job)
 
 
 def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
@@ -78,17 +80,16 @@ class Inputs:
     """Prepares data on all ranks, in the run folder, unless it is prepared already."""
 
     def __init__(
-        self, run_dir: Path, crew: Crew | None = None, output: Path | None = None, job: JobFolder | None = None
+        self, run_dir: Path, ranks: Ranks | None = None, output: Path | None = None, job: JobFolder | None = None
     ) -> None:
         self.cache = run_dir / "prepared"
-        self.crew = crew or Alone()
-        self.on_root = self.crew.on_root
+        self.ranks = ranks or Ranks()
         self.output = output  # A folder for the first data set, which is the one to train on.
         self.job = job
         self.used: set[Path] = set()
         self.origins: dict[str, str | None] | None = None
         self.found: dict[str, str | None] = {}
-        if self.crew.rank == 0:
+        if self.ranks.rank == 0:
             refresh(self.cache)
             with suppress(OSError, ValueError):
                 self.origins = json.loads((self.cache / ORIGINS).read_bytes())
@@ -107,16 +108,16 @@ class Inputs:
     def optional(
         self, kind: str, request: Any, locate: Callable[[], Recipe | None], required: bool = False
     ) -> Prepared | None:
-        found = self.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
-        data = _fulfilled(found, kind, self.crew, self.job) if found else None
-        self.on_root(self._note_origins)
+        found = self.ranks.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
+        data = _fulfilled(found, kind, self.ranks, self.job) if found else None
+        self.ranks.on_root(self._note_origins)
         if data:
             self.used.add(data.folder.resolve())
         return data
 
     def _find(
         self, kind: str, request: str, locate: Callable[[], Recipe | None], required: bool
-    ) -> Prepared | _Order | None:
+    ) -> Prepared | _Unprepared | None:
         try:
             recipe = locate()
             if recipe and len(recipe.paths) == 1 and is_prepared(recipe.paths[0]):
@@ -124,7 +125,7 @@ class Inputs:
             if recipe and self.output and not self.used:
                 for path in recipe.paths:
                     require_file(path)
-                return _Order(self.output, recipe)
+                return _Unprepared(self.output, recipe)
             found = _in_cache(self.cache, kind, recipe, self.job) if recipe else None
         except MissingFile as missing:
             return self._kept(kind, request, missing, required)

@@ -16,16 +16,17 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import clear_leftovers, file_checksum, is_temporary, naming, refresh, sync, temporary_for
 from mpi_ps.base.job_folder import JobFolder
 from mpi_ps.cluster.nodes import keep_freed_memory
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.paths import INCOMING, MANIFEST, is_prepared
 from mpi_ps.data.files.text import decoded
-from mpi_ps.data.spill.workshop import Alone, Crew, Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 
 FORMAT_VERSION = 2
 IMPLIED = "implied"  # A fact: the checksums of arrays that are left out, and that version 1 stored.
 DEFAULT_MEMORY = 10**9
 
-Builder = Callable[[Workshop], dict[str, Any]]  # Collective. Contributes arrays, and returns facts about them.
+Builder = Callable[[Staging], dict[str, Any]]  # Collective. Contributes arrays, and returns facts about them.
 
 
 def _current(folder: Path, name: str) -> Path:
@@ -134,20 +135,20 @@ def _target_for(folder: Path) -> Path:
     return target
 
 
-def _seal(shop: Workshop) -> None:
+def _seal(staging: Staging) -> None:
     """Each rank syncs some of the arrays."""
-    for name in sorted(shop.checksums)[shop.rank :: shop.size]:
-        sync(shop.folder / f"{name}.npy")
+    for name in sorted(staging.checksums)[staging.ranks.rank :: staging.ranks.size]:
+        sync(staging.folder / f"{name}.npy")
 
 
-def _commit(shop: Workshop, manifest: dict[str, Any], target: Path, folder: Path) -> Prepared:
-    (shop.folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-    for name in _array_files(shop.folder / MANIFEST) - _array_files(folder / MANIFEST):
+def _commit(staging: Staging, manifest: dict[str, Any], target: Path, folder: Path) -> Prepared:
+    (staging.folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    for name in _array_files(staging.folder / MANIFEST) - _array_files(folder / MANIFEST):
         if (folder / name).exists():
             raise DataError(f"{folder / name} is not part of the data there, and would be overwritten; move it")
-    sync(shop.folder / MANIFEST)
-    sync(shop.folder)
-    shop.folder.replace(target)
+    sync(staging.folder / MANIFEST)
+    sync(staging.folder)
+    staging.folder.replace(target)
     sync(target.parent)
     _move_in(folder)
     return Prepared(folder, manifest["facts"], manifest["checksums"])
@@ -157,38 +158,38 @@ def write_prepared(
     folder: Path,
     kind: str,
     build: Builder,
-    crew: Crew | None = None,
+    ranks: Ranks | None = None,
     memory: int = DEFAULT_MEMORY,
     job: JobFolder | None = None,
 ) -> Prepared:
     """Collective. The folder appears, or changes, only once all is written. A job builds it in its own folder."""
-    crew = crew or Alone()
-    target = crew.on_root(lambda: _target_for(folder))
+    ranks = ranks or Ranks()
+    target = ranks.on_root(lambda: _target_for(folder))
 
     def make_folders() -> None:
         if job:
             job.make_folder(target.parent)
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
-        for made in (shop.scratch, shop.folder, shop.spill):
+        for made in (staging.scratch, staging.folder, staging.spill):
             made.mkdir()
 
     with ExitStack() as stack:
         scratch = target
-        if crew.rank == 0:
+        if ranks.rank == 0:
             scratch = stack.enter_context(temporary_for(target, named=False, folder=job.path if job else None))
-        shop = Workshop(crew.on_root(lambda: scratch), crew, memory, folder)
-        shop.on_root(make_folders)
-        shop.each(lambda: refresh(shop.spill))
+        staging = Staging(ranks.on_root(lambda: scratch), ranks, memory, folder)
+        staging.ranks.on_root(make_folders)
+        staging.ranks.on_all(lambda: refresh(staging.spill))
         if memory >= DEFAULT_MEMORY // 2:
             keep_freed_memory()
-        facts = build(shop)
-        shop.assemble()
-        shop.each(lambda: _seal(shop))
-        shop.each(shop.drop_all)
-        checksums = dict(sorted(shop.checksums.items()))
+        facts = build(staging)
+        staging.assemble()
+        staging.ranks.on_all(lambda: _seal(staging))
+        staging.ranks.on_all(staging.drop_all)
+        checksums = dict(sorted(staging.checksums.items()))
         manifest = {"format_version": FORMAT_VERSION, "kind": kind, "facts": facts, "checksums": checksums}
-        return shop.on_root(lambda: _commit(shop, manifest, target, folder))
+        return staging.ranks.on_root(lambda: _commit(staging, manifest, target, folder))
 
 
 def split_names(joined: Array) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.draft import data_settings
+from mpi_ps.base.raw_config import data_settings
 from mpi_ps.base.settings import Settings
 from mpi_ps.data.corpus.rules import AS_WRITTEN
 from mpi_ps.data.corpus.tokens import CorpusSettings, WordTextSettings
@@ -40,7 +40,7 @@ class Preview:
 
 
 def _edges(reader: EdgeList) -> list[list[str]]:
-    parts = (part for piece in reader.head.pieces() for part in reader.parts(piece))
+    parts = (part for file_range in reader.head.file_ranges() for part in reader.parts(file_range))
     rows = [["source", "target", "weight"]]
     if part := next((part for part in parts if len(part.spans if part.pairs is None else part.pairs)), None):
         part = part.tagged(reader.users) if reader.users is not None and reader.overlap else part

@@ -10,12 +10,12 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.files.parquet import column_names, is_parquet, parquet_rows
-from mpi_ps.data.files.paths import Piece, open_bytes, plain_suffix
+from mpi_ps.data.files.paths import FileRange, open_bytes, plain_suffix
 from mpi_ps.data.files.rows import finite_numbers, first_true, split_rows
 from mpi_ps.data.files.text import RAW, decoded, read_chunks
 from mpi_ps.data.inputs import Recipe, cached
 from mpi_ps.data.prepared import Prepared, join_names
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 
 MAX_DIM = 1 << 15
@@ -77,7 +77,7 @@ def _parquet_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
     names = (column_names(path) or [[]])[0]
     key = next((i for i, name in enumerate(names) if name.lower() in ("id", "word", "node", "__index_level_0__")), 0)
     numbers = [i for i in range(len(names)) if i != key]
-    for rows in parquet_rows(Piece(path), names, range(len(names))) if numbers else ():
+    for rows in parquet_rows(FileRange(path), names, range(len(names))) if numbers else ():
         spans = rows.columns(numbers)
         values = finite_numbers(rows, spans, np.arange(len(spans)) // len(numbers), ".", [names[i] for i in numbers])
         yield list(map(rows.string, rows.column(key))), values.reshape(len(rows), -1)
@@ -97,9 +97,9 @@ def _as_written(name: str, encoding: str, path: Path, number: int) -> str:
         raise DataError(f"{path}: the id of vector {number} is not valid {encoding}; set data.encoding") from None
 
 
-def prepare_vectors(path: Path, encoding: str, shop: Workshop) -> dict[str, Any]:
+def prepare_vectors(path: Path, encoding: str, staging: Staging) -> dict[str, Any]:
     """On one rank."""
-    names, dim, vectors = list[str](), 0, shop.writer("vectors", np.float32)
+    names, dim, vectors = list[str](), 0, staging.writer("vectors", np.float32)
     for some, values in (
         _parquet_parts if is_parquet(path) else _binary_parts if plain_suffix(path) == ".bin" else _text_parts
     )(path):
@@ -108,8 +108,8 @@ def prepare_vectors(path: Path, encoding: str, shop: Workshop) -> dict[str, Any]
         vectors.append(values)
     if not names or not dim:
         raise DataError(f"{path}: no vectors found; give a word2vec file or a run folder")
-    shop.contribute("vectors", vectors.stored)
-    shop.save(ids=join_names(names))
+    staging.contribute("vectors", vectors.stored)
+    staging.save(ids=join_names(names))
     return {"dim": dim}
 
 

@@ -1,12 +1,14 @@
 """What the trainer and the planner ask of an engine."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.settings import Positive, Settings
+from mpi_ps.cluster.mpi.world import World
 
 Rate: TypeAlias = Callable[[float], float]
 
@@ -44,19 +46,18 @@ class Forecast:
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
     overlap: float = 0.0  # The share of the computing during which the network can work.
-    why_idle: str = ""  # Where the job leaves ranks idle, a sentence that says why.
 
     @classmethod
     def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":
         return cls(
-            ["idle"] * ranks,
-            ["nothing"] * ranks,
-            [INTERPRETER_BYTES] * ranks,
-            [0] * ranks,
-            [0.0] * ranks,
-            [0.0] * ranks,
-            0,
-            checkpoint_bytes,
+            roles=["idle"] * ranks,
+            holdings=["nothing"] * ranks,
+            memory=[INTERPRETER_BYTES] * ranks,
+            mapped=[0] * ranks,
+            bytes_per_step=[0.0] * ranks,
+            network_bytes=[0.0] * ranks,
+            messages_per_step=0,
+            checkpoint_bytes=checkpoint_bytes,
         )
 
     def send(self, rank: int, size: float, share_off_node: float) -> None:
@@ -70,11 +71,12 @@ class Engine:
     total_steps: int
     least_span = 1  # Steps that it takes to keep every worker busy.
     stride = 1  # A span may end only at a multiple of this, or at the last step.
+    recent_updates: Iterable[Any] = ()  # That this rank applied, where the config asks to keep them.
 
     def run(self, steps: range, rate: Rate) -> Stats:
         raise NotImplementedError
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         """Completes what `run` left in flight, and makes replicas equal. It comes before any use of the pieces."""
 
     def pieces(self) -> list[Piece]:
@@ -86,6 +88,48 @@ class Engine:
 
     def close(self) -> None:
         """Frees what MPI holds for the engine."""
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The ranks that a job has been given, or that `plan` is asked about. It is the same on every rank."""
+
+    nodes: list[int]  # For each rank, the first rank of its node.
+    threads: int = 1  # That BLAS has on the rank with the most.
+    shared_memory: float = math.inf  # The free bytes of /dev/shm, on the node with the fewest.
+
+    @classmethod
+    def even(cls, ranks: int, ranks_per_node: int, threads: int = 1) -> "Allocation":
+        return cls([rank - rank % ranks_per_node for rank in range(ranks)], threads)
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def first_node(self) -> list[int]:
+        """The ranks that share a node with rank 0."""
+        return [rank for rank, node in enumerate(self.nodes) if node == self.nodes[0]]
+
+
+class Strategy:
+    """How a job runs on an allocation. It is chosen once; training, the memory check and `plan` all follow it."""
+
+    path: str  # What runs, in words: "the block engine".
+    why_slower: str | None = None  # If the model has a faster path, a sentence that says why it is not taken.
+    why_idle: str | None = None  # If ranks are left idle, a sentence that says why.
+
+    def start(self, world: World) -> Engine:
+        """Collective."""
+        raise NotImplementedError
+
+    def forecast(self, measure: bool = False) -> Forecast:
+        """With `measure`, it may take as long as a step to measure what it would otherwise estimate."""
+        raise NotImplementedError
+
+    def step_seconds(self) -> float | None:
+        """The computing time of a step on this machine's cores, where a short trial can tell."""
+        return None
 
 
 class RateSettings(Settings):

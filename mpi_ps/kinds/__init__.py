@@ -3,16 +3,16 @@
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.errors import ConfigError, suggestion
 from mpi_ps.kinds.contract import Kind
-from mpi_ps.kinds.stored import stored_draft
+from mpi_ps.kinds.stored import stored_config
 from mpi_ps.training.config import Config
 
 K = TypeVar("K", bound=Kind[Any])
 
-OWN = "module:Class"
+CUSTOM = "module:Class"
 KINDS = {
     "line": "line:Line",
     "word2vec": "word2vec:Word2vec",
@@ -28,22 +28,23 @@ KINDS = {
     "autoencoder": "autoencoder:AutoencoderKind",
     "cslm": "cslm:Cslm",
     "rnnlm": "rnnlm:Rnnlm",
-    OWN: "own:Own",
+    CUSTOM: "custom:Custom",
 }
 
 
 def kind_named(name: str) -> type[Kind[Any]]:
-    return resolve_name(f"{__name__}.{KINDS[OWN if ':' in name else name]}")
+    place = KINDS[CUSTOM if ":" in name else name]
+    return resolve_name(f"{__name__}.{place}")
 
 
-def kind_for(draft: Draft) -> Kind[Config]:
+def kind_for(raw_config: RawConfig) -> Kind[Config]:
     """The kind that a config names, holding that config once it is checked."""
-    name = draft.get("model", "kind")
+    name = raw_config.get("model", "kind")
     if not isinstance(name, str) or (name not in KINDS and ":" not in name):
         problem = "is not set" if name is None else f"= {name!r} is unknown"
-        raise ConfigError(f"{draft.place('model.kind')}: model.kind {problem}; {suggestion(str(name), KINDS)}")
+        raise ConfigError(f"{raw_config.place('model.kind')}: model.kind {problem}; {suggestion(str(name), KINDS)}")
     kind = kind_named(name)
-    return kind(draft.check(kind.schema))
+    return kind(raw_config.check(kind.schema))
 
 
 def kind_of(checkpoint: Checkpoint) -> Kind[Config]:
@@ -52,7 +53,8 @@ def kind_of(checkpoint: Checkpoint) -> Kind[Config]:
             f"{checkpoint.folder} holds the tables of mpi_ps.serve, not a model; read its index.h5 with h5py"
         )
     kind = kind_named(checkpoint.config["model"]["kind"])
-    return kind(stored_draft(checkpoint, kind.schema).check(kind.schema))
+    raw_config = stored_config(checkpoint, kind.schema)
+    return kind(raw_config.check(kind.schema))
 
 
 def kind_in(family: type[K], checkpoint: Checkpoint, purpose: str) -> K:

@@ -1,20 +1,20 @@
 """What a kind of model supplies: a job to train it, and the ways to use what the job saved."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from mpi_ps.base.draft import Draft, Overrides
 from mpi_ps.base.pieces import Piece
+from mpi_ps.base.raw_config import Overrides, RawConfig
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.paths import MANIFEST, require_file
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.engines.contract import Engine, Forecast
-from mpi_ps.results.workers import Workers
+from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.training.config import Config
-from mpi_ps.training.trainer import Course
+from mpi_ps.training.options import TrainerOptions
 
 C = TypeVar("C", bound=Config, covariant=True)
 
@@ -36,49 +36,55 @@ class Request:
     weight: float | None = None
     tune: Path | None = None
     count: int = 20
-    workers: Workers = field(default_factory=Workers)
+    ranks: Ranks = field(default_factory=Ranks)
 
     @classmethod
-    def of(cls, arguments: Any, workers: Workers | None = None) -> "Request":
+    def of(cls, arguments: Any, ranks: Ranks | None = None) -> "Request":
         given = {name: value for name, value in vars(arguments).items() if name in cls.__dataclass_fields__}
-        return cls(**given, workers=workers or Workers())
+        return cls(**given, ranks=ranks or Ranks())
+
+    @property
+    def names_data(self) -> bool:
+        """Whether it gives anything to score a model on."""
+        return any([self.data, self.labels, self.edges, self.similarity, self.analogies])
 
 
 class Job:
-    """A config with its data read and its sizes settled. Only `start` and what follows it need MPI."""
+    """A config with its data read and its sizes known. A workflow calls the methods in the order given here."""
 
     config: Config
     inputs: Inputs
-    total_steps: int
-    updates: Iterable[Any] = ()
-    smaller = "a smaller model"  # The way out for a job that does not fit in memory.
     identity: dict[str, Any]  # What must not change on resume, by the name that an error gives it.
     facts: dict[str, Any]  # What a reader of the checkpoint needs to know.
 
-    def settle(self, saved: Checkpoint | None) -> None:
-        """Collective. Settles what depends on the checkpoint that the run goes on from, or on what it starts from."""
+    @property
+    def total_steps(self) -> int:
+        raise NotImplementedError
+
+    def inherit(self, saved: Checkpoint | None) -> None:
+        """Collective. Takes over ids, scaling or history from the run's checkpoint, or else from `model.init_from`."""
+
+    def strategy(self, allocation: Allocation) -> Strategy:
+        """Collective. Chooses how the job runs on these ranks."""
+        raise NotImplementedError
+
+    def smaller_model(self) -> str:
+        """The way out for a job that does not fit in memory."""
+        return "a smaller model"
 
     def require_samples(self) -> None:
         """Called on rank 0. Refuses a run that would train nothing."""
 
-    def probe(self) -> None:
-        """Measures what `forecast` would otherwise estimate. It may take as long as a step."""
-
-    def compute_seconds(self, ranks: int, ranks_per_node: int) -> float | None:
-        """Of a step on this machine's cores, where a short trial can tell."""
-        return None
-
-    def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
-        raise NotImplementedError
-
-    def start(self, world: World) -> Engine:
-        raise NotImplementedError
-
     def warm_start(self, pieces: list[Piece]) -> None:
         """Collective. Overwrites fresh weights with those of `model.init_from`, where that is set."""
 
-    def course(self, header: dict[str, Any]) -> Course:
+    def trainer_options(self, engine: Engine, world: World) -> TrainerOptions:
+        """Collective. `engine` is the one that this job's strategy started."""
         raise NotImplementedError
+
+    def header(self) -> dict[str, Any]:
+        """What each checkpoint says about the job."""
+        return {"config": self.config.model_dump(mode="json"), "identity": self.identity, "facts": self.facts}
 
     def finish(self) -> None:
         """Called on rank 0 once the run is finished and saved, and again by every rerun."""
@@ -92,7 +98,8 @@ class Kind(Generic[C]):
         self.config = config
 
     def changed(self, overrides: Overrides) -> Self:
-        return type(self)(Draft(self.config.model_dump(mode="json"), overrides).check(self.schema))
+        raw_config = RawConfig(self.config.model_dump(mode="json"), overrides)
+        return type(self)(raw_config.check(self.schema))
 
     def data_paths(self) -> list[Path]:
         """The files and folders of data that the config names."""
@@ -104,8 +111,12 @@ class Kind(Generic[C]):
 
     def require_inputs(self, run_dir: Path) -> None:
         """A quick look, before a job is queued. A run that has its data prepared needs the files no more."""
-        missing = [] if any(run_dir.glob(f"prepared/*/{MANIFEST}")) else self.data_paths()
-        for path in missing + ([] if checkpoint_folders(run_dir) else self.other_paths()):
+        needed = []
+        if not any(run_dir.glob(f"prepared/*/{MANIFEST}")):
+            needed += self.data_paths()
+        if not checkpoint_folders(run_dir):
+            needed += self.other_paths()
+        for path in needed:
             if not path.is_dir():
                 require_file(path)
 

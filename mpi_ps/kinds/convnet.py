@@ -1,6 +1,7 @@
 """The convolutional net."""
 
 import math
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -8,7 +9,7 @@ from pydantic import Field
 from mpi_ps.base.settings import Count
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
-from mpi_ps.kinds.families.served import Widths
+from mpi_ps.kinds.families.served_config import Widths
 from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model
@@ -28,6 +29,14 @@ class ConvnetConfig(TableConfig):
     model: ConvnetSettings
 
 
+def _image_shape(info: DataInfo) -> tuple[int, ...]:
+    """Height, width and channels. A flat input is taken for a square."""
+    if len(info.shape) == 1:
+        side = math.isqrt(info.features)
+        return side, side, 1
+    return (*info.shape, 1)[:3]
+
+
 class Convnet(TableKind[ConvnetConfig]):
     schema = ConvnetConfig
     takes_images = True
@@ -36,16 +45,19 @@ class Convnet(TableKind[ConvnetConfig]):
         return {"model.activation": self.config.model.activation}
 
     def build(self, info: DataInfo) -> Model:
-        model, side = self.config.model, math.isqrt(info.features)
-        shape = (side, side, 1) if len(info.shape) == 1 else (*info.shape, 1)[:3]
-        height, width = (size >> len(model.channels) for size in shape[:2])
-        if math.prod(shape) != info.features or not height * width or model.kernel % 2 == 0:
+        model = self.config.model
+        shape = _image_shape(info)
+        stages = len(model.channels)
+        height = shape[0] >> stages
+        width = shape[1] >> stages
+        if math.prod(shape) != info.features or not height or not width or model.kernel % 2 == 0:
             raise ConfigError(
-                f"inputs of shape {info.shape} are not images that {len(model.channels)} stages can halve, or "
+                f"inputs of shape {info.shape} are not images that {stages} stages can halve, or "
                 "model.kernel is even; give (height, width, channels) images, fewer model.channels, or an odd kernel"
             )
         stack: list[layers.Layer] = []
-        for i, (before, after) in enumerate(zip([shape[2], *model.channels], model.channels, strict=False)):
-            convolution = layers.Convolution(f"conv{i}", before, after, model.kernel)
+        for i, (inputs, outputs) in enumerate(pairwise([shape[2], *model.channels])):
+            convolution = layers.Convolution(f"conv{i}", inputs, outputs, model.kernel)
             stack += [convolution, layers.MaxPool(), layers.Activation(model.activation)]
-        return Network(stack + model.head(height * width * model.channels[-1], info), info, shape)
+        head = model.head(height * width * model.channels[-1], info)
+        return Network(stack + head, info, shape)

@@ -7,7 +7,7 @@ from pydantic import Field
 from mpi_ps.base.settings import Count
 from mpi_ps.data.corpus.sentences import Vocabulary
 from mpi_ps.kinds.families.language import LanguageConfig, LanguageKind, LanguageSettings
-from mpi_ps.kinds.families.served import Widths
+from mpi_ps.kinds.families.served_config import Widths
 from mpi_ps.models import layers
 from mpi_ps.models.language.feed_forward import FeedForward
 from mpi_ps.models.language.network import LanguageNetwork
@@ -41,7 +41,6 @@ class Cslm(LanguageKind[CslmConfig]):
     def build(self, vocabulary: Vocabulary, features: int) -> LanguageNetwork:
         model = self.config.model
         inputs = model.context * model.dim + features
-        body = layers.Sequence(layers.hidden_layers("hidden", inputs, model.hidden, model.activation, model.dropout))
-        return FeedForward(
-            len(vocabulary.words), model.dim, model.dropout, body, model.output(vocabulary, model.hidden[-1])
-        )
+        hidden = layers.hidden_layers("hidden", inputs, model.hidden, model.activation, model.dropout)
+        output = model.output(vocabulary, model.hidden[-1])
+        return FeedForward(len(vocabulary.words), model.dim, model.dropout, layers.Sequence(hidden), output)

@@ -1,17 +1,18 @@
 """Word vectors with character n-grams."""
 
-from typing import Annotated, Any, Literal, Self, cast
+from dataclasses import replace
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.cluster.mpi.world import World
-from mpi_ps.engines.contract import Engine, Forecast
+from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import WindowSamples
-from mpi_ps.engines.embedding.subwords import Ngrams, SubwordEngine
-from mpi_ps.engines.embedding.task import SideBySide, padded
+from mpi_ps.engines.embedding.strategy import Workload
+from mpi_ps.engines.embedding.subwords import Ngrams
+from mpi_ps.engines.embedding.task import padded
 from mpi_ps.kinds.word2vec import Word2vec, WordConfig, WordJob, WordSettings
 from mpi_ps.results.embeddings.model import Embeddings
 from mpi_ps.results.embeddings.subwords import SubwordVectors
@@ -47,45 +48,34 @@ class SubwordConfig(WordConfig):
 
 class SubwordJob(WordJob):
     config: SubwordConfig
-    limits_ranks = "the vocabulary or a step (train.batch)"
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        model, samples = self.config.model, cast(WindowSamples, self.tasks[0].samples)
-        samples.batch, samples.pass_a_step = min(samples.batch, self.data.facts["tokens"]), True
+    def __init__(self, config: SubwordConfig, inputs: Inputs) -> None:
+        super().__init__(config, inputs)
+        model = config.model
+        samples = cast(WindowSamples, self.tasks[0].samples)
+        samples.batch = min(samples.batch, self.data.facts["tokens"])
+        samples.pass_a_step = True
         samples.length = self.total_steps * samples.batch
         self.ngrams = Ngrams.of(self.id_lists["ids"], model.min_n, model.max_n, model.buckets)
-        self.identity |= {f"model.{key}": getattr(model, key) for key in ("min_n", "max_n", "buckets")}
-        self.rows = self.tasks[0].rows + len(self.ngrams.buckets)
-        self.node_bytes = 4 * padded(model.dim) * (self.rows + min(self.tasks[0].rows, samples.batch))
+        self.identity |= {"model.min_n": model.min_n, "model.max_n": model.max_n, "model.buckets": model.buckets}
 
     def constants(self) -> dict[str, Array]:
-        return super().constants() | {
-            "buckets": self.ngrams.buckets,
-            "counts": self.data["counts"][: self.tasks[0].rows],
-        }
+        counts = self.data["counts"][: self.tasks[0].rows]
+        return super().constants() | {"buckets": self.ngrams.buckets, "counts": counts}
 
-    def _build_engine(self, engine: str, nodes: list[int], world: World) -> Engine:
-        words = cast(SideBySide, super()._build_engine(engine, nodes, world))
-        return SubwordEngine(words, self.tasks[0], self.ngrams)
-
-    def compute_seconds(self, ranks: int, ranks_per_node: int) -> float | None:
-        return None
-
-    def forecast(self, ranks: int, ranks_per_node: int) -> Forecast:
-        forecast = super().forecast(ranks, ranks_per_node)
+    def workload(self) -> Workload:
+        """Each node holds a row for each word and n-gram, and one for the change of each word in a step."""
         task = self.tasks[0]
-        training, _ = self.training_ranks(ranks, ranks_per_node)
-        nodes = -(-training // ranks_per_node)
-        forecast.checkpoint_bytes += 4 * task.dim * self.rows
-        for first in range(0, training, ranks_per_node):  # At most: as if no word came twice in a step.
-            forecast.send(first, 8 * padded(task.dim) * min(task.rows, task.samples.batch) * (1 - 1 / nodes), 1)
-        return forecast
+        rows = task.rows + len(self.ngrams.buckets) + min(task.rows, task.samples.batch)
+        return replace(super().workload(), ngrams=self.ngrams, node_bytes=4 * padded(task.dim) * rows)
 
 
 class Fasttext(Word2vec[SubwordConfig]):
     schema = SubwordConfig
-    result, job_type = SubwordVectors, SubwordJob
+    result = SubwordVectors
+
+    def job(self, inputs: Inputs) -> SubwordJob:
+        return SubwordJob(self.config, inputs)
 
     def load(self, checkpoint: Checkpoint) -> Embeddings:
         return self.load_whole(checkpoint)

@@ -8,9 +8,9 @@ from pydantic import Field
 from mpi_ps.base.settings import Count, NonNegative, Positive
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
-from mpi_ps.kinds.families.served import ModelSettings
+from mpi_ps.kinds.families.served_config import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
-from mpi_ps.kinds.families.table_defaults import Advisor
+from mpi_ps.kinds.families.table_defaults import DefaultsChooser
 from mpi_ps.kinds.families.table_job import TableData
 from mpi_ps.models import pilots
 from mpi_ps.models.contract import Model
@@ -32,25 +32,25 @@ def _needed_share(info: DataInfo, rows: int) -> float:
     return max(VALID_ROWS, VALID_MINORITY / max(rarer, 1e-12)) / rows
 
 
-def _hold_back(advisor: Advisor) -> None:
+def _hold_back(chooser: DefaultsChooser) -> None:
     """Proposes penalties with which the model can be trained to the end without fitting noise."""
-    sample = advisor.sample
-    ridge = advisor.ridges[0]
+    sample = chooser.sample
+    ridge = chooser.ridges[0]
     y = sample.y[:, 0]
-    if shares := advisor.info.shares:
+    if shares := chooser.info.shares:
         penalty = ridge.penalty * shares[0] * shares[1]  # Near the base rate, the log loss is this flat a parabola.
         slopes = pilots.logistic_slopes(sample.x, y, sample.importance, penalty)
-        decay = penalty / advisor.rows
-        advisor.propose("optimizer.weight_decay", decay)
-        advisor.propose("schedule.kind", "linear")
+        decay = penalty / chooser.rows
+        chooser.propose("optimizer.weight_decay", decay)
+        chooser.propose("schedule.kind", "linear")
     else:
         slopes = 2 * sample.importance * (sample.x @ ridge.weight + ridge.bias - y)
-        decay = advisor.least_squares()
-    if advisor.is_unset("optimizer.weight_decay"):
+        decay = chooser.least_squares()
+    if chooser.is_unset("optimizer.weight_decay"):
         # The pull of noise grows as the root of the rows, and weight decay is for the mean loss.
-        noise = pilots.pull_of_noise(sample.x, slopes) / math.sqrt(len(y) * advisor.rows)
+        noise = pilots.pull_of_noise(sample.x, slopes) / math.sqrt(len(y) * chooser.rows)
         multiple = WITH_PAIRS if pilots.pairs_matter(sample.x, slopes) else WITHOUT_PAIRS
-        advisor.propose("model.factor_decay", max(0.0, multiple * noise / decay))
+        chooser.propose("model.factor_decay", max(0.0, multiple * noise / decay))
 
 
 class FmSettings(ModelSettings):
@@ -69,10 +69,12 @@ class FmConfig(TableConfig):
 
 
 class Fm(TableKind[FmConfig]):
-    schema, sparse_categories, sparse_numbers = FmConfig, True, True
+    schema = FmConfig
+    sparse_categories = True
+    sparse_numbers = True
 
     def valid_share(self, data: TableData) -> float:
-        needed = _needed_share(data.terms.info, len(data.splits["train"]))
+        needed = _needed_share(data.preprocessing.info, len(data.splits["train"]))
         least, most = VALID_SHARES
         if needed <= most:
             return max(least, round(needed, 3))
@@ -80,17 +82,18 @@ class Fm(TableKind[FmConfig]):
             return round(min(needed, MOST_ASKED_FOR), 3)
         return 0.0
 
-    def advise(self, advisor: Advisor) -> None:
+    def propose_defaults(self, chooser: DefaultsChooser) -> None:
         """A large table ends the run by validation. A smaller one has no rows to spare for that."""
-        self.build(advisor.info)  # It refuses data that the pilots cannot take either.
-        advisor.propose("train.epochs", EPOCHS)
-        large = _needed_share(advisor.info, advisor.rows) <= VALID_SHARES[1] / (1 - VALID_SHARES[1])
-        if large and advisor.validates:
-            advisor.propose("train.patience", 1)
+        self.build(chooser.info)  # It refuses data that the pilots cannot take either.
+        chooser.propose("train.epochs", EPOCHS)
+        _, most = VALID_SHARES
+        large = _needed_share(chooser.info, chooser.rows) <= most / (1 - most)  # The held-out rows are not counted.
+        if large and chooser.validates:
+            chooser.propose("train.patience", 1)
             return
-        advisor.lengthen(EPOCHS)
-        if advisor.can_fit:
-            _hold_back(advisor)
+        chooser.lengthen(EPOCHS)
+        if chooser.can_fit:
+            _hold_back(chooser)
 
     def build(self, info: DataInfo) -> Model:
         if info.outputs != (2 if info.classes else 1):

@@ -13,10 +13,8 @@ from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.capacity import largest_default_step
 from mpi_ps.engines.embedding.samples.edges import EdgeSamples
 from mpi_ps.engines.embedding.task import Task
-from mpi_ps.kinds.families.embedding import (
-    VectorSettings,
-    make_task,
-)
+from mpi_ps.kinds.families.embedding_config import VectorSettings
+from mpi_ps.kinds.families.embedding_job import make_task
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
 from mpi_ps.kinds.families.updates import update_length
 
@@ -80,11 +78,40 @@ def _default_batch(task: Task, graph: Prepared) -> int:
     return min(wanted, largest_default_step(task, LARGE_STEP))
 
 
+def _line_task(config: LineConfig, graph: Prepared, source: str, target: str) -> Task:
+    model = config.model
+    train = config.train
+    assert train.samples is not None
+    one_table = source == target
+    offset = model.offset if one_table else 0.0
+    samples = EdgeSamples(graph, train.samples, LEAST_STEP, model.dim, config.run.seed, one_table, train.passes)
+    nodes = graph.facts["nodes"]
+    task = make_task(config, (source, target), nodes, graph, "degree", samples, offset=offset, decay=model.decay)
+    if train.batch is None:
+        train.batch = _default_batch(task, graph)
+    samples.batch = train.batch
+    return task
+
+
 class LineJob(LinkJob):
     config: LineConfig
-    # Whether the user, or the checkpoint that the run goes on from, gave the key.
-    samples_are_set = False
-    decay_is_set = False
+
+    def __init__(self, config: LineConfig, inputs: Inputs) -> None:
+        model = config.model
+        train = config.train
+        graph = load_graph(config.data, inputs)
+        # Whether the user, or the checkpoint that the run goes on from, gave the key.
+        self.samples_are_set = train.samples is not None
+        self.decay_is_set = model.decay is not None
+
+        # Defaults go into the config, so that checkpoints record them and a resumed run keeps them.
+        if not self.samples_are_set:
+            train.samples = _default_samples(graph)
+        if not self.decay_is_set:
+            model.decay = _default_decay(graph)
+
+        tasks = [_line_task(config, graph, source, target) for source, target in TABLES[model.order]]
+        super().__init__(config, inputs, graph, tasks, fixed={"model.kind": model.kind, "model.order": model.order})
 
     def _train_on(self, history: Prepared) -> str:
         model = self.config.model
@@ -104,33 +131,5 @@ class LineJob(LinkJob):
 class Line(LinkKind[LineConfig]):
     schema = LineConfig
 
-    def job(self, inputs: Inputs) -> LinkJob:
-        config = self.config
-        model = config.model
-        train = config.train
-        graph = load_graph(config.data, inputs)
-        samples_are_set = train.samples is not None
-        decay_is_set = model.decay is not None
-
-        # Defaults go into the config, so that checkpoints record them and a resumed run keeps them.
-        if train.samples is None:
-            train.samples = _default_samples(graph)
-        if model.decay is None:
-            model.decay = _default_decay(graph)
-
-        tasks = []
-        for source, target in TABLES[model.order]:
-            one_table = source == target
-            samples = EdgeSamples(graph, train.samples, LEAST_STEP, model.dim, config.run.seed, one_table, train.passes)
-            task = make_task(config, (source, target), graph.facts["nodes"], graph, "degree", samples)
-            task.offset = model.offset if one_table else 0.0
-            task.decay = model.decay
-            if train.batch is None:
-                train.batch = _default_batch(task, graph)
-            samples.batch = train.batch
-            tasks.append(task)
-
-        job = LineJob(config, inputs, graph, tasks, "samples", {"model.kind": model.kind, "model.order": model.order})
-        job.samples_are_set = samples_are_set
-        job.decay_is_set = decay_is_set
-        return job
+    def job(self, inputs: Inputs) -> LineJob:
+        return LineJob(self.config, inputs)

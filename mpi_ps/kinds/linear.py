@@ -3,9 +3,9 @@
 from typing import Literal
 
 from mpi_ps.data.batches import DataInfo
-from mpi_ps.kinds.families.served import ModelSettings
+from mpi_ps.kinds.families.served_config import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
-from mpi_ps.kinds.families.table_defaults import Advisor
+from mpi_ps.kinds.families.table_defaults import DefaultsChooser
 from mpi_ps.models.contract import Model
 from mpi_ps.models.linear import Linear
 
@@ -20,13 +20,14 @@ class LinearConfig(TableConfig):
 
 
 class LinearKind(TableKind[LinearConfig]):
-    schema, sparse_categories = LinearConfig, True
+    schema = LinearConfig
+    sparse_categories = True
 
-    def advise(self, advisor: Advisor) -> None:
-        if not advisor.info.classes:
-            advisor.lengthen()
-            if advisor.can_fit:
-                advisor.least_squares()
+    def propose_defaults(self, chooser: DefaultsChooser) -> None:
+        if not chooser.info.classes:
+            chooser.lengthen()
+            if chooser.can_fit:
+                chooser.least_squares()
 
     def build(self, info: DataInfo) -> Model:
         return Linear(info)

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import Field
 
 from mpi_ps.data.batches import DataInfo
-from mpi_ps.kinds.families.served import Widths
+from mpi_ps.kinds.families.served_config import Widths
 from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
-from mpi_ps.kinds.families.table_defaults import Advisor
+from mpi_ps.kinds.families.table_defaults import DefaultsChooser
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model
 from mpi_ps.models.networks import Network, Perceptron
@@ -32,23 +32,28 @@ class Mlp(TableKind[MlpConfig]):
     def fixed(self) -> dict[str, Any]:
         return {"model.activation": self.config.model.activation}
 
-    def advise(self, advisor: Advisor) -> None:
-        if not advisor.info.classes:
-            advisor.lengthen()
-            if advisor.is_unset("optimizer.weight_decay") and advisor.can_fit:
-                unexplained = sum(ridge.error for ridge in advisor.ridges) / len(advisor.ridges)
-                advisor.propose("optimizer.weight_decay", PRIOR * unexplained / advisor.rows)
+    def propose_defaults(self, chooser: DefaultsChooser) -> None:
+        if not chooser.info.classes:
+            chooser.lengthen()
+            if chooser.is_unset("optimizer.weight_decay") and chooser.can_fit:
+                unexplained = sum(ridge.error for ridge in chooser.ridges) / len(chooser.ridges)
+                chooser.propose("optimizer.weight_decay", PRIOR * unexplained / chooser.rows)
 
     def build(self, info: DataInfo) -> Model:
         model = self.config.model
-        stacks = [
+        branches = [
             layers.hidden_layers(f"branch{i}_", info.features, sizes, model.activation, model.dropout)
             for i, sizes in enumerate(model.branches)
         ]
-        head = model.head(sum(sizes[-1] for sizes in model.branches) or info.features, info)
-        if wide := info.sparse and info.one_hot:
-            for stack in stacks or [head]:
+        head_inputs = sum(sizes[-1] for sizes in model.branches) if branches else info.features
+        head = model.head(head_inputs, info)
+        looks_up_rows = info.sparse and info.one_hot
+        if looks_up_rows:
+            for stack in branches or [head]:
                 stack[0] = layers.SparseInput(cast(layers.Dense, stack[0]))
-        if stacks:
-            return Network([layers.Branches(list(map(layers.Sequence, stacks))), *head], info, info.shape)
-        return Network(head, info, info.shape) if wide else Perceptron(head, info, model.activation)
+        if branches:
+            joined = layers.Branches([layers.Sequence(stack) for stack in branches])
+            return Network([joined, *head], info, info.shape)
+        if looks_up_rows:
+            return Network(head, info, info.shape)
+        return Perceptron(head, info, model.activation)

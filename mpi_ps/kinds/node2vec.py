@@ -1,5 +1,6 @@
 """DeepWalk and node2vec: skip-gram on random walks."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.samples.windows import Walks
+from mpi_ps.engines.embedding.strategy import Workload
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind
 from mpi_ps.kinds.families.updates import update_rounds
@@ -48,28 +50,29 @@ def _walk_task(config: WalkConfig, graph: Prepared, rounds: int) -> Task:
 
 class WalkJob(LinkJob):
     config: WalkConfig
+    unit = "nodes"
 
-    def count_memory(self) -> None:
-        """Every rank walks the whole graph."""
+    def __init__(self, config: WalkConfig, inputs: Inputs) -> None:
+        graph = load_graph(config.data, inputs)
+        task = _walk_task(config, graph, config.train.walks)
+        fixed = {"model.kind": config.model.kind, "model.length": config.model.length}
+        super().__init__(config, inputs, graph, [task], fixed)
+
+    def workload(self) -> Workload:
+        """Every rank walks the whole graph. Weighted edges need an alias table on each node."""
         graph = self.graph
-        self.mapped_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
-        self.node_bytes = 8 * graph.facts["arcs"] if "weights" in graph else 0
+        graph_bytes = graph["offsets"].nbytes + graph["targets"].nbytes
+        alias_bytes = 8 * graph.facts["arcs"] if "weights" in graph else 0
+        return replace(super().workload(), mapped_bytes=graph_bytes, node_bytes=alias_bytes)
 
     def _train_on(self, history: Prepared) -> str:
         rounds = update_rounds(self.config.train.walks, self.data.facts["arcs"], history.facts["arcs"])
         self.tasks[0].samples = _walk_task(self.config, history, rounds).samples
-        self.count_memory()
         return f"walks from each node: {rounds}"
 
 
 class Node2vec(LinkKind[WalkConfig]):
     schema = WalkConfig
 
-    def job(self, inputs: Inputs) -> LinkJob:
-        config = self.config
-        model = config.model
-        graph = load_graph(config.data, inputs)
-        task = _walk_task(config, graph, config.train.walks)
-        job = WalkJob(config, inputs, graph, [task], "nodes", {"model.kind": model.kind, "model.length": model.length})
-        job.count_memory()
-        return job
+    def job(self, inputs: Inputs) -> WalkJob:
+        return WalkJob(self.config, inputs)

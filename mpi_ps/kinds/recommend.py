@@ -59,13 +59,34 @@ class RecommendConfig(RankingConfig):
 class RecommendJob(RankingJob):
     config: RecommendConfig
     result = Recommender
+    unit = "pairs"
+
+    def __init__(self, config: RecommendConfig, inputs: Inputs) -> None:
+        model = config.model
+        # One week's few values may look like anything, so an update reads them as its run did.
+        earlier_facts = inputs.ranks.on_root(partial(_facts_of, model.init_from))
+        config.data = config.data.like(earlier_facts)
+        pairs = load_graph(config.data, inputs)
+        task = ranking_task(
+            config,
+            pairs,
+            tables=("user", "item"),
+            rows=pairs.facts["items"],
+            sizes={"user": pairs.facts["users"]},
+            scale=1 / model.temperature,
+            first_bound=FIRST_BOUND,
+        )
+        super().__init__(config, inputs, pairs, [task], fixed={"model.kind": model.kind})
+        self.facts["vectors"] = ["item"]
+        self.facts |= {key: pairs.facts[key] for key in ("values", "liked_above") if key in pairs.facts}
 
     def _reading(self) -> PairSettings:
         return self.config.data.like(self.data.facts)
 
     def _sample(self, examples: Array) -> Array:
         users = np.unique(examples[:, 0])
-        return examples[np.isin(examples[:, 0], users[some_of(len(users))])]
+        chosen = users[some_of(len(users))]
+        return examples[np.isin(examples[:, 0], chosen)]
 
 
 def _facts_of(start: str | None) -> dict[str, Any]:
@@ -79,22 +100,13 @@ def _facts_of(start: str | None) -> dict[str, Any]:
 
 
 class Recommend(RankingKind[RecommendConfig]):
-    schema, result, columns = RecommendConfig, Recommender, ("user", "item")
+    schema = RecommendConfig
+    result = Recommender
+    columns = ("user", "item")
 
     def store(self, data: Any, folder: Path) -> None:
         self.config.data = self.config.data.like(_facts_of(self.config.model.init_from))
         super().store(data, folder)
 
     def job(self, inputs: Inputs) -> RecommendJob:
-        config = self.config
-        model = config.model
-        # One week's few values may look like anything, so an update reads them as its run did.
-        config.data = config.data.like(inputs.on_root(partial(_facts_of, model.init_from)))
-        pairs = load_graph(config.data, inputs)
-        users, items = pairs.facts["users"], pairs.facts["items"]
-        task = ranking_task(config, pairs, ("user", "item"), items, sizes={"user": users}, scale=1 / model.temperature)
-        task.first_bound = FIRST_BOUND
-        job = RecommendJob(config, inputs, pairs, [task], "pairs", {"model.kind": model.kind})
-        job.facts["vectors"] = ["item"]
-        job.facts |= {key: pairs.facts[key] for key in ("values", "liked_above") if key in pairs.facts}
-        return job
+        return RecommendJob(self.config, inputs)

@@ -5,7 +5,7 @@ from typing import Literal
 from mpi_ps.base.settings import Count
 from mpi_ps.data.corpus.sentences import Vocabulary
 from mpi_ps.kinds.families.language import LanguageConfig, LanguageKind, LanguageSettings
-from mpi_ps.kinds.families.served import Width
+from mpi_ps.kinds.families.served_config import Width
 from mpi_ps.models.language.network import LanguageNetwork
 from mpi_ps.models.language.recurrent import Recurrent
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
-from mpi_ps.base.draft import Draft, section_type
+from mpi_ps.base.raw_config import RawConfig, section_type
 from mpi_ps.base.settings import Formerly
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.training.config import Config
@@ -26,16 +26,16 @@ def _derived(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def stored_draft(checkpoint: Checkpoint, schema: type[Config]) -> Draft:
+def stored_config(checkpoint: Checkpoint, schema: type[Config]) -> RawConfig:
     """No default that has changed since the checkpoint was written takes the place of one of its values."""
-    draft = Draft(checkpoint.config)
+    raw_config = RawConfig(checkpoint.config)
     derived = _derived(checkpoint)
     for section, key, field in _fields(schema):
         stored = checkpoint.config.get(section, {})
         if key not in stored:
             for marker in field.metadata:
                 if isinstance(marker, Formerly):
-                    draft.restore(section, key, marker.value)
+                    raw_config.restore(section, key, marker.value)
         elif stored[key] is None and type(None) in get_args(field.annotation):
-            draft.restore(section, key, derived.get(f"{section}.{key}"))
-    return draft
+            raw_config.restore(section, key, derived.get(f"{section}.{key}"))
+    return raw_config

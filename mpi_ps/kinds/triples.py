@@ -54,19 +54,25 @@ class TripleConfig(RankingConfig):
 class TripleJob(RankingJob):
     result = KnowledgeGraph
 
+    def __init__(self, config: TripleConfig, inputs: Inputs) -> None:
+        model = config.model
+        graph = load_graph(config.data, inputs)
+        task = ranking_task(
+            config,
+            graph,
+            tables=("entity", "entity"),
+            rows=graph.facts["nodes"],
+            sizes=dict.fromkeys(RELATIONS, graph.facts["relations"]),
+            score=model.score,
+            penalty=model.penalty,
+        )
+        super().__init__(config, inputs, graph, [task], fixed={"model.kind": model.kind, "model.score": model.score})
+
 
 class Triples(RankingKind[TripleConfig]):
-    schema, result, columns = TripleConfig, KnowledgeGraph, ("head", "relation", "tail")
+    schema = TripleConfig
+    result = KnowledgeGraph
+    columns = ("head", "relation", "tail")
 
     def job(self, inputs: Inputs) -> TripleJob:
-        config, model = self.config, self.config.model
-        graph = load_graph(config.data, inputs)
-        own = {
-            "sizes": dict.fromkeys(RELATIONS, graph.facts["relations"]),
-            "score": model.score,
-            "penalty": model.penalty,
-        }
-        task = ranking_task(config, graph, ("entity", "entity"), graph.facts["nodes"], **own)
-        return TripleJob(
-            config, inputs, graph, [task], "samples", {"model.kind": model.kind, "model.score": model.score}
-        )
+        return TripleJob(self.config, inputs)

@@ -11,11 +11,12 @@ from mpi_ps.data.corpus.tokens import WordTextSettings, load_corpus, point_to_ru
 from mpi_ps.data.files.paths import matches
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import Epochs
-from mpi_ps.kinds.families.embedding import EmbeddingJob, EmbeddingKind, EngineSettings
+from mpi_ps.kinds.families.embedding import EmbeddingKind
+from mpi_ps.kinds.families.embedding_config import EngineSettings
+from mpi_ps.kinds.families.embedding_job import NEWLINE, EmbeddingJob
 from mpi_ps.kinds.families.windows import WindowConfig, WindowSettings, window_task
 from mpi_ps.results.embeddings.words import WordVectors
 
-LARGE_MODEL_BYTES = 2 << 30
 RATES = {"skipgram": 0.03, "cbow": 0.07}
 
 
@@ -45,26 +46,33 @@ class WordConfig(WindowConfig):
     optimizer: WordRate = WordRate()  # type: ignore[assignment]
 
     @model_validator(mode="after")
-    def _settle_rate(self) -> Self:
+    def _default_rate(self) -> Self:
         self.optimizer = WordRate(lr=self.optimizer.lr or RATES[self.model.mode])
         return self
 
 
 class WordJob(EmbeddingJob):
     config: WordConfig
+    unit = "words"
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        ids = self.id_lists["ids"]
-        self.id_lists["ids"] = ids[: np.flatnonzero(ids == 10)[self.tasks[0].rows - 1] + 1]
+    def __init__(self, config: WordConfig, inputs: Inputs) -> None:
+        model = config.model
+        rules = config.data.rules
+        corpus = load_corpus(config.data.path, config.data, inputs, rules)
+        words = config.data.vocabulary_size(corpus["counts"])
+        inputs.ranks.on_root(lambda: point_to_rules(corpus, words, rules))
+        stream = Epochs(corpus, config.train.epochs)
+        task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
+        super().__init__(config, inputs, corpus, [task], fixed={"model.kind": model.kind, "model.mode": model.mode})
+
+        # The corpus lists its words by count, and the vocabulary is the first of them.
+        word_ends = np.flatnonzero(corpus["ids"] == NEWLINE)
+        self.id_lists["ids"] = corpus["ids"][: word_ends[words - 1] + 1]
 
     @property
-    def bags(self) -> bool:
-        return self.tasks[0].samples.bags
-
-    def engine_for(self, ranks: int) -> str:
-        large = self.bags and ranks > 1 and self.tasks[0].rows * self.tasks[0].dim * 8 > LARGE_MODEL_BYTES
-        return self.config.train.engine or ("columns" if large or self.config.cluster.servers else "blocks")
+    def units_per_step(self) -> float:
+        share_of_words = 1 - self.data.facts["lines"] / self.data.facts["tokens"]  # The end of a line is a token too.
+        return share_of_words * super().units_per_step
 
 
 C = TypeVar("C", bound=WordConfig)
@@ -72,19 +80,10 @@ C = TypeVar("C", bound=WordConfig)
 
 class Word2vec(EmbeddingKind[C]):
     schema: Any = WordConfig
-    result, job_type = WordVectors, WordJob
+    result = WordVectors
 
     def job(self, inputs: Inputs) -> WordJob:
-        config, model = self.config, self.config.model
-        corpus = load_corpus(config.data.path, config.data, inputs, config.data.rules)
-        words, stream = config.data.vocabulary_size(corpus["counts"]), Epochs(corpus, config.train.epochs)
-        inputs.on_root(lambda: point_to_rules(corpus, words, config.data.rules))
-        task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
-        job = self.job_type(
-            config, inputs, corpus, [task], "words", {"model.kind": model.kind, "model.mode": model.mode}
-        )
-        job.counted = 1 - corpus.facts["lines"] / corpus.facts["tokens"]
-        return job
+        return WordJob(self.config, inputs)
 
     def data_paths(self) -> list[Path]:
         return matches(self.config.data.path)

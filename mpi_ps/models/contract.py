@@ -12,6 +12,7 @@ from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch
 from mpi_ps.kernels import native
+from mpi_ps.models.kernel_forms import KernelForm
 from mpi_ps.models.scores import Score
 
 Initialiser = Literal["constant", "gaussian", "uniform", "gaussian-fan-in", "uniform-fan-in", "uniform-fan-in-out"]
@@ -137,3 +138,14 @@ class Model:
     def exported(self, weights: Weights) -> Weights:
         """The arrays that `mpi-ps export` writes."""
         return weights
+
+
+class BuiltInModel(Model):
+    """A model of table data that comes with the package, and so may have a kernel of its own."""
+
+    uses_weights = True
+    reads_bare_rows = False  # Whether it can do with a sparse batch's plain arrays, which spares importing SciPy.
+
+    def kernel_form(self) -> KernelForm | None:
+        """None if no kernel takes this model's whole steps."""
+        return None

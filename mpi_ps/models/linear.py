@@ -5,20 +5,27 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import losses
-from mpi_ps.models.contract import Model, OptimizerName, Param, Step, Weights
+from mpi_ps.models.contract import BuiltInModel, OptimizerName, Param, Step, Weights
+from mpi_ps.models.kernel_forms import DenseForm, KernelForm, SparseForm
 from mpi_ps.models.layers import by_entry
 from mpi_ps.models.scores import Sums
 from mpi_ps.models.units import for_raw_inputs
 
 
-class Linear(Model):
-    uses_weights = True
+class Linear(BuiltInModel):
+    reads_bare_rows = True
 
     def __init__(self, info: DataInfo) -> None:
         self.info = info
         outputs = 1 if info.classes and info.outputs == 2 else info.outputs
         weight = Param((info.features, outputs), "constant", 0.0, sparse=info.sparse, decay_scale=1)
         self.params = {"weight": weight, "bias": Param((outputs,), losses.first_bias(info, outputs))}
+
+    def kernel_form(self) -> KernelForm:
+        features, outputs = self.params["weight"].shape
+        if self.info.sparse:
+            return SparseForm(self.info, list(self.params), outputs)
+        return DenseForm(self.info, list(self.params), [features, outputs])
 
     def lookups(self, batch: Batch) -> dict[str, Array]:
         return {"weight": batch.x.indices} if self.info.sparse else {}
@@ -57,10 +64,15 @@ class Linear(Model):
 class FactorisationMachine(Linear):
     """Adds a weight for each pair of features: the dot product of their factors (Rendle 2010). It has one output."""
 
+    reads_bare_rows = False
+
     def __init__(self, info: DataInfo, rank: int, spread: float, optimizer: OptimizerName | None = None) -> None:
         super().__init__(info)
         factors = Param((info.features, rank), "uniform", spread, sparse=True, decay_scale=1, optimizer=optimizer)
         self.params["factors"] = factors
+
+    def kernel_form(self) -> KernelForm:
+        return SparseForm(self.info, list(self.params), outputs=1, factors=self.params["factors"].width)
 
     def lookups(self, batch: Batch) -> dict[str, Array]:
         return {"weight": batch.x.indices, "factors": batch.x.indices}

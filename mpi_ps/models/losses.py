@@ -22,42 +22,41 @@ def cross_entropy(logits: Array, targets: Array) -> tuple[Array, Array]:
     return native.cross_entropy(logits, np.ascontiguousarray(targets, np.int64)), logits
 
 
-def logistic(logits: Array, targets: Array) -> tuple[float, Array]:
+def _total(losses: Array, gradient: Array, weight: Array | None) -> tuple[float, Array]:
+    """The summed loss and its gradient. `weight` says how much each row counts."""
+    if weight is not None:
+        losses = losses.reshape(len(weight), -1) * weight[:, None]
+        gradient = gradient * weight[:, None]
+    return float(losses.sum(dtype=np.float64)), gradient
+
+
+def logistic(logits: Array, targets: Array, weight: Array | None = None) -> tuple[float, Array]:
     softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
-    return float((softplus - logits * targets).sum(dtype=np.float64)), sigmoid(logits) - targets
+    return _total(softplus - logits * targets, sigmoid(logits) - targets, weight)
 
 
-def squared_error(outputs: Array, targets: Array) -> tuple[float, Array]:
+def squared_error(outputs: Array, targets: Array, weight: Array | None = None) -> tuple[float, Array]:
     errors = outputs - targets
-    return float(np.square(errors).sum(dtype=np.float64)), 2 * errors
+    return _total(np.square(errors), 2 * errors, weight)
 
 
 def loss_name(info: DataInfo, outputs: int) -> str:
-    """The kernels' name for what `supervised` computes."""
-    return "squares" if not info.classes else "logistic" if outputs == 1 else "softmax"
-
-
-def _weighted(outputs: Array, batch: Batch, weight: Array, info: DataInfo) -> tuple[float, Array]:
+    """Squared error for regression; for classes the softmax or, with one output for two classes, the logistic loss."""
     if not info.classes:
-        losses, grad = np.square(outputs - batch.y), 2 * (outputs - batch.y)
-    elif outputs.shape[1] == 1:
-        targets = batch.y[:, None].astype(np.float32)
-        losses, grad = np.logaddexp(0, outputs) - outputs * targets, sigmoid(outputs) - targets
-    else:
-        losses, grad = cross_entropy(outputs, batch.y)
-    return float((losses.reshape(batch.size, -1) * weight).sum(dtype=np.float64)), grad * weight
+        return "squares"
+    return "logistic" if outputs == 1 else "softmax"
 
 
 def supervised(outputs: Array, batch: Batch, info: DataInfo) -> tuple[float, Array]:
-    """Squared error for regression; for classes the softmax or, with one output for two classes, the logistic loss."""
-    if batch.weight is not None:
-        return _weighted(outputs, batch, batch.weight[:, None], info)
-    if not info.classes:
-        return squared_error(outputs, batch.y)
-    if outputs.shape[1] == 1:
-        return logistic(outputs, batch.y[:, None].astype(np.float32))
-    losses, grad = cross_entropy(outputs, batch.y)
-    return float(losses.sum()), grad
+    """The loss that `loss_name` names, with the batch's weights if it has any."""
+    match loss_name(info, outputs.shape[1]):
+        case "squares":
+            return squared_error(outputs, batch.y, batch.weight)
+        case "logistic":
+            return logistic(outputs, batch.y[:, None].astype(np.float32), batch.weight)
+        case _:
+            losses, gradient = cross_entropy(outputs, batch.y)
+            return _total(losses, gradient, batch.weight)
 
 
 def reported(loss: float, info: DataInfo) -> float:
@@ -100,6 +99,7 @@ def scores(outputs: Array, batch: Batch, info: DataInfo) -> Sums:
     right = predictions(outputs, info).argmax(axis=1) == batch.y
     found: Sums = {"accuracy": float(right.sum() if batch.weight is None else batch.weight @ right)}
     if info.outputs == 2:
-        found["auc"] = Auc(outputs[:, -1] - outputs[:, 0] * (outputs.shape[1] > 1), batch.y, batch.weight)
+        log_odds = outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
+        found["auc"] = Auc(log_odds, batch.y, batch.weight)
     loss = supervised(outputs, batch, info)[0]
     return {"loss": loss, **found, "log_loss": loss}

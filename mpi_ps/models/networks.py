@@ -3,7 +3,8 @@
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.models import layers, losses
-from mpi_ps.models.contract import Model, Step, Weights
+from mpi_ps.models.contract import BuiltInModel, Step, Weights
+from mpi_ps.models.kernel_forms import DenseForm
 from mpi_ps.models.scores import Sums
 from mpi_ps.models.units import for_raw_inputs
 
@@ -12,9 +13,7 @@ def dense_inputs(batch: Batch, info: DataInfo, shape: tuple[int, ...]) -> Array:
     return (batch.x.toarray() if info.sparse else batch.x).reshape(batch.size, *shape)
 
 
-class Network(Model):
-    uses_weights = True
-
+class Network(BuiltInModel):
     def __init__(self, stack: list[layers.Layer], info: DataInfo, shape: tuple[int, ...]) -> None:
         self.body, self.info, self.shape = layers.Sequence(stack), info, shape
         self.params = self.body.params
@@ -60,3 +59,11 @@ class Perceptron(Network):
     def __init__(self, stack: list[layers.Layer], info: DataInfo, activation: layers.ActivationName) -> None:
         super().__init__(stack, info, info.shape)
         self.activation = activation
+
+    def kernel_form(self) -> DenseForm:
+        biases = [param for param in self.params.values() if len(param.shape) == 1]
+        widths = [self.info.features, *(bias.shape[0] for bias in biases)]
+        dropouts = [layer for layer in self.body.layers if isinstance(layer, layers.Dropout) and layer.share]
+        share = dropouts[0].share if dropouts else 0.0
+        names = tuple(layer.name for layer in dropouts)
+        return DenseForm(self.info, list(self.params), widths, self.activation, share, names)

@@ -29,7 +29,7 @@ class ParamSettings(Settings):
     """Is the transpose of the parameter that it is tied to."""
 
 
-def settle_params(model: Model, changes: Mapping[str, ParamSettings]) -> dict[str, Param]:
+def resolve_params(model: Model, changes: Mapping[str, ParamSettings]) -> dict[str, Param]:
     """Applies the changes, whose keys may have * wildcards, and returns the parameters that are not tied."""
     params = getattr(model, "params", None)
     if not params or not isinstance(params, dict) or not all(isinstance(param, Param) for param in params.values()):

@@ -83,7 +83,7 @@ def logistic_slopes(x: Any, y: Array, importance: Array, penalty: float) -> Arra
     def objective(weights: Array) -> tuple[float, Array]:
         loss, slopes = loss_and_slopes(weights)
         gradient = np.append(slopes.sum(), x.T @ slopes + penalty * weights[1:])
-        return loss + penalty * weights[1:] @ weights[1:] / 2, gradient
+        return loss + float(penalty * weights[1:] @ weights[1:]) / 2, gradient
 
     best = minimize(objective, np.zeros(1 + x.shape[1]), jac=True, method="L-BFGS-B", options={"maxiter": 60})
     return loss_and_slopes(best.x)[1]

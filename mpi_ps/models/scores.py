@@ -24,19 +24,42 @@ class Score:
         raise NotImplementedError
 
 
+def auc(scores: Array, is_positive: Array, weights: Array | None = None) -> float:
+    """The area under the ROC curve: the chance that a positive example outscores a negative one. A tie counts half."""
+    if weights is None:
+        weights = np.ones(len(scores))
+    _, places = np.unique(scores, return_inverse=True)
+    positives = np.bincount(places, np.where(is_positive, weights, 0))
+    negatives = np.bincount(places, np.where(is_positive, 0, weights))
+    pairs = positives.sum() * negatives.sum()
+    if not pairs:
+        return math.nan
+    negatives_beaten = negatives.cumsum() - negatives / 2
+    return float(positives @ negatives_beaten / pairs)
+
+
+def _bins_of(scores: Any) -> Array:
+    """Whole numbers in the order of the scores."""
+    values = np.ravel(scores).astype(np.float32) + np.float32(0)  # The sum turns -0 into 0.
+    bits = values.view(np.int32)
+    return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) >> _DROPPED_BITS
+
+
 class Auc(Score):
-    """The area under the ROC curve, from a histogram of the scores of each class. A tie counts half."""
+    """The area under the ROC curve, in bounded memory: from a histogram of the scores of each class."""
 
     def __init__(self, scores: Any, labels: Any, weights: Any = None) -> None:
-        bits = (np.ravel(scores).astype(np.float32) + np.float32(0)).view(np.int32)
-        bins = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) >> _DROPPED_BITS  # In the order of the scores.
-        keys = 2 * bins + (np.ravel(labels) > 0)
-        self._parts, self._loose = [(keys, np.ones(len(keys)) if weights is None else np.ravel(weights))], len(keys)
+        keys = 2 * _bins_of(scores) + (np.ravel(labels) > 0)  # The lowest bit is the class.
+        weights = np.ones(len(keys)) if weights is None else np.ravel(weights)
+        self._parts = [(keys, weights)]
+        self._loose = len(keys)  # Merging pays once this is large, and it starts lower the more there is to merge with.
 
     def _histogram(self) -> tuple[Array, Array]:
-        keys, weights = map(np.concatenate, zip(*self._parts, strict=True))
+        keys = np.concatenate([keys for keys, _ in self._parts])
+        weights = np.concatenate([weights for _, weights in self._parts])
         distinct, places = np.unique(keys, return_inverse=True)
-        self._parts, self._loose = [(distinct, np.bincount(places, weights))], -len(distinct)
+        self._parts = [(distinct, np.bincount(places, weights))]
+        self._loose = -len(distinct)
         return self._parts[0]
 
     def __add__(self, other: Self) -> Self:
@@ -48,10 +71,7 @@ class Auc(Score):
 
     def value(self) -> float:
         keys, weights = self._histogram()
-        places = np.unique(keys >> 1, return_inverse=True)[1]
-        negatives, positives = (np.bincount(places, weights * (keys & 1 == side)) for side in range(2))
-        pairs = positives.sum() * negatives.sum()
-        return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else math.nan
+        return auc(keys >> 1, keys & 1 == 1, weights)
 
 
 class Rmse(Score):

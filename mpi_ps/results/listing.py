@@ -4,16 +4,18 @@ import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mpi_ps.base.files import require_uncompressed, require_writable, text_output
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.parquet import write_parquet
 from mpi_ps.results.formats import as_cell, format_of
-from mpi_ps.results.workers import T, Workers
+from mpi_ps.results.parts import map_parts, write_parts
 
-Columns = Mapping[str, Any]  # Each is an array of numbers, or a list of texts.
+T = TypeVar("T")
+NamedColumns = Mapping[str, Any]  # Each is an array of numbers, or a list of texts.
 
 
 def _cells(column: Any) -> Iterable[Any]:
@@ -36,13 +38,15 @@ def _require_output(path: Path) -> None:
 
 
 def write_listing(
-    path: Path | None, make: Callable[[T], Columns], parts: Iterable[T], what: str, workers: Workers
+    path: Path | None, make: Callable[[T], NamedColumns], parts: Iterable[T], what: str, ranks: Ranks
 ) -> None:
     """Without a path, CSV goes to standard output. A value that is no number is an empty cell."""
     if path:
-        workers.on_root(lambda: _require_output(path))
+        ranks.on_root(lambda: _require_output(path))
         if format_of(path) == "parquet":
-            workers.write(lambda results: write_parquet(path, filter(None, results)), workers.map(make, parts, what))
+            write_parts(
+                ranks, lambda results: write_parquet(path, filter(None, results)), map_parts(ranks, make, parts, what)
+            )
             return
     separator = "\t" if path and format_of(path) == "tsv" else ","
 
@@ -56,4 +60,4 @@ def write_listing(
             for number, (header, rows) in enumerate(result for result in results if result[0]):
                 stream.write(header * (number == 0) + rows)
 
-    workers.write(output, workers.map(lines, parts, what))
+    write_parts(ranks, output, map_parts(ranks, lines, parts, what))

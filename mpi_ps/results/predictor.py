@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import Batch, Dataset
-from mpi_ps.data.table.streams import Stream
+from mpi_ps.data.table.streams import TableStream
 from mpi_ps.models.contract import Weights
 from mpi_ps.models.scores import Sums, add_sums, means
-from mpi_ps.results.listing import Columns, write_listing
-from mpi_ps.results.weights import Trained, with_all_digits
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.listing import NamedColumns, write_listing
+from mpi_ps.results.parts import map_parts
+from mpi_ps.results.weights import TrainedModel, with_all_digits
 
 
 class Predictor:
     def __init__(
         self,
-        trained: Trained,
+        trained: TrainedModel,
         classes: list[str] | None,
         as_input: Callable[[Any], Any],
         in_data_units: Callable[[Weights], Weights],
@@ -61,7 +62,7 @@ def _batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
         yield (numbers := np.arange(part.start, part.stop)), data.take(numbers)
 
 
-def mean_scores(model: Predictor, data: Dataset, workers: Workers) -> dict[str, float]:
+def mean_scores(model: Predictor, data: Dataset, ranks: Ranks) -> dict[str, float]:
     def sums(examples: range) -> Sums:
         found = (
             {**model.model.evaluate(_weights_for(model, own), own), "size": own.size}
@@ -69,12 +70,12 @@ def mean_scores(model: Predictor, data: Dataset, workers: Workers) -> dict[str, 
         )
         return reduce(add_sums, found, Sums())
 
-    parts = workers.map(sums, _cut(range(len(data)), 8 * data.evaluation_batch), "scoring")
+    parts = map_parts(ranks, sums, _cut(range(len(data)), 8 * data.evaluation_batch), "scoring")
     total = reduce(add_sums, parts, Sums())
-    return workers.on_root(lambda: means([total]))
+    return ranks.on_root(lambda: means([total]))
 
 
-def _predictions(model: Predictor, data: Dataset, examples: range) -> Columns:
+def _predictions(model: Predictor, data: Dataset, examples: range) -> NamedColumns:
     batches = (
         (data.ids(numbers), model.model.predict(_weights_for(model, batch), batch))
         for numbers, batch in _batches(data, examples)
@@ -88,15 +89,15 @@ def _predictions(model: Predictor, data: Dataset, examples: range) -> Columns:
     return kept | {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
 
 
-def write_predictions(model: Predictor, data: Dataset | Stream, path: Path | None, workers: Workers) -> None:
+def write_predictions(model: Predictor, data: Dataset | TableStream, path: Path | None, ranks: Ranks) -> None:
     """A row for each example."""
     if isinstance(data, Dataset):
         parts = _cut(range(len(data)), data.evaluation_batch)
-        write_listing(path, partial(_predictions, model, data), parts, "predicting", workers)
+        write_listing(path, partial(_predictions, model, data), parts, "predicting", ranks)
         return
 
-    def of_share(number: int) -> Columns:
+    def of_share(number: int) -> NamedColumns:
         with data.share(number) as table:
             return _predictions(model, table, range(len(table))) if table else {}
 
-    write_listing(path, of_share, data.shares, "predicting", workers)
+    write_listing(path, of_share, data.shares, "predicting", ranks)

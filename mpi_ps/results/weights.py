@@ -11,14 +11,14 @@ from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.files import binary_output, require_uncompressed
 from mpi_ps.checkpoint.hdf5 import write_hdf5
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.data.table.examples import Terms
+from mpi_ps.cluster.ranks import Ranks
+from mpi_ps.data.table.examples import Preprocessing
 from mpi_ps.errors import ConfigError
 from mpi_ps.models.contract import Model, Param, Supplement
-from mpi_ps.models.params import ParamSettings, settle_params, tied_views
+from mpi_ps.models.params import ParamSettings, resolve_params, tied_views
 from mpi_ps.models.units import in_target_units
 from mpi_ps.results.formats import format_of
-from mpi_ps.results.listing import Columns, write_listing
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.listing import NamedColumns, write_listing
 
 WEIGHT_FORMATS = ("npz", "hdf5", "safetensors")
 LARGE_BYTES = 32 << 20
@@ -35,7 +35,7 @@ class StoredRows:
         return self.checkpoint.take(self.name, distinct)[places.reshape(np.shape(rows))]
 
 
-class Trained:
+class TrainedModel:
     """`weights` maps each parameter's name to its array. Unless `whole`, a large sparse table is read by rows."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Trained:
             return StoredRows(checkpoint, name) if large and not whole else checkpoint.read(name)
 
         self.model, self.step = model, checkpoint.step
-        self.weights = {name: read(f"weights/{name}", param) for name, param in settle_params(model, changes).items()}
+        self.weights = {name: read(f"weights/{name}", param) for name, param in resolve_params(model, changes).items()}
         self.weights |= tied_views(model.params, self.weights)
 
 
@@ -76,26 +76,30 @@ def with_all_digits(values: Array) -> Array:
     return values.astype(object) if values.dtype == np.float64 else values
 
 
-def write_named_weights(model: Trained, terms: Terms, path: Path) -> None:
+def write_named_weights(model: TrainedModel, preprocessing: Preprocessing, path: Path) -> None:
     """Of a linear model or a factorisation machine: a row for the bias, and then one for each feature."""
-    weights, rows = model.weights, range(terms.info.features)
-    classes, outputs = terms.info.classes or range(terms.info.outputs), len(weights["bias"])
+    weights, rows = model.weights, range(preprocessing.info.features)
+    classes, outputs = preprocessing.info.classes or range(preprocessing.info.outputs), len(weights["bias"])
     headings = {"weight": ["weight"] if outputs == 1 else [f"weight_{name}" for name in classes]}
     if "factors" in weights:
         headings["factors"] = [f"factor_{i}" for i in range(model.model.params["factors"].width)]
 
-    def columns(part: range | None) -> Columns:
-        found = terms.features(part) if part else {"feature": ["(bias)"], "shift": np.zeros(1), "factor": np.ones(1)}
+    def columns(part: range | None) -> NamedColumns:
+        found = (
+            preprocessing.features(part)
+            if part
+            else {"feature": ["(bias)"], "shift": np.zeros(1), "factor": np.ones(1)}
+        )
         values: dict[str, Array] = {}
         for name, own in headings.items():
             if part:
-                table = in_target_units(name, weights[name][np.array(part)], terms.info.target)
+                table = in_target_units(name, weights[name][np.array(part)], preprocessing.info.target)
             elif name == "weight":
-                table = with_all_digits(in_target_units("bias", weights["bias"], terms.info.target))[None]
+                table = with_all_digits(in_target_units("bias", weights["bias"], preprocessing.info.target))[None]
             else:
                 table = np.zeros((1, len(own)), np.float32)
             values |= dict(zip(own, table.T, strict=True))
         scaling = {"shift": np.asarray(found["shift"], np.float64), "scale": np.asarray(found["factor"], np.float64)}
         return {"feature": found["feature"]} | values | scaling
 
-    write_listing(path, columns, [None, *(rows[part] for part in chunks(len(rows), 64))], "writing", Workers())
+    write_listing(path, columns, [None, *(rows[part] for part in chunks(len(rows), 64))], "writing", Ranks())

@@ -27,7 +27,8 @@ class ScheduleSettings(Settings):
     """Steps over which the rate first rises linearly."""
 
     def rate(self, base: float, step: float, total_steps: int, examples_per_step: float) -> float:
-        done = min(1.0, max(0.0, step - self.warmup) / max(1, total_steps - self.warmup))
+        steps_since_warmup = max(0.0, step - self.warmup)
+        done = min(1.0, steps_since_warmup / max(1, total_steps - self.warmup))
         match self.kind:
             case "step":
                 value = base * self.gamma ** (step // self.every)
@@ -44,7 +45,9 @@ class ScheduleSettings(Settings):
             case "decay":
                 value = base / (1 + step * examples_per_step * self.gamma)
             case "list":
-                value = max((point for point in self.points if point[0] <= step), default=(0, base))[1]
+                reached = [(start, rate) for start, rate in self.points if start <= step]
+                _, value = max(reached, default=(0, base))
             case _:
                 value = base
-        return max(self.minimum, value) * min(1.0, (step + 1) / max(1, self.warmup))
+        warmup_share = min(1.0, (step + 1) / max(1, self.warmup))
+        return max(self.minimum, value) * warmup_share

@@ -1,6 +1,5 @@
 """Checks what a job needs of its surroundings. Under a launcher it checks every rank."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -27,85 +26,101 @@ class Finding:
     detail: str
 
 
-def _launcher() -> Finding:
-    code = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
+def _mpi_library() -> Finding:
+    from mpi4py import MPI
+
+    return Finding("MPI library", "ok", launcher.short_name(MPI.Get_library_version()))
+
+
+def _launcher(world: World) -> Finding:
+    if world.size > 1:
+        hosts = set(world.allgather(world.host))
+        return Finding("launcher", "ok", f"{world.size} ranks see each other, on {len(hosts)} hosts")
+    print_size = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
     try:
-        program, command = launcher.mpiexec()[0], launcher.mpirun(2)
-        done = subprocess.run(
-            [*command, sys.executable, "-c", code], capture_output=True, text=True, timeout=60, check=False
-        )
+        program, _ = launcher.mpiexec()
+        command = [*launcher.mpirun(2), sys.executable, "-c", print_size]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     except (ConfigError, OSError, subprocess.TimeoutExpired) as error:
         return Finding("launcher", "problem", str(error))
-    if "".join(done.stdout.split()) == "22":
+    printed = "".join(done.stdout.split())
+    if printed == "22":
         return Finding("launcher", "ok", f"{program} starts 2 ranks that see each other")
-    cause = " ".join(done.stderr.split())[:300] if done.returncode else "each task starts alone, as rank 0 of 1"
+    cause = "each task starts alone, as rank 0 of 1"
+    if done.returncode:
+        cause = " ".join(done.stderr.split())[:300]
     return Finding("launcher", "problem", f"{program}: {cause}; use the launcher that came with the MPI library")
 
 
-def _file_system(folder: Path, world: World) -> Finding:
-    scratch = Path(world.on_root(lambda: tempfile.mkdtemp(prefix=".mpi-ps-doctor-", dir=folder)))
+def _cpu_features(world: World) -> Finding:
+    builds = sorted(set(world.allgather(kernels.ISA)))
+    in_use = f"kernels: {', '.join(builds)}"
+    if len(builds) > 1:
+        return Finding("CPU features", "warning", f"{in_use}; set MPI_PS_ISA to the lowest for repeatable bits")
+    return Finding("CPU features", "ok", f"{in_use}; this CPU runs {', '.join(kernels.SUPPORTED)}")
+
+
+def _threads(world: World) -> Finding:
+    from mpi4py import MPI
+
+    pools = [f"{pool['internal_api']} {pool.get('architecture', '')}".strip() for pool in threadpool_info()]
+    blas = f"{world.broadcast(world.threads)} for rank 0's BLAS ({', '.join(pools)})"
+    if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+        return Finding("threads", "ok", f"{blas}; MPI allows threads")
+    limit = "MPI allows no threads, so colocated servers answer only while their rank waits"
+    return Finding("threads", "warning", f"{blas}; {limit}")
+
+
+def _binding(world: World) -> Finding:
+    cores = f"rank 0 may use cores {sorted(nodes.usable_cores())}"
+    crowded_host = world.first_given(world.host if world.crowded else None)
+    if crowded_host is None:
+        return Finding("binding", "ok", f"{cores}; no core is shared")
+    advice = f"ranks outnumber their cores on {crowded_host}; start fewer, or change the binding"
+    return Finding("binding", "warning", f"{cores}; {advice}")
+
+
+def _memory() -> Finding:
+    shared = nodes.shared_memory_limit()
+    detail = f"{nodes.memory_limit() / 1e9:.1f} GB allowed, {shared / 1e9:.1f} GB for shared memory"
+    return Finding("memory", "ok" if shared > 1e9 else "warning", detail)
+
+
+def _why_unwritable(scratch: Path, world: World) -> str | None:
     try:
         with replacing(scratch / str(world.rank)) as temporary:
             temporary.write_bytes(bytes(1 << 16))
             sync(temporary)
-        problem = None
     except OSError as error:
-        problem = (
-            f"rank {world.rank} on {world.host} cannot write there ({error.strerror}); all nodes must share run.dir"
-        )
-    problem = world.first_given(problem)
+        return f"rank {world.rank} on {world.host} cannot write there ({error.strerror}); all nodes must share run.dir"
+    return None
+
+
+def _file_system_type(folder: Path) -> str:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    if not mounts:
+        return "unknown"
+    innermost = max(mounts, key=lambda mount: len(mount.mountpoint))
+    return innermost.fstype
+
+
+def _file_system(folder: Path, world: World) -> Finding:
+    scratch = Path(world.on_root(lambda: tempfile.mkdtemp(prefix=".mpi-ps-doctor-", dir=folder)))
+    problem = world.first_given(_why_unwritable(scratch, world))
     world.on_root(lambda: shutil.rmtree(scratch))
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(mount.mountpoint)]
-    kind = max(mounts, key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
-    detail = (
-        problem or f"{kind}, {shutil.disk_usage(folder).free / 1e9:.1f} GB free; every rank can write, sync and rename"
-    )
-    return Finding("file system", "problem" if problem else "ok", f"{folder.resolve()}: {detail}")
+    folder = folder.resolve()
+    if problem:
+        return Finding("file system", "problem", f"{folder}: {problem}")
+    space = f"{_file_system_type(folder)}, {shutil.disk_usage(folder).free / 1e9:.1f} GB free"
+    return Finding("file system", "ok", f"{folder}: {space}; every rank can write, sync and rename")
 
 
 def examine(folder: Path, world: World) -> Iterator[Finding]:
-    from mpi4py import MPI
-
-    yield Finding("MPI library", "ok", launcher.short_name(MPI.Get_library_version()))
-    if world.size > 1:
-        yield Finding(
-            "launcher", "ok", f"{world.size} ranks see each other, on {len(set(world.allgather(world.host)))} hosts"
-        )
-    else:
-        yield _launcher()
-    builds = sorted(set(world.allgather(kernels.ISA)))
-    note = (
-        "; set MPI_PS_ISA to the lowest for repeatable bits"
-        if len(builds) > 1
-        else f"; this CPU runs {', '.join(kernels.SUPPORTED)}"
-    )
-    yield Finding("CPU features", "warning" if len(builds) > 1 else "ok", f"kernels: {', '.join(builds)}{note}")
-    places = world.allgather((world.host, nodes.usable_cores()))
-    pools = ", ".join(f"{pool['internal_api']} {pool.get('architecture', '')}".strip() for pool in threadpool_info())
-    multiple = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-    support = (
-        "MPI allows threads"
-        if multiple
-        else "MPI allows no threads, so colocated servers answer only while their rank waits"
-    )
-    yield Finding(
-        "threads",
-        "ok" if multiple else "warning",
-        f"{nodes.own_cores(0, places)} for rank 0's BLAS ({pools}); {support}",
-    )
-    crowded = [host for host in world.allgather(world.host if nodes.is_crowded(world.rank, places) else None) if host]
-    detail = (
-        f"ranks outnumber their cores on {min(crowded)}; start fewer, or change the binding"
-        if crowded
-        else "no core is shared"
-    )
-    yield Finding(
-        "binding", "warning" if crowded else "ok", f"rank 0 may use cores {sorted(os.sched_getaffinity(0))}; {detail}"
-    )
-    shared = nodes.shared_memory_limit()
-    yield Finding(
-        "memory",
-        "ok" if shared > 1e9 else "warning",
-        f"{nodes.memory_limit() / 1e9:.1f} GB allowed, {shared / 1e9:.1f} GB for shared memory",
-    )
+    world.share_cores()
+    yield _mpi_library()
+    yield _launcher(world)
+    yield _cpu_features(world)
+    yield _threads(world)
+    yield _binding(world)
+    yield _memory()
     yield _file_system(folder, world)

@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from mpi_ps.base.draft import data_settings
+from mpi_ps.base.raw_config import data_settings
 from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders, newest_good, open_run
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.graph.settings import ScoringSettings
 from mpi_ps.data.vector_files import load_vectors
 from mpi_ps.errors import ConfigError
@@ -20,11 +21,10 @@ from mpi_ps.kinds.families.table import TableKind
 from mpi_ps.results.embeddings.knowledge import KnowledgeGraph
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.links import NodeEmbeddings
-from mpi_ps.results.embeddings.model import Embeddings, Origin
+from mpi_ps.results.embeddings.model import Embeddings, ModelSource
 from mpi_ps.results.embeddings.tables import Tables
 from mpi_ps.results.embeddings.words import WordVectors
-from mpi_ps.results.language.scorer import Scorer
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.language.scorer import TextScorer
 from mpi_ps.training.report.status import planned_steps
 
 log = logging.getLogger(__name__)
@@ -34,24 +34,26 @@ def _unfinished_at(checkpoint: Checkpoint, run: Path) -> tuple[int, int] | None:
     """The step reached and the run's length. A finished run's best model may be from any step."""
     if checkpoint.folder != run:
         with suppress(Damaged, IndexError):
-            checkpoint = Checkpoint(checkpoint_folders(run)[0]) if checkpoint.state["best_step"] else checkpoint
+            if checkpoint.state["best_step"]:
+                checkpoint = Checkpoint(checkpoint_folders(run)[0])
     total = planned_steps(checkpoint)
-    return (checkpoint.step, total) if total and checkpoint.step < total and not checkpoint.state["ended_by"] else None
+    if not total or checkpoint.step >= total or checkpoint.state["ended_by"]:
+        return None
+    return checkpoint.step, total
 
 
 def open_model(run: Path) -> Checkpoint:
     """Like `open_run`, and it never lets an unfinished model pass for a finished one."""
     checkpoint = open_run(run)
     if progress := _unfinished_at(checkpoint, run):
-        log.warning(
-            f"{run} is unfinished, at step {progress[0]} of {progress[1]}; this is the model of step {checkpoint.step}"
-        )
+        step, total = progress
+        log.warning(f"{run} is unfinished, at step {step} of {total}; this is the model of step {checkpoint.step}")
     return checkpoint
 
 
 def open_shared(request: Request) -> Checkpoint:
-    """One checkpoint for all the workers, though a running job may save a newer one."""
-    return request.workers.on_root(partial(open_model, request.run))
+    """One checkpoint for all the ranks, though a running job may save a newer one."""
+    return request.ranks.on_root(partial(open_model, request.run))
 
 
 def _score_file(request: Request) -> dict[str, float]:
@@ -61,15 +63,18 @@ def _score_file(request: Request) -> dict[str, float]:
         stored = load_vectors(request.run, encoding, Path(scratch))
         tables = Tables({name: stored[name] for name in ("ids", "vectors")})
         facts = {"vectors": ["vectors"], "contexts": ["vectors"]}
-        return score_vectors(NodeEmbeddings(Origin(tables, facts, workers=request.workers)), request)
+        return score_vectors(NodeEmbeddings(ModelSource(tables, facts, ranks=request.ranks)), request)
 
 
 def evaluate(request: Request) -> dict[str, float]:
     if request.run.is_file():
         return _score_file(request)
     checkpoint = open_shared(request)
-    scores, progress = kind_of(checkpoint).score(checkpoint, request), _unfinished_at(checkpoint, request.run)
-    return scores | ({"unfinished_at_step": progress[0]} if progress else {})
+    scores = kind_of(checkpoint).score(checkpoint, request)
+    if progress := _unfinished_at(checkpoint, request.run):
+        step, _ = progress
+        scores["unfinished_at_step"] = step
+    return scores
 
 
 def export(run: Path, path: Path, form: str | None, table: str | None = None) -> list[Path]:
@@ -82,18 +87,18 @@ def predict(request: Request, output: Path | None) -> None:
     kind_in(TableKind, checkpoint, "predict").predict(checkpoint, request, output)
 
 
-def language_scorer(request: Request, purpose: str) -> Scorer:
+def language_scorer(request: Request, purpose: str) -> TextScorer:
     checkpoint = open_model(request.run)
     return kind_in(LanguageKind, checkpoint, purpose).scorer(checkpoint, request)
 
 
-def embeddings(run: Path, purpose: str, workers: Workers | None = None) -> Embeddings:
-    checkpoint = open_shared(Request(run, [], workers=workers or Workers()))
-    return kind_in(EmbeddingKind, checkpoint, purpose).open(checkpoint, workers)
+def embeddings(run: Path, purpose: str, ranks: Ranks | None = None) -> Embeddings:
+    checkpoint = open_shared(Request(run, [], ranks=ranks or Ranks()))
+    return kind_in(EmbeddingKind, checkpoint, purpose).open(checkpoint, ranks)
 
 
-def recommender(run: Path, workers: Workers) -> Recommending:
-    model = embeddings(run, "recommend", workers)
+def recommender(run: Path, ranks: Ranks) -> Recommending:
+    model = embeddings(run, "recommend", ranks)
     if not isinstance(model, Recommending) or isinstance(model, WordVectors):
         raise ConfigError(
             f"recommend needs a run on pairs or on a graph, and {run} is neither; see complete or neighbours"
@@ -102,7 +107,8 @@ def recommender(run: Path, workers: Workers) -> Recommending:
 
 
 def knowledge_graph(run: Path) -> KnowledgeGraph:
-    if not isinstance(model := embeddings(run, "complete"), KnowledgeGraph):
+    model = embeddings(run, "complete")
+    if not isinstance(model, KnowledgeGraph):
         raise ConfigError(f"complete needs a run on triples, and {run} is none; see recommend or neighbours")
     return model
 
@@ -118,4 +124,5 @@ def replay_log(run: Path, output: Path) -> tuple[int, int]:
     """Replays from the given checkpoint, or from a run's oldest; returns the first and last step."""
     folders = checkpoint_folders(run)[::-1]
     checkpoint = newest_good(run, folders) if folders else open_run(run, best=False)
-    return checkpoint.step, kind_in(ServedKind, checkpoint, "replay").replay(checkpoint, output)
+    last_step = kind_in(ServedKind, checkpoint, "replay").replay(checkpoint, output)
+    return checkpoint.step, last_step

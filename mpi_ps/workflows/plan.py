@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.base.draft import ConfigSource, Draft, Overrides
+from mpi_ps.base.raw_config import ConfigSource, Overrides, RawConfig
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.engines.contract import Forecast
+from mpi_ps.engines.contract import Allocation, Forecast, Strategy
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.workflows.resume import newest_readable, resumed_kind
@@ -22,6 +22,15 @@ def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, la
     return busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
 
 
+def _step_seconds(strategy: Strategy, forecast: Forecast, network: float) -> float | None:
+    """Computing, and the part of the network's time that it does not hide."""
+    compute = strategy.step_seconds()
+    if compute is None:
+        return None
+    compute += TCP_SECONDS * max(forecast.network_bytes)
+    return compute + max(0, network - forecast.overlap * compute)
+
+
 def _by_node(values: list[Any], ranks_per_node: int) -> list[Any]:
     return [sum(values[first : first + ranks_per_node]) for first in range(0, len(values), ranks_per_node)]
 
@@ -32,18 +41,19 @@ def plan(
     """Prepares the data in the run folder, where the job will find it, to learn its size."""
     if ranks > MAX_RANKS or not gigabits > 0 or not latency >= 0:
         raise ConfigError(f"plan takes up to {MAX_RANKS:,} ranks, a positive --bandwidth and a --latency of at least 0")
-    draft = Draft(source, overrides)
-    run_dir = Path(kind_for(draft).config.run.dir)
+    raw_config = RawConfig(source, overrides)
+    run_dir = Path(kind_for(raw_config).config.run.dir)
     saved = newest_readable(run_dir)
-    kind = resumed_kind(draft, saved)
+    kind = resumed_kind(raw_config, saved)
     config = kind.config
     job = kind.job(Inputs(run_dir))
-    job.settle(saved)
-    job.probe()
-    shape = ranks, config.cluster.ranks_per_node or ranks_per_node
-    forecast = job.forecast(*shape)
-    network, compute = network_seconds(forecast, ranks_per_node, gigabits, latency), job.compute_seconds(*shape)
-    compute = compute and compute + TCP_SECONDS * max(forecast.network_bytes)
+    job.inherit(saved)
+
+    cluster = config.cluster
+    allocation = Allocation.even(ranks, cluster.ranks_per_node or ranks_per_node, cluster.threads or 1)
+    strategy = job.strategy(allocation)
+    forecast = strategy.forecast(measure=True)
+    network = network_seconds(forecast, ranks_per_node, gigabits, latency)
     return {
         "steps": job.total_steps,
         "ranks": [
@@ -57,11 +67,13 @@ def plan(
             for rank in range(ranks)
         ],
         "training_ranks": ranks - forecast.roles.count("idle"),
-        "why_idle": forecast.why_idle or None,
+        "path": strategy.path,
+        "why_slower": strategy.why_slower,
+        "why_idle": strategy.why_idle,
         "node_memory": max(_by_node(forecast.memory, ranks_per_node)),
         "bytes_per_step": sum(forecast.bytes_per_step),
         "network_bytes_per_step": sum(forecast.network_bytes),
         "network_seconds_per_step": network,
-        "seconds_per_step": compute and compute + max(0, network - forecast.overlap * compute),
+        "seconds_per_step": _step_seconds(strategy, forecast, network),
         "checkpoint_bytes": forecast.checkpoint_bytes,
     }

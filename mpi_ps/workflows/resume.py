@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.base.draft import Draft, flattened
+from mpi_ps.base.raw_config import RawConfig, flattened
 from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for, kind_of
 from mpi_ps.kinds.contract import Job, Kind
 from mpi_ps.training.config import Config
-from mpi_ps.training.trainer import State
+from mpi_ps.training.state import State
 
 log = logging.getLogger(__name__)
 
@@ -43,23 +43,23 @@ def _is_inherited(key: str, value: Any) -> bool:
     return key not in _OF_ONE_JOB and not _INCIDENTAL.fullmatch(key)
 
 
-def resumed_kind(draft: Draft, saved: Checkpoint | None) -> Kind[Config]:
+def resumed_kind(raw_config: RawConfig, saved: Checkpoint | None) -> Kind[Config]:
     """A key that shapes the model or its training, and that the config leaves unset, keeps the checkpoint's value."""
-    kind = kind_for(draft)
-    if not saved or saved.config.get("model", {}).get("kind") != draft.get("model", "kind"):
+    kind = kind_for(raw_config)
+    if not saved or saved.config.get("model", {}).get("kind") != raw_config.get("model", "kind"):
         return kind
     asked = kind.config.model_dump(mode="json")
     kept = []
     for section, stored in kind_of(saved).config.model_dump(mode="json").items():
         for key, value in stored.items():
-            if draft.mentions(section, key) or value == asked[section][key]:
+            if raw_config.mentions(section, key) or value == asked[section][key]:
                 continue
             if _is_inherited(f"{section}.{key}", value):
-                draft.restore(section, key, value)
+                raw_config.restore(section, key, value)
                 kept.append(f"{section}.{key} = {_shown(value)}")
     if kept:
         log.info(f"taken from the checkpoint: {'; '.join(kept)}")
-    return kind_for(draft)
+    return kind_for(raw_config)
 
 
 def newest_readable(run_dir: Path) -> Checkpoint | None:
@@ -81,13 +81,14 @@ def _differences(saved: Checkpoint, config: Config) -> dict[str, str]:
 
 
 def _check_identity(job: Job, saved: Checkpoint) -> None:
-    changes = [
-        f"{name} has changed"
-        if name.startswith("the data")
-        else f"{name} was {saved.identity[name]} and is now {value}"
-        for name, value in job.identity.items()
-        if saved.identity.get(name, value) != value
-    ]
+    changes = []
+    for name, value in job.identity.items():
+        if saved.identity.get(name, value) == value:
+            continue
+        if name.startswith("the data"):  # A fingerprint would tell the user nothing.
+            changes.append(f"{name} has changed")
+        else:
+            changes.append(f"{name} was {saved.identity[name]} and is now {value}")
     if changes:
         raise ConfigError(
             f"cannot resume {job.config.run.dir}: {'; '.join(changes)}. Undo that, or choose a new run.dir "
@@ -98,7 +99,8 @@ def _check_identity(job: Job, saved: Checkpoint) -> None:
 def resumed_state(job: Job, saved: Checkpoint) -> tuple[State, bool]:
     """The state to go on from, and whether the run that the config asks for is already finished."""
     _check_identity(job, saved)
-    state, changes = State(**saved.state), _differences(saved, job.config)
+    state = State(**saved.state)
+    changes = _differences(saved, job.config)
     if _STOP_RULES & changes.keys():
         state.ended_by = None
     finished = state.step >= job.total_steps or bool(state.ended_by)
@@ -107,10 +109,8 @@ def resumed_state(job: Job, saved: Checkpoint) -> tuple[State, bool]:
             f"{job.config.run.dir} has nothing left to train at step {state.step}, but it was trained with other "
             f"settings: {'; '.join(changes.values())}. Undo that, or choose a new run.dir"
         )
-    for key in changes.keys() & {"model.init_from"}:
-        log.warning(
-            f"{changes.pop(key)}, which has no effect on a run that has begun; a new run.dir would start from it"
-        )
+    if change := changes.pop("model.init_from", None):
+        log.warning(f"{change}, which has no effect on a run that has begun; a new run.dir would start from it")
     if changes:
         log.info(f"from step {state.step} on: {'; '.join(changes.values())}")
     return state, finished

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mpi_ps.base.console import log_to_console
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.base.settings import Settings, seconds
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.checkpoint.shard import Box, ShardRecord
@@ -52,33 +52,44 @@ class _Saver:
     """What `Client.checkpoint` does. A step is one call of it."""
 
     def __init__(self, store: Store, stops: Stops, connection: Connection, team: Team, step: int) -> None:
-        self.store, self.stops, self.connection, self.team, self.step = store, stops, connection, team, step
-        self.saved_at = self.called_at = time.monotonic()
+        self.store = store
+        self.stops = stops
+        self.connection = connection
+        self.team = team
+        self.step = step
+        self.saved_at = time.monotonic()
+        self.called_at = self.saved_at
         self.longest_save = 0.0
 
     def __call__(self, state: dict[str, Any]) -> None:
-        now, every = time.monotonic(), self.store.settings.every
-        reason = self.stops.reason(now - self.called_at + 1.5 * self.longest_save)
+        now = time.monotonic()
+        seconds_to_go_on = now - self.called_at + 1.5 * self.longest_save
+        reason = self._first_reason(self.stops.reason(seconds_to_go_on))
         self.step += 1
-        reason = self._first_reason(reason)
-        due = self.step % every == 0 if isinstance(every, int) else now - self.saved_at >= seconds(every)
-        if self.team.index == 0 and (due or reason):
+        if self.team.index == 0 and (reason or self._is_due(now)):
             self._save(state)
-            self.saved_at, self.longest_save = now, max(self.longest_save, time.monotonic() - now)
+            self.saved_at = now
+            self.longest_save = max(self.longest_save, time.monotonic() - now)
         self.team.barrier()
         self.called_at = time.monotonic()
         if reason:
             log.info(f"stopped by {reason} and saved at step {self.step}; run the same command to go on")
             raise _Leave
 
-    def _first_reason(self, own: str | None) -> str | None:
+    def _is_due(self, now: float) -> bool:
+        every = self.store.settings.every
+        if isinstance(every, int):
+            return self.step % every == 0
+        return now - self.saved_at >= seconds(every)
+
+    def _first_reason(self, reason: str | None) -> str | None:
         """That of the lowest worker. This is also the barrier after which no push is under way."""
-        stopping = np.array([bool(own)], np.int64)
-        self.team.add_up(stopping)
-        if not stopping[0]:
+        stopping_workers = np.array([bool(reason)], np.int64)
+        self.team.add_up(stopping_workers)
+        if not stopping_workers[0]:
             return None
-        reasons = self.team.gather(np.frombuffer((own or "").encode(), np.uint8))
-        return next(reason.tobytes().decode() for reason in reasons if len(reason))
+        encoded = np.frombuffer((reason or "").encode(), np.uint8)
+        return next(theirs.tobytes().decode() for theirs in self.team.gather(encoded) if len(theirs))
 
     def _save(self, state: dict[str, Any]) -> None:
         try:
@@ -89,8 +100,11 @@ class _Saver:
                 f"the state cannot be saved ({error}); give what JSON can hold, and keep arrays in tables"
             ) from None
         answers = self.connection.ask_all("save", folder=str(self.store.begin(self.step)))
-        records = [answer.fields["record"] for answer in answers]
-        shards = [ShardRecord(**record | {"boxes": [Box(**box) for box in record["boxes"]]}) for record in records]
+        shards = []
+        for answer in answers:
+            record = answer.fields["record"]
+            boxes = [Box(**box) for box in record["boxes"]]
+            shards.append(ShardRecord(**record | {"boxes": boxes}))
         facts = {"tables": answers[0].fields["tables"], "state": state}
         header = {"config": {}, "identity": IDENTITY, "facts": facts, "state": {"step": self.step, "best_step": None}}
         self.store.commit(shards, header)
@@ -116,7 +130,7 @@ def _keep_in_touch(server: TableServer) -> None:
         signals.received.clear()
 
 
-def _resume(store: Store) -> Checkpoint | None:
+def _newest_checkpoint(store: Store) -> Checkpoint | None:
     saved = store.newest()
     if saved and saved.identity != IDENTITY:
         with store.world.alike():
@@ -125,6 +139,57 @@ def _resume(store: Store) -> Checkpoint | None:
     if saved:
         log.info(f"resuming from {saved.folder}")
     return saved
+
+
+class _Rank:
+    """This rank's roles: worker, server, or both."""
+
+    def __init__(self, world: World, dedicated: int, functions: Mapping[str, Function]) -> None:
+        """The last `dedicated` ranks only serve. With none, every rank does both."""
+        workers = range(world.size - dedicated)
+        servers = range(len(workers), world.size) if dedicated else workers
+        self.world = world
+        self.is_worker = world.rank in workers
+        self.team = Team(world, list(workers) if self.is_worker else [])
+        self.connection = Connection(world, servers)
+        self.server = TableServer(world, servers, len(workers), functions) if world.rank in servers else None
+        self.saved_state: dict[str, Any] = {}
+        self.save: Callable[[dict[str, Any]], None] = _nowhere_to_save
+        self.result: Any = None
+        self.stopped = False
+
+    def resume(self, store: Store) -> None:
+        """Collective. Takes the tables and the user's state from the newest checkpoint, if there is one."""
+        saved = _newest_checkpoint(store)
+        step = saved.step if saved else 0
+        self.save = _Saver(store, Stops(self.world, store.run_dir), self.connection, self.team, step)
+        if saved:
+            self.saved_state = saved.facts["state"]
+            with self.world.together():
+                if self.server:
+                    self.server.restore(saved)
+
+    def run(self, work: Callable[[Client], Any]) -> None:
+        self.world.activity = "running the client's work"
+        server = self.server
+        if not server:
+            self._work(work)
+        elif not self.is_worker:
+            server.serve(Pause(), partial(_keep_in_touch, server))
+        elif threads_allowed():
+            server.serve_during(partial(self._work, work))
+        else:  # The server answers whenever its worker waits.
+            self.team.meanwhile = server.poll
+            self.connection.meanwhile = server.poll
+            self._work(work)
+            server.serve(Pause())
+
+    def _work(self, work: Callable[[Client], Any]) -> None:
+        try:
+            self.result = work(Client(self.connection, self.team, self.saved_state, self.save))
+        except _Leave:
+            self.stopped = True
+        self.connection.close()
 
 
 def serve(
@@ -143,53 +208,28 @@ def serve(
     With no dedicated servers, every rank serves too. `functions` are for `Table.call`. With `run_dir`, it resumes from
     there, `Client.checkpoint` saves every so many calls or so much time, and a stop ends the program with exit code 75.
     """
-    folder, results, stopped = Path(run_dir) if run_dir else None, list[T](), False
+    folder = Path(run_dir) if run_dir else None
+    # Without checkpoints there are no steps, and all the work is one activity.
     limits = {"timeout": timeout, "busy_timeout": busy_timeout or ("2h" if folder else "9999d")}
+    raw_options = {"cluster": limits, "checkpoint": {"every": every, "keep": keep}}
     log_to_console()
     with session() as world:
         with world.alike():
-            options = Draft({"cluster": limits, "checkpoint": {"every": every, "keep": keep}}).check(_Options)
+            options = RawConfig(raw_options).check(_Options)
             if not 0 <= servers < world.size:
                 raise ConfigError(f"servers = {servers} leaves no worker among {world.size} ranks; start more ranks")
-        workers = range(world.size - servers)
-        hosts = range(len(workers), world.size) if servers else workers
-        team, connection = Team(world, list(workers) if world.rank in workers else []), Connection(world, hosts)
-        server = TableServer(world, hosts, len(workers), functions or {}) if world.rank in hosts else None
-
-        def as_worker() -> None:
-            nonlocal stopped
-            try:
-                results.append(work(Client(connection, team, saved.facts["state"] if saved else {}, save)))
-            except _Leave:
-                stopped = True
-            connection.close()
-
+        rank = _Rank(world, servers, functions or {})
         with _supervised(world, folder, options.cluster):
-            saved, save = None, cast(Callable[[dict[str, Any]], None], _nowhere_to_save)
             if folder:
-                saved = _resume(store := Store(folder, options.checkpoint, world))
-                save = _Saver(store, Stops(world, folder), connection, team, saved.step if saved else 0)
-                with world.together():
-                    if saved and server:
-                        server.restore(saved)
-            world.activity = "running the client's work"
-            if not server:
-                as_worker()
-            elif servers:
-                server.serve(Pause(), partial(_keep_in_touch, server))
-            elif threads_allowed():
-                server.serve_during(as_worker)
-            else:
-                team.meanwhile = connection.meanwhile = server.poll
-                as_worker()
-                server.serve(Pause())
-            stopped = world.first_where(stopped) is not None
+                rank.resume(Store(folder, options.checkpoint, world))
+            rank.run(work)
+            stopped = world.first_where(rank.stopped) is not None
             if folder:
                 world.on_root(lambda: mark(world.job_folder, "stopped" if stopped else "finished"))
-        team.close()
+        rank.team.close()
     if stopped:
         raise SystemExit(EXIT_RESUMABLE)
-    return results[0] if results else None
+    return cast(T | None, rank.result)
 
 
 def _nowhere_to_save(state: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from mpi_ps.base.console import log_to_console
-from mpi_ps.base.draft import ConfigSource, Draft, Overrides
+from mpi_ps.base.raw_config import ConfigSource, Overrides, RawConfig
 from mpi_ps.base.settings import seconds
 from mpi_ps.checkpoint.loading import load_pieces
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
@@ -22,17 +22,20 @@ from mpi_ps.cluster import nodes
 from mpi_ps.cluster.mpi.session import session, start_limit
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.supervision import signals
-from mpi_ps.cluster.supervision.stops import Stopped, Stops
+from mpi_ps.cluster.supervision.stops import StoppableRanks, Stopped, Stops
 from mpi_ps.cluster.supervision.watch import occupying
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.engines.contract import INTERPRETER_BYTES
+from mpi_ps.engines.contract import Engine, Strategy
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Job
+from mpi_ps.training.options import Callback
 from mpi_ps.training.report.metrics import MODEL_STEP, last_record
 from mpi_ps.training.report.outcome import outcome_of
 from mpi_ps.training.report.status import mark
-from mpi_ps.training.trainer import Callback, State, Trainer
+from mpi_ps.training.state import State
+from mpi_ps.training.trainer import Trainer
+from mpi_ps.workflows.allocation import allocation_of, require_memory
 from mpi_ps.workflows.resume import resumed_kind, resumed_state
 
 log = logging.getLogger(__name__)
@@ -50,85 +53,116 @@ class Result:
 def run_job(
     source: ConfigSource, overrides: Overrides = (), callbacks: Sequence[Callback] = (), started: float | None = None
 ) -> Result:
+    """`started` is when run.max_time began to count, by time.monotonic."""
     started = started or time.monotonic()
     log_to_console()
     with session() as world, signals.noted(), ExitStack() as stack:
         with start_limit():
             with world.together():
-                draft = Draft(source, overrides)
-                config = kind_for(draft).config
+                raw_config = RawConfig(source, overrides)
+                config = kind_for(raw_config).config
                 if config.run.tensorboard and not find_spec("tensorboardX"):
                     raise ConfigError("run.tensorboard needs tensorboardX; run: pip install tensorboardX")
             run_dir = Path(config.run.dir)
             stack.enter_context(occupying(run_dir, config.cluster, world))
         deadline = started + seconds(config.run.max_time) if config.run.max_time else math.inf
         stops = Stops(world, run_dir, deadline, seconds(config.run.time_margin))
+        store = Store(run_dir, config.checkpoint, world)
         try:
-            world.activity = "verifying the checkpoints"
-            store = Store(run_dir, config.checkpoint, world)
-            saved = store.newest()
-            world.activity = "preparing the data"
-            with world.alike():
-                kind = resumed_kind(draft, saved)
-                world.on_root(kind.require_outputs)
-                job = kind.job(Inputs(run_dir, stops, job=world.job))
-            finished, step = _train(job, store, saved, stops, callbacks)
-            updates = list(job.updates)
+            return _start_or_resume(raw_config, store, stops, callbacks)
         except Stopped as reason:
             log.info(f"stopped by {reason} while {world.activity}; run the same command to go on")
             world.on_root(lambda: mark(world.job_folder, "stopped"))
-            finished = False
-            step = world.on_root(lambda: next(map(step_of, checkpoint_folders(run_dir)), 0))
-            updates = []
-        return Result(run_dir, finished, step, world.on_root(lambda: last_record(run_dir)), updates)
+            step = world.on_root(lambda: newest_step(run_dir))
+            return _result(world, run_dir, finished=False, step=step)
 
 
-def _train(
-    job: Job, store: Store, saved: Checkpoint | None, stops: Stops, callbacks: Sequence[Callback]
-) -> tuple[bool, int]:
-    config, world, run_dir = job.config, stops.world, Path(job.config.run.dir)
+def newest_step(run_dir: Path) -> int:
+    """That of the newest checkpoint, or 0."""
+    folders = checkpoint_folders(run_dir)
+    return step_of(folders[0]) if folders else 0
+
+
+def _result(world: World, run_dir: Path, finished: bool, step: int, updates: Sequence[Any] = ()) -> Result:
+    metrics = world.on_root(lambda: last_record(run_dir))
+    return Result(run_dir, finished, step, metrics, list(updates))
+
+
+def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callbacks: Sequence[Callback]) -> Result:
+    world = stops.world
+    run_dir = store.run_dir
+    world.activity = "verifying the checkpoints"
+    saved = store.newest()
+
+    world.activity = "preparing the data"
     with world.alike():
-        job.settle(saved)
-        state, finished = resumed_state(job, saved) if saved else (State(), False)
+        kind = resumed_kind(raw_config, saved)
+        world.on_root(kind.require_outputs)
+        job = kind.job(Inputs(run_dir, StoppableRanks(stops), job=world.job))
+        job.inherit(saved)
+        state, is_finished = resumed_state(job, saved) if saved else (State(), False)
     store.clear_after(state.step)
-    if finished and not world.on_root(lambda: _owes_scores(state, run_dir)):
+    if is_finished and not world.on_root(lambda: _owes_scores(state, run_dir)):
         log.info(f"{run_dir} is already finished at step {state.step}; nothing to train")
         world.on_root(lambda: mark(world.job_folder, "finished"))
         _finish(job, world)
-        return True, state.step
-    places, ranks = world.allgather((world.host, nodes.usable_cores())), f"{world.size} rank{'s' * (world.size > 1)}"
-    with world.together():
-        _check_fits(job, [rank for rank, (host, _) in enumerate(places) if host == world.host], world)
-    world.activity, world.crowded = "building the model", nodes.is_crowded(world.rank, places)
-    stops.on_root(job.require_samples)
-    threads = config.cluster.threads or nodes.own_cores(world.rank, places)
-    world.threads = world.largest(threads)
-    with threadpool_limits(threads):
-        engine = job.start(world)
-        if saved:
-            log.info(f"resuming from {saved.folder} on {ranks}")
-            world.activity = f"loading the checkpoint of step {state.step}"
-            load_pieces(saved, engine.pieces(), world)
-        else:
-            log.info(f"starting {run_dir}: {job.total_steps:,} steps on {ranks}")
-            job.warm_start(engine.pieces())
-            world.barrier()  # What it reads from is about to be dropped.
-        engine.restored(state.step)
-        world.on_root(job.inputs.drop_unused)
+        return _result(world, run_dir, finished=True, step=state.step)
+
+    world.activity = "building the model"
+    strategy = _choose_strategy(job, world)
+    with threadpool_limits(job.config.cluster.threads or world.threads):
+        engine = strategy.start(world)
+        _fill_arrays(job, engine, saved, world)
         with world.alike():
-            course = job.course(
-                {"config": config.model_dump(mode="json"), "identity": job.identity, "facts": job.facts}
-            )
-        course.callbacks = [*course.callbacks, *callbacks]
+            options = job.trainer_options(engine, world)
+        options = replace(options, callbacks=[*options.callbacks, *callbacks])
         nodes.keep_freed_memory()  # Only now, so that the large temporaries of the start are given back.
-        stop_reason = Trainer(engine, course, config, store, state, stops).train()
+        stop_reason = Trainer(engine, options, job.config, store, state, stops).train()
         engine.close()
+
     if stop_reason:
         log.info(f"stopped by {stop_reason} and saved at step {state.step}; run the same command to go on")
     else:
         _finish(job, world)
-        log.info(f"finished at step {state.step}" + (f", ended by {state.ended_by}" if state.ended_by else ""))
-    return not stop_reason, state.step
+        ending = f", ended by {state.ended_by}" if state.ended_by else ""
+        log.info(f"finished at step {state.step}{ending}")
+    return _result(world, run_dir, not stop_reason, state.step, list(engine.recent_updates))
+
+
+def _choose_strategy(job: Job, world: World) -> Strategy:
+    """Refuses a job that cannot run on these ranks, and says in the log how any other will."""
+    cluster = job.config.cluster
+    world.share_cores()
+    allocation = allocation_of(world, cluster)
+    with world.alike():
+        strategy = job.strategy(allocation)
+    if cluster.check_memory:
+        hosts = world.allgather(world.host)
+        with world.together():
+            require_memory(strategy.forecast(), world, hosts, job.smaller_model())
+    job.inputs.ranks.on_root(job.require_samples)
+
+    log.info(f"running on {strategy.path}")
+    for note in (strategy.why_slower, strategy.why_idle):
+        if note:
+            log.info(note)
+    return strategy
+
+
+def _fill_arrays(job: Job, engine: Engine, saved: Checkpoint | None, world: World) -> None:
+    """From the run's checkpoint, or else from `model.init_from`. Any others keep their first values."""
+    ranks = "1 rank" if world.size == 1 else f"{world.size} ranks"
+    if saved:
+        log.info(f"resuming from {saved.folder} on {ranks}")
+        world.activity = f"loading the checkpoint of step {saved.step}"
+        load_pieces(saved, engine.pieces(), world)
+        engine.restored(saved.step)
+    else:
+        log.info(f"starting {Path(job.config.run.dir)}: {job.total_steps:,} steps on {ranks}")
+        job.warm_start(engine.pieces())
+        world.barrier()  # What it reads from is about to be dropped.
+        engine.restored(0)
+    world.on_root(job.inputs.drop_unused)
 
 
 def _owes_scores(state: State, run_dir: Path) -> bool:
@@ -146,17 +180,3 @@ def _finish(job: Job, world: World) -> None:
     world.on_root(world.require_run_dir)
     world.on_root(job.finish)
     world.on_root(lambda: _show_verdict(Path(job.config.run.dir)))
-
-
-def _check_fits(job: Job, local_ranks: list[int], world: World) -> None:
-    forecast = job.forecast(world.size, job.config.cluster.ranks_per_node or len(local_ranks))
-    own = forecast.memory[world.rank] + forecast.mapped[world.rank] - INTERPRETER_BYTES
-    for needed, limit, place in [
-        (sum(forecast.memory[rank] for rank in local_ranks), nodes.memory_limit(), f"on {world.host}, which allows"),
-        (own, nodes.address_space_left(), f"more on rank {world.rank}, where ulimit leaves"),
-    ]:
-        if job.config.cluster.check_memory and needed > limit:
-            raise ConfigError(
-                f"the job needs about {needed / 1e9:.2f} GB of memory {place} {limit / 1e9:.2f} GB; use more nodes "
-                f"or {job.smaller} (mpi-ps plan shows the sizes), or set cluster.check_memory = false"
-            )

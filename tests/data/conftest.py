@@ -3,7 +3,7 @@ import pytest
 from support import edges_of, on_threads, prepared_graph
 
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.data.table.examples import Table, Terms
+from mpi_ps.data.table.examples import Preprocessing, TableDataset
 from mpi_ps.data.table.readers import load_table
 from mpi_ps.data.table.sources import TableSettings
 
@@ -30,19 +30,21 @@ def read_graph(tmp_path, save):
 
 @pytest.fixture
 def read_table(tmp_path, save):
-    def read(content, name="table", terms=None, split="train", ranks=1, labelled=True, **settings):
+    def read(content, name="table", preprocessing=None, split="train", ranks=1, labelled=True, **settings):
         """The inputs as lists, the labels by name, and the terms."""
         options = TableSettings(path=str(save(content, name)), **{"scaling": "none"} | settings)
 
-        def load(crew):
-            inputs = Inputs(tmp_path / ".run", crew, tmp_path / ".prepared")
-            return load_table(options.path, split, options, terms and terms.trained, inputs)
+        def load(job_ranks):
+            inputs = Inputs(tmp_path / ".run", job_ranks, tmp_path / ".prepared")
+            return load_table(options.path, split, options, preprocessing and preprocessing.trained, inputs)
 
         prepared = on_threads(ranks, load)
-        terms = terms or Terms.of(prepared, options)
-        table = Table(prepared, terms, name, labelled)
+        preprocessing = preprocessing or Preprocessing.of(prepared, options)
+        table = TableDataset(prepared, preprocessing, name, labelled)
         batch = table.take(np.arange(len(table)))
-        labels = labelled and ([terms.info.classes[i] for i in batch.y] if terms.info.classes else batch.y.tolist())
-        return (batch.x.toarray() if terms.info.sparse else batch.x).tolist(), labels, terms
+        labels = labelled and (
+            [preprocessing.info.classes[i] for i in batch.y] if preprocessing.info.classes else batch.y.tolist()
+        )
+        return (batch.x.toarray() if preprocessing.info.sparse else batch.x).tolist(), labels, preprocessing
 
     return read

@@ -11,37 +11,36 @@ COUNTING = """
 import json, pickle, sys
 from pathlib import Path
 from support import Threads, on_threads
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.kinds import kind_for
 
 config, raw = sys.argv[1:]
 operations, gathered = [], []
-on_all = Threads.on_all
 
 def note(event, arguments):
     is_file_operation = event == "open" or event.startswith("os.")
     if is_file_operation and arguments and str(Path(raw).parent) in str(arguments[0]):
         operations.append(event)
 
-def counting_on_all(self, work):
-    results = on_all(self, work)
-    if self.rank == 0:
-        gathered.append(len(pickle.dumps(results)))
-    return results
+def counting(collective):
+    def counted(self, *arguments):
+        received = collective(self, *arguments)
+        if self.rank == 0:
+            gathered.append(len(pickle.dumps(received)))
+        return received
+    return counted
 
-def uncounted_deliver(self, outgoing):
-    return {rank: sent[self.rank] for rank, sent in enumerate(on_all(self, lambda: outgoing)) if self.rank in sent}
-
-Threads.on_all, Threads.deliver = counting_on_all, uncounted_deliver
+Threads.allgather = counting(Threads.allgather)
+Threads.broadcast = counting(Threads.broadcast)
 sys.addaudithook(note)
 counts = []
 for ranks in (4, 8, 16, 32):
     run_dir = Path(raw).with_name(f"run-{ranks}")
     operations.clear()
     gathered.clear()
-    draft = Draft(config, {"data.path": raw, "run.dir": run_dir})
-    on_threads(ranks, lambda crew: kind_for(draft).job(Inputs(run_dir, crew)))
+    raw_config = RawConfig(config, {"data.path": raw, "run.dir": run_dir})
+    on_threads(ranks, lambda job_ranks: kind_for(raw_config).job(Inputs(run_dir, job_ranks)))
     counts.append((len(operations), sum(gathered)))
 print(json.dumps(counts))
 """

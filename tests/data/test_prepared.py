@@ -9,7 +9,7 @@ from mpi_ps.data.prepared import open_prepared, write_prepared
 
 
 def write(folder, **arrays):
-    return write_prepared(folder, "test", lambda shop: shop.save(**arrays) or {})
+    return write_prepared(folder, "test", lambda staging: staging.save(**arrays) or {})
 
 
 def test_preparing_again_replaces_the_arrays_and_keeps_the_users_files(tmp_path):
@@ -55,12 +55,12 @@ def test_a_job_keeps_its_corpus_when_another_is_prepared_into_its_folder(word2ve
 
 
 def test_bytes_that_the_file_system_changes_never_get_a_valid_checksum(tmp_path):
-    def build(shop):
-        part = shop.write("numbers", np.int64, [np.arange(1, 1000)])
+    def build(staging):
+        part = staging.write("numbers", np.int64, [np.arange(1, 1000)])
         with part.path.open("r+b") as stream:
             stream.seek(4096)
             stream.write(bytes(100))
-        shop.contribute("numbers", part)
+        staging.contribute("numbers", part)
         return {}
 
     with pytest.raises(OSError, match="other bytes than were written"):

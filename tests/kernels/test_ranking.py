@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpi_ps.engines.embedding.copies import Part
+from mpi_ps.engines.embedding.copies import TableRows
 from mpi_ps.kernels import SUPPORTED, build_for
 
 DIM, ROWS, PENALTY, SCALE = 6, 9, 0.03, 4.0
@@ -51,8 +51,8 @@ def test_a_step_is_adagrad_on_the_gradient_of_the_loss(isa, score):
     tables[:, 0, :, :DIM], tables[:, 1, :, :DIM] = values, 0.5
     width, frozen = 2 + (score != "cosine"), (np.arange(ROWS) == 4).view(np.uint8)
     kernel = build_for(isa).SoftmaxSteps(score, 16, 8, 5, SCALE, PENALTY * (score != "cosine"))
-    source, target, relations = (Part(range(ROWS), tables[i], None if i else frozen) for i in order)
-    hubs = Part(range(2), target.layers[:, :2].copy(), None)  # Row 1 is drawn from them.
+    source, target, relations = (TableRows(range(ROWS), tables[i], None if i else frozen) for i in order)
+    hubs = TableRows(range(2), target.layers[:, :2].copy(), None)  # Row 1 is drawn from them.
     negatives = np.where(NEGATIVES == 1, ~NEGATIVES, NEGATIVES)
     loss = kernel.train(source, target, hubs, relations, SAMPLES[:, :width].copy(), negatives, WEIGHTS, 0.1)
     target.layers[:, :2] = hubs.layers

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import random_array
 
 from mpi_ps import Batch, DataInfo, Step
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.data.corpus.sentences import Vocabulary, Words
 from mpi_ps.kinds import kind_for
 
@@ -11,7 +11,7 @@ RANDOM = np.random.default_rng(0)
 
 
 def built(kind, **settings):
-    return kind_for(Draft({"run": {"dir": "."}, "data": {"path": "."}, "model": {"kind": kind, **settings}})).build
+    return kind_for(RawConfig({"run": {"dir": "."}, "data": {"path": "."}, "model": {"kind": kind, **settings}})).build
 
 
 def some_weights(model, batch):

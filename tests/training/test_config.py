@@ -4,7 +4,7 @@ import pytest
 from support import ROOT, errors
 
 from mpi_ps import ConfigError
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.kinds import kind_for
 from mpi_ps.training.schedule import ScheduleSettings
 
@@ -12,7 +12,7 @@ LINE = ROOT / "configs" / "line.toml"
 
 
 def load(*overrides, source=LINE):
-    return kind_for(Draft(source, overrides)).config
+    return kind_for(RawConfig(source, overrides)).config
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.stem)

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.helper import Helper
+from mpi_ps.base.background import BackgroundThread
 from mpi_ps.base.job_folder import JobFolder
+from mpi_ps.cluster import nodes
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.errors import Error, TrainingError, from_os_error
 
 if TYPE_CHECKING:  # Importing it starts MPI.
@@ -69,23 +71,27 @@ def complete(requests: Sequence[MPI.Request]) -> bool:
     return not requests or requests[0].Testall(requests)
 
 
-class World:
+class World(Ranks):
     def __init__(self, comm: MPI.Intracomm) -> None:
+        super().__init__(threads=1)
         self.comm = comm
         self.rank, self.size = comm.rank, comm.size
-        self.is_root = self.rank == 0
         self.host = socket.gethostname()
         self.job: JobFolder | None = None  # Set once this job has claimed a run folder.
         self.owns_run_dir: Callable[[], bool] = lambda: False
-        self.helper: Helper | None = None  # A thread that does this rank's work while the main one waits.
-        self.activity = "starting"
+        self.background: BackgroundThread | None = None  # A thread that does this rank's work while the main one waits.
         self.crowded = True  # Whether ranks may share a core.
-        self.threads = 1  # That BLAS has on the rank with the most.
         self.waited = 0.0  # Seconds spent waiting for other ranks to arrive,
         self.communicated = 0.0  # and moving data or waiting for it.
         self.polls = 0  # Grows while this rank waits, which tells waiting from being stuck.
         self.tags = itertools.count(100)  # For exchanges that overlap others. All ranks take them in one order.
         self.gates: list[native.Gate] = []  # They count their own waits and polls.
+
+    def share_cores(self) -> None:
+        """Collective. Finds how many threads this rank may use, and whether it must share a core."""
+        places = self.allgather((self.host, nodes.usable_cores()))
+        self.threads = nodes.own_cores(self.rank, places)
+        self.crowded = nodes.is_crowded(self.rank, places)
 
     def pause(self, for_transfer: bool = False) -> Pause:
         return Pause(EAGER_SECONDS[self.crowded], for_transfer)
@@ -243,13 +249,9 @@ class World:
             error.agreed = True
             raise
 
-    def on_root(self, function: Callable[[], T]) -> T:
-        """Runs the function on rank 0 alone; every rank gets its result or its error."""
-        result: Any = None
+    def attempt(self, work: Callable[[], T] | None) -> T | None:
         with self.together():
-            if self.is_root:
-                result = function()
-        return self.broadcast(result)
+            return work() if work else None
 
     def exchange(
         self, outgoing: Sequence[tuple[int, Array]], incoming: Sequence[tuple[int, Array]], tag: int

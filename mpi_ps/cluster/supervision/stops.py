@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from mpi_ps.base import console
+from mpi_ps.base.background import BackgroundThread
 from mpi_ps.base.files import refresh
-from mpi_ps.base.helper import Helper
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.cluster.ranks import RanksView
 from mpi_ps.cluster.slurm.scheduler import seconds_left
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.errors import EXIT_RESUMABLE, Error
@@ -41,8 +42,7 @@ class Stops:
         self.world, self.file, self.deadline, self.margin = world, run_dir / STOP, deadline, margin
         self.asked: str | None = None
         self.wall_time: float | None = None
-        self.limit = self.worked = 0.0
-        self.rank, self.size = world.rank, world.size
+        self.limit = 0.0
 
     def requested(self) -> str | None:
         """What this rank knows of; rank 0 also looks for the files."""
@@ -73,35 +73,43 @@ class Stops:
         """Between spans. `needed` is the time that one more of them, and a save, would take."""
         return "the time limit" if self.world.is_root and self._out_of_time(needed) else self.requested()
 
-    def on_root(self, work: Callable[[], T]) -> T:
-        """Like `World.on_root`, but a stop on any rank ends the work."""
-        return self.world.broadcast(self._stoppable(work if self.world.is_root else None))  # type: ignore[return-value]
 
-    def on_all(self, work: Callable[[], T]) -> list[T]:
-        """The same for work on every rank. Of several errors, the lowest rank's is raised."""
-        return self.world.allgather(cast(T, self._stoppable(work)))
+class StoppableRanks(RanksView):
+    """The job's ranks, for work that cannot be saved. A stop on any rank ends the work, and raises `Stopped`."""
 
-    def deliver(self, outgoing: dict[int, T]) -> dict[int, T]:
-        return self.world.deliver(outgoing)
+    def __init__(self, stops: Stops) -> None:
+        super().__init__(stops.world)
+        self.stops = stops
+        self.world = stops.world
+        self.worked_seconds = 0.0
 
-    def _stoppable(self, work: Callable[[], T] | None) -> T | None:
-        world, began, result = self.world, time.monotonic(), None
-        helper = world.helper = Helper(work) if work else None
+    def attempt(self, work: Callable[[], T] | None) -> T | None:
+        """The work runs in another thread, while this one agrees with the other ranks on whether to go on."""
+        began = time.monotonic()
+        thread = BackgroundThread(work) if work else None
+        self.world.background = thread
         try:
-            while True:
-                done = helper is None or helper.done_within(0.05)
-                world.helper = None if done else helper
-                failed = bool(helper and done and helper.outcome.exception())
-                # The lowest rank that has not ended well decides, so that an error does not wait for later ranks.
-                state = world.first_given(FAILED if failed else None if done else WORKING)
-                if state != WORKING:
-                    with world.together():
-                        result = helper.outcome.result() if helper and done else None
-                    return result
-                late = self.worked + time.monotonic() - began > GRACE_SECONDS
-                if reason := world.first_given(self.requested() if late else None):
-                    raise Stopped(reason)
+            while self._job_state(thread) == WORKING:
+                self._stop_if_asked(self.worked_seconds + time.monotonic() - began)
+            has_ended = thread is not None and self.world.background is None
+            return self.world.attempt(thread.outcome.result if thread and has_ended else None)
         finally:
-            world.helper, self.worked = None, self.worked + time.monotonic() - began
-            if helper:
-                helper.cancel()
+            self.world.background = None
+            self.worked_seconds += time.monotonic() - began
+            if thread:
+                thread.cancel()
+
+    def _job_state(self, thread: BackgroundThread | None) -> str | None:
+        """That of the lowest rank that has not ended well, so that an error does not wait for later ranks."""
+        state = None
+        if thread and not thread.done_within(0.05):
+            state = WORKING
+        elif thread:
+            self.world.background = None
+            state = FAILED if thread.outcome.exception() else None
+        return self.world.first_given(state)
+
+    def _stop_if_asked(self, worked_seconds: float) -> None:
+        reason = self.stops.requested() if worked_seconds > GRACE_SECONDS else None
+        if first_reason := self.world.first_given(reason):
+            raise Stopped(first_reason)

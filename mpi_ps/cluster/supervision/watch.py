@@ -67,20 +67,20 @@ class Watch(threading.Thread):
         return self.unchanged[name][1]
 
     def _where(self) -> str:
-        frame = sys._current_frames()[(self.world.helper or self.main).ident or 0]  # noqa: SLF001
+        frame = sys._current_frames()[(self.world.background or self.main).ident or 0]  # noqa: SLF001
         return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}"
 
     def _own_problem(self, worked: bool) -> str | None:
         world, settings = self.world, self.settings
         moved = ""
         with suppress(OSError):
-            moved = Path(f"/proc/self/task/{(world.helper or self.main).native_id}/io").read_text()
+            moved = Path(f"/proc/self/task/{(world.background or self.main).native_id}/io").read_text()
         me = f"rank {world.rank} on {world.host}"
-        signs = world.helper or world.polls_made(), world.activity, moved, worked and self.beats.count
+        signs = world.background or world.polls_made(), world.activity, moved, worked and self.beats.count
         if self._still_for("main", signs) >= seconds(settings.timeout):
             blocked = f"has been blocked for {settings.timeout} (cluster.timeout)"
             return f"{me} {blocked} while {world.activity}, at {self._where()}"
-        waiting = self._still_for("polls", world.helper or world.polls_made()) == 0
+        waiting = self._still_for("polls", world.background or world.polls_made()) == 0
         # A rank that waits for others gives the one that is stuck time to speak first.
         if self._still_for("activity", world.activity) >= seconds(settings.busy_timeout) + 4 * self.interval * waiting:
             return (
@@ -98,9 +98,9 @@ class Watch(threading.Thread):
         return None
 
     def _cpu_seconds(self) -> float:
-        helper = self.world.helper
-        with suppress(OSError):  # The helper has just ended.
-            return time.clock_gettime(helper.clock if helper and helper.clock else self.main_clock)
+        background = self.world.background
+        with suppress(OSError):  # The background thread has just ended.
+            return time.clock_gettime(background.clock if background and background.clock else self.main_clock)
         return 0.0
 
     def run(self) -> None:
@@ -141,6 +141,13 @@ def watching(settings: ClusterSettings, world: World, claim: Claim | None = None
     beats.team.close()
 
 
+def _still_holds(claim: Claim, error: BaseException, world: World) -> bool:
+    """If all ranks have the error, rank 0 looks for all of them. A later look would find that it has let go."""
+    if isinstance(error, StorageError) and error.agreed:
+        return world.broadcast(world.is_root and claim.holds())
+    return claim.holds()
+
+
 @contextmanager
 def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
     """Claims the run folder and watches the job for the length of the block."""
@@ -154,7 +161,7 @@ def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterato
             yield
     except BaseException as error:
         failure = error
-        if isinstance(error, OSError | StorageError) and not claim.holds():
+        if isinstance(error, OSError | StorageError) and not _still_holds(claim, error, world):
             failure = world.dispossessed()
             failure.agreed = getattr(error, "agreed", False)
         abort_unless_agreed(failure, world)

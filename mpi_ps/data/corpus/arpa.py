@@ -21,7 +21,7 @@ IMPOSSIBLE = -100 * math.log(10)  # For a word that a model without <unk> does n
 
 
 @dataclass
-class _Order:
+class _NgramOrder:
     keys: Array  # Sorted: (the number of the n-gram's context among the n-grams one shorter) * vocabulary + word.
     words: Array
     log_probabilities: Array
@@ -85,7 +85,7 @@ class Backoff:
         self.index = {word: i for i, word in enumerate(split_names(names.joined(np.arange(len(names)))))}
         self.unknown = self.index.get(UNKNOWN, self.index.get(UNKNOWN.upper(), -1))
         self.start = self.index.get(START, -1)
-        self.orders: list[_Order] = []
+        self.orders: list[_NgramOrder] = []
         for order in range(1, 1 + max(order for order, count in counts.items() if count)):
             if not counts[order]:
                 raise DataError(f"{path}: there are longer n-grams but no {order}-grams; rebuild the model")
@@ -94,7 +94,7 @@ class Backoff:
             if (bad := first_true(contexts < 0)) is not None:
                 raise DataError(f"{path}:{lines[bad]}: this n-gram's context is not listed; rebuild the model")
             keys, kept = np.unique(contexts * len(self.index) + words[:, -1], return_index=True)
-            self.orders.append(_Order(keys, words[kept], log_probabilities[kept], backoffs[kept]))
+            self.orders.append(_NgramOrder(keys, words[kept], log_probabilities[kept], backoffs[kept]))
 
     def numbers(self, words: list[str]) -> Array:
         """With the end of a sentence last, as in `Vocabulary.numbers`."""

@@ -11,10 +11,10 @@ from mpi_ps.base.compression import plain_name
 from mpi_ps.data.batches import Batch, Dataset, shuffled
 from mpi_ps.data.corpus.tokens import END, LINE_END, UNKNOWN
 from mpi_ps.data.files.dialect import DelimitedSettings, Dialect
-from mpi_ps.data.files.paths import Piece
+from mpi_ps.data.files.paths import FileRange
 from mpi_ps.data.files.rows import finite_numbers, first_true
 from mpi_ps.data.files.text import opening
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 
 MAX_STRETCH = 256  # Tokens in one example of a recurrent model; a longer line becomes several.
@@ -133,7 +133,7 @@ def features_path(text: Path, suffix: str) -> Path:
 def read_features(path: Path, width: int | None = None) -> Array:
     """Rows of numbers, one for each sentence."""
     parts = []
-    for rows in filter(len, Dialect.of(opening(path, "utf-8"), DelimitedSettings()).rows(Piece(path))):
+    for rows in filter(len, Dialect.of(opening(path, "utf-8"), DelimitedSettings()).rows(FileRange(path))):
         width = width or int(rows.counts[0])
         if (bad := first_true(rows.counts != width)) is not None:
             raise rows.error(bad, f"{rows.counts[bad]} features where {width} are expected; correct the row")
@@ -143,13 +143,13 @@ def read_features(path: Path, width: int | None = None) -> Array:
     return np.concatenate(parts)
 
 
-def prepare_features(paths: list[Path], shop: Workshop) -> dict[str, Any]:
+def prepare_features(paths: list[Path], staging: Staging) -> dict[str, Any]:
     def write() -> int:
-        writer, width = shop.writer("features", np.float32), None
+        writer, width = staging.writer("features", np.float32), None
         for path in paths:
             writer.append(rows := read_features(path, width))
             width = rows.shape[1]
-        shop.contribute("features", writer.stored)
+        staging.contribute("features", writer.stored)
         return writer.rows
 
-    return {"lines": shop.on_root(write)}
+    return {"lines": staging.ranks.on_root(write)}

@@ -22,7 +22,7 @@ from mpi_ps.data.files.text import TextSettings, next_break, read_chunks
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names, write_prepared
 from mpi_ps.data.spill.names import Measure, Segment, Segments, order_names
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import ConfigError, DataError
 
 log = logging.getLogger(__name__)
@@ -65,9 +65,9 @@ class WordTextSettings(CorpusSettings):
 class _Tokens:
     """One rank's share. It may start and end inside a line, so a line end at its start is noted apart."""
 
-    def __init__(self, shop: Workshop) -> None:
+    def __init__(self, staging: Staging) -> None:
         self.segments = Segments(
-            shop, join_names([START, END])
+            staging, join_names([START, END])
         )  # Text that has them means the same as text that has not.
         self.count = self.lines = 0
         self.ends_a_line = self.in_a_line = False
@@ -83,18 +83,20 @@ class _Tokens:
 
 
 def _read_tokens(
-    paths: list[Path], encoding: str, shop: Workshop, tokens: _Tokens, rules: TextRules
+    paths: list[Path], encoding: str, staging: Staging, tokens: _Tokens, rules: TextRules
 ) -> tuple[list[int], int, int, bool, bool]:
-    for piece in share_of_files(paths, shop.rank, shop.size, partial(next_break, encoding=encoding, whole_lines=False)):
-        if is_parquet(piece.path):
+    for file_range in share_of_files(
+        paths, staging.ranks.rank, staging.ranks.size, partial(next_break, encoding=encoding, whole_lines=False)
+    ):
+        if is_parquet(file_range.path):
             raise DataError(
-                f"{piece.path}: this is a Parquet file; save its text as lines, or give the column to mpi_ps.fit"
+                f"{file_range.path}: this is a Parquet file; save its text as lines, or give the column to mpi_ps.fit"
             )
-        for line, chunk in read_chunks(piece, encoding, whole_lines=False, errors=rules.errors):
-            rows = split_rows(piece, line, chunk := rules.apply_to_bytes(chunk))
+        for line, chunk in read_chunks(file_range, encoding, whole_lines=False, errors=rules.errors):
+            rows = split_rows(file_range, line, chunk := rules.apply_to_bytes(chunk))
             ends = np.searchsorted(rows.spans[:, 0], np.flatnonzero(rows.text[: len(chunk)] == 10))
             tokens.add(np.insert(tokens.segments.number(rows.text, rows.spans), ends, LINE_END))
-        tokens.add(np.full(int(piece.stop is None), LINE_END, np.int32))
+        tokens.add(np.full(int(file_range.stop is None), LINE_END, np.int32))
     return tokens.segments.finish(), tokens.count, tokens.lines, tokens.ends_a_line, tokens.in_a_line
 
 
@@ -105,10 +107,10 @@ def _counts(segment: Segment) -> Array:
     return counts[:-1, None]  # The last counts the line ends.
 
 
-def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop, rules: TextRules = AS_WRITTEN) -> dict[str, Any]:
-    shop.fit_to(paths)
-    tokens, closing, is_open = _Tokens(shop), [], False
-    shares = shop.each(lambda: _read_tokens(paths, encoding, shop, tokens, rules))
+def prepare_corpus(paths: list[Path], encoding: str, staging: Staging, rules: TextRules = AS_WRITTEN) -> dict[str, Any]:
+    staging.fit_to(paths)
+    tokens, closing, is_open = _Tokens(staging), [], False
+    shares = staging.ranks.on_all(lambda: _read_tokens(paths, encoding, staging, tokens, rules))
     for _, count, _, ends_a_line, in_a_line in shares:
         closing.append(int(is_open and ends_a_line))  # The line that earlier ranks left open.
         is_open = in_a_line if count or ends_a_line else is_open
@@ -116,13 +118,13 @@ def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop, rules: Text
     if not sum(counts):
         raise DataError(f"{named(paths)}: no words found; give text with spaces between its words")
     places = tokens.segments.line_up([share[0] for share in shares])
-    words = order_names(shop, places, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False))
+    words = order_names(staging, places, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False))
 
     def write() -> int:
-        ends, at = shop.writer("line_ends", np.int64), sum(counts[: shop.rank])
+        ends, at = staging.writer("line_ends", np.int64), sum(counts[: staging.ranks.rank])
 
         def renumbered() -> Iterator[Array]:
-            yield np.full(closing[shop.rank], LINE_END)
+            yield np.full(closing[staging.ranks.rank], LINE_END)
             for segment in places.own:
                 rows = np.append(words.rows_of(segment), np.int32(LINE_END))
                 yield from (rows.take(ids) for ids, _ in segment.read())
@@ -133,27 +135,27 @@ def prepare_corpus(paths: list[Path], encoding: str, shop: Workshop, rules: Text
             at += len(ids)
             return ids
 
-        shop.contribute_rows("tokens", np.int32, map(noting_ends, renumbered()))
-        shop.contribute("line_ends", ends.stored)
-        shop.contribute_rows("counts", np.int64, words.values.parts())
-        shop.contribute("ids", words.names)
+        staging.contribute_rows("tokens", np.int32, map(noting_ends, renumbered()))
+        staging.contribute("line_ends", ends.stored)
+        staging.contribute_rows("counts", np.int64, words.values.parts())
+        staging.contribute("ids", words.names)
         return len(words.values)
 
-    distinct = sum(shop.each(write))
+    distinct = sum(staging.ranks.on_all(write))
     log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {distinct:,} distinct")
     return {"tokens": sum(counts), "lines": sum(lines)} | rules.changed
 
 
-def _write_sentences(data: Any, rules: TextRules, shop: Workshop) -> dict[str, Any]:
+def _write_sentences(data: Any, rules: TextRules, staging: Staging) -> dict[str, Any]:
     if is_frame(data) and len(data.columns) != 1:
         raise DataError(f"the table has {len(data.columns)} columns; give the one that holds the sentences")
     data = (data.iloc[:, 0] if hasattr(data, "iloc") else data[0]) if is_frame(data) else data
-    with (path := shop.spill / "sentences").open("w", encoding="utf-8") as out:
+    with (path := staging.spill / "sentences").open("w", encoding="utf-8") as out:
         for number, line in enumerate(data.to_pylist() if hasattr(data, "to_pylist") else data, 1):
             if not isinstance(line, Iterable):
                 raise DataError(f"sentence {number} is {line!r}; give a string or a list of words")
             out.write((line if isinstance(line, str) else " ".join(line)) + "\n")
-    return prepare_corpus([path], "utf-8", shop, rules)
+    return prepare_corpus([path], "utf-8", staging, rules)
 
 
 def store_sentences(data: Any, folder: Path, rules: TextRules = AS_WRITTEN) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from mpi_ps.data.files.paths import Piece
+from mpi_ps.data.files.paths import FileRange
 from mpi_ps.data.files.rows import THOUSANDS, Rows, is_number, split_rows
 from mpi_ps.data.files.text import TextSettings, read_chunks
 from mpi_ps.errors import DataError, suggestion
@@ -64,20 +64,20 @@ class Dialect:
         """The byte between the fields of the rows that `split` gives; 0 for white space."""
         return ord(_STAND_IN if len(self.separator.encode()) > 1 else self.separator or "\0")
 
-    def split(self, piece: Piece, line: int, chunk: bytes) -> Rows:
+    def split(self, file_range: FileRange, line: int, chunk: bytes) -> Rows:
         separator, chunk = self.separator, _ATTRIBUTES.sub(rb"\1", chunk) if self.attributes else chunk
         if len(mark := separator.encode()) > 1:
             separator, parts = _STAND_IN, chunk.split(b'"') if self.quotes else [chunk]
             parts[::2] = [part.replace(mark, _STAND_IN.encode()) for part in parts[::2]]
             chunk = b'"'.join(parts)
-        rows = split_rows(piece, line, chunk, separator, self.comments, self.quotes)
+        rows = split_rows(file_range, line, chunk, separator, self.comments, self.quotes)
         if rows.comment_lines and (cell := _SPREADSHEET_ERROR.search(chunk)):  # It only looks like a comment.
-            place = piece.place(line + chunk.count(10, 0, cell.start()))
+            place = file_range.place(line + chunk.count(10, 0, cell.start()))
             raise DataError(f"{place}: {cell[1].decode()} is a spreadsheet's error; correct or remove the row")
         return rows
 
-    def rows(self, piece: Piece) -> Iterator[Rows]:
-        return (self.split(piece, line, chunk) for line, chunk in read_chunks(piece, self.encoding))
+    def rows(self, file_range: FileRange) -> Iterator[Rows]:
+        return (self.split(file_range, line, chunk) for line, chunk in read_chunks(file_range, self.encoding))
 
 
 def find_separator(lines: list[str]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import mode
 
 from mpi_ps.data.files.rows import MISSING, is_number
-from mpi_ps.data.files.sample import MAX_TITLE_ROWS, Sample
+from mpi_ps.data.files.sample import MAX_TITLE_ROWS, FileSample
 
 Row = list[str]
 
@@ -43,7 +43,7 @@ class Form:
             return True
         return (ids > 0 and all(map(misfits, range(ids)))) or any(map(misfits, range(ids, len(row))))
 
-    def split(self, sample: Sample, header: bool | None) -> tuple[int, Row, int | None]:
+    def split(self, sample: FileSample, header: bool | None) -> tuple[int, Row, int | None]:
         """The number of leading rows that are no data, the columns' names, and the row that has them."""
         rows, count = sample.rows, 0
         width = mode(map(len, _past_titles(rows)))
@@ -79,7 +79,7 @@ def _is_new_to_its_columns(row: Row, body: list[Row]) -> bool:
     return len(few) > 1 and not any(name in values for name, values in few)
 
 
-def _has_row_names(sample: Sample, header: int, count: int, ids: int) -> bool:
+def _has_row_names(sample: FileSample, header: int, count: int, ids: int) -> bool:
     """R writes them under a header that is one name short."""
     first = [row[0] for row in sample.rows[count:]]
     quoted = all(sample.text[line - 1].startswith('"') for line in sample.lines[header:])

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.base.files import binary_output, require_uncompressed
-from mpi_ps.data.files.paths import Piece, require_file
+from mpi_ps.data.files.paths import FileRange, require_file
 from mpi_ps.data.files.rows import Rows, first_true, shown
 from mpi_ps.errors import DataError
 
@@ -80,18 +80,20 @@ def _text_of(column: Any) -> tuple[Array, Array]:
     return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
 
 
-def parquet_rows(piece: Piece, names: list[str], wanted: Collection[int], most: int | None = None) -> Iterator[Rows]:
+def parquet_rows(
+    file_range: FileRange, names: list[str], wanted: Collection[int], most: int | None = None
+) -> Iterator[Rows]:
     """Has a field for each of the names. Only those in the wanted columns are filled."""
-    with open_parquet(piece.path) as file:
+    with open_parquet(file_range.path) as file:
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
         starts, row = starts_of(np.array([group.num_rows for group in groups])), 1
-        places = starts[:-1] * (piece.path.stat().st_size / max(1, starts[-1]))  # As if all rows had one size.
-        own = np.flatnonzero((places >= piece.start) & (places < (piece.stop or np.inf))).tolist()
+        places = starts[:-1] * (file_range.path.stat().st_size / max(1, starts[-1]))  # As if all rows had one size.
+        own = np.flatnonzero((places >= file_range.start) & (places < (file_range.stop or np.inf))).tolist()
         stems = {stem for i in wanted for stem in (names[i], names[i].rpartition("[")[0])}
         stored = [name for name in file.schema_arrow.names if name in stems]
         size, row = most or max(256, BATCH_FIELDS // len(names)), row + int(starts[own[0]] if own else 0)
         for batch in file.iter_batches(size, own, stored, use_threads=False) if own else ():
-            columns, place = _flat(batch, piece.path, names), partial("{}, row {}".format, piece.path)
+            columns, place = _flat(batch, file_range.path, names), partial("{}, row {}".format, file_range.path)
             spans, texts, at = np.zeros((len(batch), len(names), 2), np.int64), [], 0
             for i in wanted:
                 if names[i] not in columns:

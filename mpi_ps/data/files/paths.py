@@ -118,7 +118,7 @@ def named(paths: Patterns | Sequence[Path]) -> str:
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileRange:
     """The lines of a file that begin in a range of its bytes, or those groups of a Parquet file's rows that do."""
 
     path: Path
@@ -126,7 +126,7 @@ class Piece:
     stop: int | None = None
 
     def place(self, line: int) -> str:
-        """Of a line that is counted from the piece's start. The lines before are counted only now, for an error."""
+        """Of a line that is counted from the range's start. The lines before are counted only now, for an error."""
         if self.start:
             with self.path.open(encoding="latin-1", newline="") as stream:
                 last = ""
@@ -137,13 +137,18 @@ class Piece:
         return f"{self.path}:{line}"
 
 
-def share_of_files(paths: Sequence[Path], rank: int, ranks: int, cut: Callable[[Path, int], int]) -> list[Piece]:
+def share_of_files(paths: Sequence[Path], rank: int, ranks: int, cut: Callable[[Path, int], int]) -> list[FileRange]:
     """An equal share of the bytes, in order. `cut` gives the first place, from one on, where a file can be cut."""
-    sizes, pieces = [path.stat().st_size for path in paths], []
+    sizes, file_ranges = [path.stat().st_size for path in paths], []
     start, stop = (sum(sizes) * own // ranks for own in (rank, rank + 1))
     for path, size in zip(paths, sizes, strict=True):
         first, last = (0 if at <= 0 else size if at >= size else min(size, cut(path, at)) for at in (start, stop))
         if first < last:
-            pieces.append(Piece(path, first, None if last == size else last))
+            file_ranges.append(FileRange(path, first, None if last == size else last))
         start, stop = start - size, stop - size
-    return pieces
+    return file_ranges
+
+
+def all_matches(*given: Patterns | None) -> list[Path]:
+    """For several keys of a config, of which some may be unset."""
+    return [path for patterns in given if patterns for path in matches(patterns)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.data.files.paths import Piece
+from mpi_ps.data.files.paths import FileRange
 from mpi_ps.data.files.text import decoded
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -123,9 +123,9 @@ def finite_numbers(rows: Rows, spans: Array, owner: Array, decimal: str = ".", n
 
 
 def split_rows(
-    source: Path | Piece, line: int, chunk: bytes, separator: str = "", comments: str = "", quotes: bool = False
+    source: Path | FileRange, line: int, chunk: bytes, separator: str = "", comments: str = "", quotes: bool = False
 ) -> Rows:
-    place = (source if isinstance(source, Piece) else Piece(source)).place
+    place = (source if isinstance(source, FileRange) else FileRange(source)).place
     text = np.frombuffer(bytearray(chunk if chunk.endswith(b"\n") else chunk + b"\n"), np.uint8)
     spans, rows = np.empty((len(text), 2), np.int64), np.empty((len(text) // 2 + 1, 3), np.int64)
     mark = ord(separator) if separator else 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mpi_ps.data.files.dialect import DelimitedSettings, Dialect
 from mpi_ps.data.files.parquet import SAMPLE_ROWS, column_names, parquet_rows
-from mpi_ps.data.files.paths import Piece
+from mpi_ps.data.files.paths import FileRange
 from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.files.text import decoded, read_chunks
 
@@ -15,7 +15,7 @@ MAX_TITLE_ROWS = 5  # Leading rows that any reader may take for a title or a hea
 
 
 @dataclass
-class Sample:
+class FileSample:
     path: Path  # The first file that has a row.
     dialect: Dialect | None = None  # None for Parquet.
     rows: list[list[str]] = field(default_factory=list)
@@ -38,20 +38,20 @@ class Sample:
         if not (self.dialect and self.comments):
             return []
         text = self.comments[-1].lstrip(self.dialect.comments).replace('"', "").encode(errors="surrogateescape")
-        rows = self.dialect.split(Piece(self.path), 1, text)
+        rows = self.dialect.split(FileRange(self.path), 1, text)
         return rows.strings(0) if len(rows) else []
 
 
-def sample_parquet(paths: list[Path]) -> Sample:
+def sample_parquet(paths: list[Path]) -> FileSample:
     for path in paths:
         if found := column_names(path):
-            names, sample = found[0], Sample(path, whole=False, index=found[1])
+            names, sample = found[0], FileSample(path, whole=False, index=found[1])
             rows = next(
-                parquet_rows(Piece(path), names, range(len(names)), min(SAMPLE_ROWS, 8 + BYTES // 8 // len(names)))
+                parquet_rows(FileRange(path), names, range(len(names)), min(SAMPLE_ROWS, 8 + BYTES // 8 // len(names)))
             )
             sample.rows = [names, *map(rows.strings, range(len(rows)))]
             return sample
-    return Sample(paths[0])
+    return FileSample(paths[0])
 
 
 def _openings(paths: list[Path], settings: DelimitedSettings) -> tuple[list[tuple[Path, bytes]], bool]:
@@ -69,12 +69,12 @@ def _openings(paths: list[Path], settings: DelimitedSettings) -> tuple[list[tupl
     return found, True
 
 
-def sample_text(paths: list[Path], settings: DelimitedSettings) -> Sample:
+def sample_text(paths: list[Path], settings: DelimitedSettings) -> FileSample:
     openings, whole = _openings(paths, settings)
     dialect = Dialect.of(decoded(b"".join(text for _, text in openings)), settings)
-    sample, starts = Sample(openings[0][0] if openings else paths[0], dialect, whole=whole), []
+    sample, starts = FileSample(openings[0][0] if openings else paths[0], dialect, whole=whole), []
     for path, text in openings:
-        rows = dialect.split(Piece(path), 1, text)[:ROWS]
+        rows = dialect.split(FileRange(path), 1, text)[:ROWS]
         own = list(map(rows.strings, range(len(rows))))
         starts.append(own[:2])
         if not sample.rows:

@@ -10,7 +10,7 @@ from mpi_ps.data.files.dialect import Dialect
 from mpi_ps.data.files.head import Head
 from mpi_ps.data.files.header import Row
 from mpi_ps.data.files.parquet import parquet_rows
-from mpi_ps.data.files.paths import Piece, share_of_files
+from mpi_ps.data.files.paths import FileRange, share_of_files
 from mpi_ps.data.files.rows import Rows, is_number
 from mpi_ps.data.files.sample import MAX_TITLE_ROWS
 from mpi_ps.data.files.text import next_break
@@ -21,7 +21,7 @@ def _lowered(row: Row) -> Row:
 
 
 class Tabular(Head):
-    def pieces(self, rank: int = 0, ranks: int = 1) -> list[Piece]:
+    def file_ranges(self, rank: int = 0, ranks: int = 1) -> list[FileRange]:
         sample = self.sample
         headings = sum(len(line) + 2 for line in sample.text[: max([0, *sample.lines[: len(self.titles)]])])
 
@@ -31,21 +31,23 @@ class Tabular(Head):
         return share_of_files(self.paths, rank, ranks, cut)
 
     def all_rows(self) -> Iterator[Rows]:
-        return (rows for piece in self.pieces() for rows in self.rows(piece))
+        return (rows for file_range in self.file_ranges() for rows in self.rows(file_range))
 
-    def rows(self, piece: Piece) -> Iterator[Rows]:
+    def rows(self, file_range: FileRange) -> Iterator[Rows]:
         if not (dialect := self.sample.dialect):
-            yield from parquet_rows(piece, self.names, self.used or range(len(self.names)))
+            yield from parquet_rows(file_range, self.names, self.used or range(len(self.names)))
             return
-        order, skipped, starting = self._order_in(piece.path, dialect), 0, not piece.start
-        for rows in dialect.rows(piece):
-            while starting and len(rows) and (starting := self._is_heading(rows, skipped, piece.path)):
+        order, skipped, starting = self._order_in(file_range.path, dialect), 0, not file_range.start
+        for rows in dialect.rows(file_range):
+            while starting and len(rows) and (starting := self._is_heading(rows, skipped, file_range.path)):
                 rows, skipped = rows[1:], skipped + 1
             rows = rows.reordered(order) if order and len(rows) else rows
             yield self._without_headers(rows) if self.recurs and len(rows) else rows
 
     def _order_in(self, path: Path, dialect: Dialect) -> list[int] | None:
-        rows = next(filter(len, dialect.rows(Piece(path))), None) if self.names and path != self.sample.path else None
+        rows = (
+            next(filter(len, dialect.rows(FileRange(path))), None) if self.names and path != self.sample.path else None
+        )
         orders = (self._order_of(rows.strings(i)) for i in range(min(len(rows), MAX_TITLE_ROWS))) if rows else ()
         return next(filter(None, orders), None)
 

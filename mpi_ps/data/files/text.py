@@ -11,7 +11,7 @@ from pydantic import AfterValidator, ByteSize, Field
 
 from mpi_ps.base.compression import is_compressed
 from mpi_ps.base.settings import Settings
-from mpi_ps.data.files.paths import Piece, open_bytes
+from mpi_ps.data.files.paths import FileRange, open_bytes
 from mpi_ps.errors import DataError
 
 CHUNK_BYTES = 1 << 18
@@ -64,19 +64,19 @@ def next_break(path: Path, at: int, encoding: str, whole_lines: bool = True) -> 
     return size
 
 
-def _stretches(piece: Piece, encoding: str, breaks: bytes, errors: str) -> Iterator[bytes]:
+def _stretches(file_range: FileRange, encoding: str, breaks: bytes, errors: str) -> Iterator[bytes]:
     """Each ends at one of these bytes. They are UTF-8, but for bytes that `encoding` lacks."""
     handler, carried = "replace" if errors == "replace" else "surrogateescape", b""
     decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)(handler)
-    with open_bytes(piece.path) as stream:
-        if piece.start:
-            stream.seek(piece.start)
+    with open_bytes(file_range.path) as stream:
+        if file_range.start:
+            stream.seek(file_range.start)
         while True:
             size = max(CHUNK_BYTES, len(carried))
-            data = stream.read(size if piece.stop is None else min(size, piece.stop - stream.tell()))
+            data = stream.read(size if file_range.stop is None else min(size, file_range.stop - stream.tell()))
             text = carried + (decoder.decode(data, not data).encode(errors="surrogateescape") if decoder else data)
             if not data:
-                yield text + b"\n" * (bool(text) and piece.stop is None)
+                yield text + b"\n" * (bool(text) and file_range.stop is None)
                 return
             end = max(text.rfind(b"\r", 0, -1), *map(text.rfind, breaks)) + 1
             if len(text) - end > MAX_LINE_BYTES:
@@ -86,16 +86,16 @@ def _stretches(piece: Piece, encoding: str, breaks: bytes, errors: str) -> Itera
 
 
 def read_chunks(
-    source: Path | Piece, encoding: str = "utf-8", whole_lines: bool = True, errors: str | None = None
+    source: Path | FileRange, encoding: str = "utf-8", whole_lines: bool = True, errors: str | None = None
 ) -> Iterator[tuple[int, bytes]]:
     """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, one may end at a space.
 
     `errors` is the value of data.errors, where there is that key.
     """
-    piece = Piece(source) if isinstance(source, Path) else source
-    line, first = 1, not piece.start
+    file_range = FileRange(source) if isinstance(source, Path) else source
+    line, first = 1, not file_range.start
     try:
-        for chunk in filter(None, _stretches(piece, encoding, b"\n" if whole_lines else b"\n \t", errors or "")):
+        for chunk in filter(None, _stretches(file_range, encoding, b"\n" if whole_lines else b"\n \t", errors or "")):
             while first and chunk.startswith(codecs.BOM_UTF8):
                 chunk = chunk[3:]
             first, chunk = False, chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
@@ -104,15 +104,15 @@ def read_chunks(
                 line += chunk.count(10, 0, bad)
                 raise UnicodeError
             if (zero := chunk.find(0)) >= 0:
-                place = piece.place(line + chunk.count(10, 0, zero))
+                place = file_range.place(line + chunk.count(10, 0, zero))
                 raise DataError(f"{place}: a zero byte, so this is not {encoding} text; {_NOT_TEXT}")
             yield line, chunk
             line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
     except UnicodeError:
         other = '. Or set data.errors = "replace"' * (errors == "strict")
-        raise DataError(f"{piece.place(line)}: a byte that is not valid {encoding}; {_NOT_TEXT}{other}") from None
+        raise DataError(f"{file_range.place(line)}: a byte that is not valid {encoding}; {_NOT_TEXT}{other}") from None
     except _TooLong:
-        raise DataError(f"{piece.place(line)}: over {MAX_LINE_BYTES:,} bytes with no break; split it") from None
+        raise DataError(f"{file_range.place(line)}: over {MAX_LINE_BYTES:,} bytes with no break; split it") from None
 
 
 def _repaired(chunk: bytes, encoding: str) -> bytes:

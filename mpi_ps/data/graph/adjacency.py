@@ -17,7 +17,7 @@ from mpi_ps.data.graph.settings import LinkSettings, PairSettings, TripleSetting
 from mpi_ps.data.graph.triples import prepare_triples
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -67,23 +67,23 @@ def has_arcs(graph: Prepared, rows: Array) -> Array:
     return found
 
 
-def preparer(settings: LinkSettings) -> tuple[str, Callable[[list[Path], Any, Workshop], dict[str, Any]]]:
+def preparer(settings: LinkSettings) -> tuple[str, Callable[[list[Path], Any, Staging], dict[str, Any]]]:
     """The kind of prepared data that these settings lead to, and what makes it."""
     if isinstance(settings, TripleSettings):
         return "triples", prepare_triples
     return ("pairs", prepare_pairs) if isinstance(settings, PairSettings) else ("graph", prepare_graph)
 
 
-def _copy(graph: Prepared, shop: Workshop) -> dict[str, Any]:
+def _copy(graph: Prepared, staging: Staging) -> dict[str, Any]:
     def write() -> None:
         for name in graph.checksums:
             array = graph[name]
-            out = shop.writer(name, array.dtype, array.shape[1:])
+            out = staging.writer(name, array.dtype, array.shape[1:])
             for part in chunks(len(array), array[:1].nbytes):
                 out.append(array[part])
-            shop.contribute(name, out.stored)
+            staging.contribute(name, out.stored)
 
-    shop.on_root(write)
+    staging.ranks.on_root(write)
     return graph.facts
 
 

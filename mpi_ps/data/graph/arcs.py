@@ -8,10 +8,10 @@ import numpy as np
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.graph.degrees import DegreeSums
 from mpi_ps.data.spill.names import Ordering, Places
-from mpi_ps.data.spill.runs import KEYS, Records, Run, Sorted, store_run
+from mpi_ps.data.spill.runs import KEYS, Records, Sorted, SortedRun, store_run
 from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import NOTHING, ArrayWriter, Stored
-from mpi_ps.data.spill.workshop import Workshop
 
 ARC_BYTES = 64  # At the worst moment.
 
@@ -42,7 +42,7 @@ def scramble(values: Array) -> Array:
     return (mixed >> np.uint64(11)) / 2.0**53
 
 
-def _runs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool, weighted: bool) -> Iterator[Run]:
+def _runs(staging: Staging, places: Places, nodes: Ordering, both_ways: bool, weighted: bool) -> Iterator[SortedRun]:
     for segment in places.own:
         rows = nodes.rows_of(segment)
         for pairs, weights in segment.read():
@@ -58,10 +58,10 @@ def _runs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool, weig
                 loops = np.flatnonzero(source == target)
                 keys = np.concatenate([keys, np.delete(pack(target, source), loops)])
                 columns = {name: np.concatenate([own, np.delete(own, loops)]) for name, own in columns.items()}
-            yield store_run(shop, "arcs", keys, None, **columns)
+            yield store_run(staging, "arcs", keys, None, **columns)
 
 
-def _typed_runs(shop: Workshop, places: Places, nodes: Ordering, relations: Array) -> Iterator[Run]:
+def _typed_runs(staging: Staging, places: Places, nodes: Ordering, relations: Array) -> Iterator[SortedRun]:
     """Relation r is 2r on the way from head to tail, and 2r + 1 on the way back."""
     for segment in places.own:
         rows = nodes.rows_of(segment)
@@ -69,7 +69,7 @@ def _typed_runs(shop: Workshop, places: Places, nodes: Ordering, relations: Arra
             assert own is not None
             (head, tail), forward = rows.take(pairs).T, 2 * relations[own.astype(int)]
             keys = np.concatenate([pack(head, tail), pack(tail, head)])
-            yield store_run(shop, "arcs", keys, relations=np.concatenate([forward, forward + 1]))
+            yield store_run(staging, "arcs", keys, relations=np.concatenate([forward, forward + 1]))
 
 
 def distinct_triples(records: Records) -> tuple[Array, Array]:
@@ -106,15 +106,15 @@ def _pad(weights: ArrayWriter, rows: int) -> None:
         weights.append(np.ones(part.stop - part.start, np.float32))
 
 
-def write_adjacency(shop: Workshop, arcs: Sorted, source_count: int, combine: Combine, typed: bool) -> WrittenArcs:
+def write_adjacency(staging: Staging, arcs: Sorted, source_count: int, combine: Combine, typed: bool) -> WrittenArcs:
     """Collective. Contributes `offsets` and `targets`, and `relations` if it is typed, or else any `weights`."""
     column, dtype = ("relations", np.int32) if typed else ("weights", np.float32)
     writers: dict[str, ArrayWriter] = {}
 
     def merge() -> tuple[int, set[float]]:
-        offsets = writers["offsets"] = shop.writer("offsets", np.int64)
-        targets = writers["targets"] = shop.writer("targets", np.int32)
-        all_values = writers[column] = shop.writer(column, dtype)
+        offsets = writers["offsets"] = staging.writer("offsets", np.int64)
+        targets = writers["targets"] = staging.writer("targets", np.int32)
+        all_values = writers[column] = staging.writer(column, dtype)
         extremes: set[float] = set()
         for low, high in arcs.ranges(ARC_BYTES):
             keys, values = combine(arcs.read((low, high)))
@@ -135,18 +135,18 @@ def write_adjacency(shop: Workshop, arcs: Sorted, source_count: int, combine: Co
         arcs.drop()
         return targets.rows, extremes
 
-    counts, extremes = zip(*shop.each(merge), strict=True)
+    counts, extremes = zip(*staging.ranks.on_all(merge), strict=True)
     weighted = not typed and len(set().union(*extremes)) > 1
 
     def contribute() -> None:
-        first = sum(counts[: shop.rank])
-        shop.contribute_rows("offsets", np.int64, (part + first for part in writers["offsets"].stored.parts()))
-        shop.contribute("targets", writers["targets"].stored)
+        first = sum(counts[: staging.ranks.rank])
+        staging.contribute_rows("offsets", np.int64, (part + first for part in writers["offsets"].stored.parts()))
+        staging.contribute("targets", writers["targets"].stored)
         if weighted or typed:
-            _pad(writers[column], counts[shop.rank])
-            shop.contribute(column, writers[column].stored)
+            _pad(writers[column], counts[staging.ranks.rank])
+            staging.contribute(column, writers[column].stored)
 
-    shop.each(contribute)
+    staging.ranks.on_all(contribute)
     return WrittenArcs(sum(counts), weighted, writers["targets"].stored if writers else NOTHING)
 
 
@@ -155,19 +155,19 @@ def _first_source_from(key: int) -> int:
     return -(-int(key) >> 32)
 
 
-def write_arcs(shop: Workshop, places: Places, nodes: Ordering, both_ways: bool) -> WrittenArcs:
+def write_arcs(staging: Staging, places: Places, nodes: Ordering, both_ways: bool) -> WrittenArcs:
     """Collective. Repeated edges add their weights."""
 
     def combine(records: Records) -> tuple[Array, Array | None]:
         return _merged(records.pop(KEYS), records.pop("weights", None))
 
-    given = any(shop.each(lambda: any(weights for segment in places.own for _, weights in segment.blocks)))
-    arcs = sort_together(shop, "arcs", lambda: _runs(shop, places, nodes, both_ways, given))
-    shop.each(lambda: shop.drop("blocks"))
-    return write_adjacency(shop, arcs, nodes.count, combine, typed=False)
+    given = any(staging.ranks.on_all(lambda: any(weights for segment in places.own for _, weights in segment.blocks)))
+    arcs = sort_together(staging, "arcs", lambda: _runs(staging, places, nodes, both_ways, given))
+    staging.ranks.on_all(lambda: staging.drop("blocks"))
+    return write_adjacency(staging, arcs, nodes.count, combine, typed=False)
 
 
-def write_unweighted_pairs(shop: Workshop, places: Places, nodes: Ordering, item_count: int) -> WrittenArcs:
+def write_unweighted_pairs(staging: Staging, places: Places, nodes: Ordering, item_count: int) -> WrittenArcs:
     """Collective. A pair with any weight above zero counts once, however often it is repeated."""
 
     def combine(records: Records) -> tuple[Array, None]:
@@ -175,24 +175,24 @@ def write_unweighted_pairs(shop: Workshop, places: Places, nodes: Ordering, item
         keys.sort()
         return keys[np.diff(keys, prepend=-1) != 0], None
 
-    arcs = sort_together(shop, "arcs", lambda: _runs(shop, places, nodes, both_ways=False, weighted=False))
-    shop.each(lambda: shop.drop("blocks"))
-    written = write_adjacency(shop, arcs, nodes.count, combine, typed=False)
-    if written.count < sum(shop.each(lambda: arcs.records)):
+    arcs = sort_together(staging, "arcs", lambda: _runs(staging, places, nodes, both_ways=False, weighted=False))
+    staging.ranks.on_all(lambda: staging.drop("blocks"))
+    written = write_adjacency(staging, arcs, nodes.count, combine, typed=False)
+    if written.count < sum(staging.ranks.on_all(lambda: arcs.records)):
         # The degrees so far count rows, but one user's many rows must not make an item popular.
-        degrees = DegreeSums(shop)
+        degrees = DegreeSums(staging)
 
         def count_users() -> None:
             for items in written.own_targets.parts():
                 degrees.add(items)
 
-        shop.each(count_users)
+        staging.ranks.on_all(count_users)
         degrees.write(item_count)
     return written
 
 
-def write_typed_arcs(shop: Workshop, places: Places, nodes: Ordering, relations: Array) -> WrittenArcs:
+def write_typed_arcs(staging: Staging, places: Places, nodes: Ordering, relations: Array) -> WrittenArcs:
     """Collective. An edge's weight is an index into `relations`, and its arcs keep that relation."""
-    arcs = sort_together(shop, "arcs", lambda: _typed_runs(shop, places, nodes, relations))
-    shop.each(lambda: shop.drop("blocks"))
-    return write_adjacency(shop, arcs, nodes.count, distinct_triples, typed=True)
+    arcs = sort_together(staging, "arcs", lambda: _typed_runs(staging, places, nodes, relations))
+    staging.ranks.on_all(lambda: staging.drop("blocks"))
+    return write_adjacency(staging, arcs, nodes.count, distinct_triples, typed=True)

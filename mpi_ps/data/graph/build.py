@@ -22,7 +22,7 @@ from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.graph.sides import users_first, write_sides
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, fold_names, order_names
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -103,8 +103,8 @@ class _Degrees:
         return sorted(split_names(native.join_spans(names, name_spans(names)[twins])[0]))
 
 
-def _number_edges(shop: Workshop, edges: Edges) -> tuple[Places, _Degrees]:
-    segments = Segments(shop)
+def _number_edges(staging: Staging, edges: Edges) -> tuple[Places, _Degrees]:
+    segments = Segments(staging)
 
     def read() -> tuple[list[int], int, float, float]:
         count, lightest, heaviest = 0, math.inf, 0.0
@@ -118,7 +118,7 @@ def _number_edges(shop: Workshop, edges: Edges) -> tuple[Places, _Degrees]:
             count += len(pairs)
         return segments.finish(), count, lightest, heaviest
 
-    sizes, counts, lightest, heaviest = zip(*shop.each(read), strict=True)
+    sizes, counts, lightest, heaviest = zip(*staging.ranks.on_all(read), strict=True)
     edges.check_count(sum(counts))
     if not max(heaviest):
         raise _nothing_to_train(edges)
@@ -129,10 +129,10 @@ def _nothing_to_train(edges: Edges) -> DataError:
     return DataError(f"{edges.place}: no edge with a weight above zero to train on; add edges")
 
 
-def _order_nodes(shop: Workshop, places: Places, edges: Edges, degrees: _Degrees) -> Ordering:
+def _order_nodes(staging: Staging, places: Places, edges: Edges, degrees: _Degrees) -> Ordering:
     # Blocks take every n-th row. Ties are scrambled so that a pattern in the file cannot line up with that.
     measure = Measure(degrees.sums, degrees.value, scramble, degrees.check)
-    nodes = order_names(shop, places, users_first(measure) if edges.two_tables else measure)
+    nodes = order_names(staging, places, users_first(measure) if edges.two_tables else measure)
     if _ON_BOTH_SIDES in nodes.findings:
         raise _SidesOverlap
     if not nodes.highest:
@@ -143,13 +143,13 @@ def _order_nodes(shop: Workshop, places: Places, edges: Edges, degrees: _Degrees
     return nodes
 
 
-def _write_nodes(shop: Workshop, nodes: Ordering) -> None:
-    shop.contribute("ids", nodes.names)
-    shop.contribute_rows("degree", float, (degree / nodes.highest for degree in nodes.values.parts()))
+def _write_nodes(staging: Staging, nodes: Ordering) -> None:
+    staging.contribute("ids", nodes.names)
+    staging.contribute_rows("degree", float, (degree / nodes.highest for degree in nodes.values.parts()))
 
 
-def _split_off_dislikes(shop: Workshop, places: Places, edges: Edges, liked_above: float) -> Dislikes:
-    dislikes = Dislikes(shop, places)
+def _split_off_dislikes(staging: Staging, places: Places, edges: Edges, liked_above: float) -> Dislikes:
+    dislikes = Dislikes(staging, places)
     if not dislikes.split_off(liked_above):
         raise DataError(
             f"{edges.place}: no pair is rated above {liked_above:g}, so none is liked; "
@@ -168,61 +168,61 @@ def _sizes(edges: Edges, facts: dict[str, Any], arcs: WrittenArcs) -> str:
     return f"{facts['nodes']:,} nodes and {arcs.count:,} arcs ({directed}, {weighted})"
 
 
-def build_graph(shop: Workshop, edges: Edges, settings: LinkSettings) -> dict[str, Any]:
+def build_graph(staging: Staging, edges: Edges, settings: LinkSettings) -> dict[str, Any]:
     """Collective. Contributes the arrays, and returns the facts."""
-    places, degrees = _number_edges(shop, edges)
+    places, degrees = _number_edges(staging, edges)
     relations = edges.relations() if edges.relations else None
     feedback = edges.feedback() if edges.feedback else None
 
     untrained: list[Dislikes | Holdout] = []
     if feedback and feedback.liked_above is not None:
-        untrained.append(_split_off_dislikes(shop, places, edges, feedback.liked_above))
+        untrained.append(_split_off_dislikes(staging, places, edges, feedback.liked_above))
     if settings.holdout:
-        holdout = Holdout(shop, places, settings.holdout, relations)
+        holdout = Holdout(staging, places, settings.holdout, relations)
         holdout.split_off(settings.holdout_keeps_ids)
         untrained.append(holdout)
 
-    nodes = _order_nodes(shop, places, edges, degrees)
+    nodes = _order_nodes(staging, places, edges, degrees)
     facts: dict[str, Any] = {"nodes": nodes.count, "directed": not edges.both_ways}
     if edges.two_tables:
-        nodes = write_sides(shop, nodes)
+        nodes = write_sides(staging, nodes)
         facts |= {"users": nodes.count, "items": facts["nodes"] - nodes.count}
     else:
-        shop.each(partial(_write_nodes, shop, nodes))
+        staging.ranks.on_all(partial(_write_nodes, staging, nodes))
     for rows in untrained:
         rows.write(nodes)
 
     if relations is not None:
-        arcs = write_typed_arcs(shop, places, nodes, relations)
+        arcs = write_typed_arcs(staging, places, nodes, relations)
     elif feedback:
-        arcs = write_unweighted_pairs(shop, places, nodes, facts["items"])
+        arcs = write_unweighted_pairs(staging, places, nodes, facts["items"])
         facts |= feedback.facts
     else:
-        arcs = write_arcs(shop, places, nodes, edges.both_ways)
+        arcs = write_arcs(staging, places, nodes, edges.both_ways)
     log.info(f"{edges.place}: {_sizes(edges, facts, arcs)}")
     return facts | {"arcs": arcs.count}
 
 
-def prepare_graph(paths: list[Path], settings: GraphSettings, shop: Workshop) -> dict[str, Any]:
-    reader = shop.on_root(lambda: edge_reader(paths, settings))
+def prepare_graph(paths: list[Path], settings: GraphSettings, staging: Staging) -> dict[str, Any]:
+    reader = staging.ranks.on_root(lambda: edge_reader(paths, settings))
     log.info(summary(paths, reader.notes()))
-    shop.fit_to(paths)
+    staging.fit_to(paths)
 
     def parts() -> Iterator[EdgePart]:
-        for piece in reader.head.pieces(shop.rank, shop.size):
+        for file_range in reader.head.file_ranges(staging.ranks.rank, staging.ranks.size):
             yield from (
                 part if edges.apart or reader.users is None else part.tagged(reader.users)
-                for part in reader.parts(piece)
+                for part in reader.parts(file_range)
             )
 
     # Ids stay as they are written unless that would make one node of two.
     apart = reader.users is not None and not reader.overlap
     edges = Edges(parts, named(paths), reader.symmetric or not settings.directed, apart, reader.check_count)
     try:
-        facts = build_graph(shop, edges, settings)
+        facts = build_graph(staging, edges, settings)
     except _SidesOverlap:
         edges.apart = False
-        facts = build_graph(shop, edges, settings)
+        facts = build_graph(staging, edges, settings)
     if reader.users is None:
         return facts
     if not edges.apart:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.data.spill.runs import KEYS, Run, store_run
+from mpi_ps.data.spill.runs import KEYS, SortedRun, store_run
 from mpi_ps.data.spill.shuffle import sort_together
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 
 RECORD_BYTES = 64  # At the worst moment.
 
@@ -21,22 +21,22 @@ def _sums(nodes: Array, amounts: Array) -> tuple[Array, Array]:
 class DegreeSums:
     """The amounts are whole numbers, so the result does not depend on how the arcs were divided."""
 
-    def __init__(self, shop: Workshop) -> None:
-        self.shop = shop
-        self.runs: list[Run] = []
+    def __init__(self, staging: Staging) -> None:
+        self.staging = staging
+        self.runs: list[SortedRun] = []
 
     def add(self, nodes: Array, amounts: Array | None = None) -> None:
         """Without amounts, each node counts once."""
         distinct, sums = np.unique(nodes, return_counts=True) if amounts is None else _sums(nodes, amounts)
-        self.runs.append(store_run(self.shop, "degrees", distinct.astype(np.int64), amounts=sums))
+        self.runs.append(store_run(self.staging, "degrees", distinct.astype(np.int64), amounts=sums))
 
     def write(self, node_count: int) -> None:
         """Collective. Contributes `degree`."""
-        shop = self.shop
-        share = sort_together(shop, "degrees", lambda: self.runs)
+        staging = self.staging
+        share = sort_together(staging, "degrees", lambda: self.runs)
 
         def merge() -> None:
-            out = shop.writer("degree", float)
+            out = staging.writer("degree", float)
             for low, high in share.ranges(RECORD_BYTES):
                 records = share.read((low, high))
                 nodes, sums = _sums(records[KEYS], records["amounts"])
@@ -48,6 +48,6 @@ class DegreeSums:
                     degrees[nodes[start:stop] - first - part.start] = sums[start:stop]
                     out.append(degrees)
             share.drop()
-            shop.contribute("degree", out.stored)
+            staging.contribute("degree", out.stored)
 
-        shop.each(merge)
+        staging.ranks.on_all(merge)

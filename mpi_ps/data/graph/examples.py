@@ -19,7 +19,7 @@ from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings, PairS
 from mpi_ps.data.graph.triples import TripleList
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -29,13 +29,13 @@ log = logging.getLogger(__name__)
 def _triples(paths: list[Path], settings: TripleSettings) -> Iterator[Array]:
     reader = TripleList(paths, settings)
     log.info(summary(paths, reader.head.notes()))
-    for piece in reader.head.pieces():
-        yield from (native.join_spans(text, spans.reshape(-1, 2))[0] for text, spans in reader.parts(piece))
+    for file_range in reader.head.file_ranges():
+        yield from (native.join_spans(text, spans.reshape(-1, 2))[0] for text, spans in reader.parts(file_range))
 
 
 def _all_parts(reader: EdgeList) -> Iterator[EdgePart]:
-    for piece in reader.head.pieces():
-        yield from reader.parts(piece)
+    for file_range in reader.head.file_ranges():
+        yield from reader.parts(file_range)
 
 
 def _names(part: EdgePart, chosen: Array | None) -> Array:
@@ -101,24 +101,24 @@ def numbered(names: Array, ids: Sequence[Array]) -> Array:
     return numbers
 
 
-def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, shop: Workshop) -> dict[str, Any]:
+def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, staging: Staging) -> dict[str, Any]:
     def write() -> None:
-        out = shop.writer("names", np.uint8)
+        out = staging.writer("names", np.uint8)
         if isinstance(settings, PairSettings):
-            disliked = shop.writer("disliked_names", np.uint8)
+            disliked = staging.writer("disliked_names", np.uint8)
             for liked_names, disliked_names in _pairs(paths, settings):
                 out.append(liked_names)
                 disliked.append(disliked_names)
             if disliked.rows:
-                shop.contribute("disliked_names", disliked.stored)
+                staging.contribute("disliked_names", disliked.stored)
         else:
             for names in named_rows(paths, settings, tagged):
                 out.append(names)
         if not out.rows:
             raise DataError(f"{named(paths)}: no row has a weight above zero, or a rating that is liked; add some")
-        shop.contribute("names", out.stored)
+        staging.contribute("names", out.stored)
 
-    shop.on_root(write)
+    staging.ranks.on_root(write)
     return {}
 
 

@@ -14,10 +14,10 @@ from mpi_ps.data.graph.columns import RATING_NAMES
 from mpi_ps.data.graph.readers import EdgePart
 from mpi_ps.data.graph.settings import PairSettings
 from mpi_ps.data.spill.names import Ordering, Places
-from mpi_ps.data.spill.runs import KEYS, Run, store_run
+from mpi_ps.data.spill.runs import KEYS, SortedRun, store_run
 from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import Stored
-from mpi_ps.data.spill.workshop import Workshop
 
 LONGEST_SCALE = 100
 RECORD_BYTES = 32  # Of a disliked pair, at the worst moment.
@@ -123,14 +123,14 @@ class Feedback:
 class Dislikes:
     """The pairs with a low rating. They are not trained on, and never recommended."""
 
-    def __init__(self, shop: Workshop, places: Places) -> None:
-        self.shop = shop
+    def __init__(self, staging: Staging, places: Places) -> None:
+        self.staging = staging
         self.places = places
         self.pairs: dict[int, list[Stored]] = {}  # By segment, in its own numbers.
 
     def split_off(self, liked_above: float) -> int:
         """Collective. The pairs that stay lose their ratings, as all are liked. Returns how many stay."""
-        put = self.shop.put
+        put = self.staging.put
 
         def split() -> int:
             liked_count = 0
@@ -145,22 +145,22 @@ class Dislikes:
                 segment.blocks = blocks
             return liked_count
 
-        return sum(self.shop.each(split))
+        return sum(self.staging.ranks.on_all(split))
 
     def write(self, nodes: Ordering) -> None:
         """Collective. Contributes `disliked`: the pairs, packed and sorted."""
-        shop = self.shop
+        staging = self.staging
 
-        def runs() -> Iterator[Run]:
+        def runs() -> Iterator[SortedRun]:
             for segment in self.places.own:
                 rows = nodes.rows_of(segment)
                 for pairs in self.pairs[segment.index]:
-                    yield store_run(shop, "disliked", pack(*rows[pairs.read()].T))
+                    yield store_run(staging, "disliked", pack(*rows[pairs.read()].T))
 
         def merge() -> None:
             parts = (np.unique(share.read(bounds)[KEYS]) for bounds in share.ranges(RECORD_BYTES))
-            shop.contribute_rows("disliked", np.int64, parts)
+            staging.contribute_rows("disliked", np.int64, parts)
             share.drop()
 
-        share = sort_together(shop, "disliked", runs)
-        shop.each(merge)
+        share = sort_together(staging, "disliked", runs)
+        staging.ranks.on_all(merge)

@@ -15,7 +15,7 @@ from mpi_ps.data.graph.build import Edges, build_graph, prepare_graph
 from mpi_ps.data.graph.readers import MAX_WEIGHT, EdgePart
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.prepared import join_names, write_prepared
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 
 
@@ -53,10 +53,10 @@ def _edges_of(data: Any, bipartite: bool | None) -> tuple[list[Any], Array, Arra
     return nodes, pairs, np.array([(*row, 1)[2] for row in rows]), graph and data.is_directed()
 
 
-def _write_graph(data: Any, settings: GraphSettings, shop: Workshop) -> dict[str, Any]:
+def _write_graph(data: Any, settings: GraphSettings, staging: Staging) -> dict[str, Any]:
     if is_frame(data):
-        with saved_frame(data, shop.spill) as path:
-            return prepare_graph([path], settings, shop)
+        with saved_frame(data, staging.spill) as path:
+            return prepare_graph([path], settings, staging)
     nodes, pairs, weights, directed = _edges_of(data, settings.bipartite)
     spans = name_spans(names := join_names(map(str, nodes)))
     if not len(spans) == len(set(map(str, nodes))) == len(nodes):
@@ -65,7 +65,7 @@ def _write_graph(data: Any, settings: GraphSettings, shop: Workshop) -> dict[str
         raise DataError("a weight is negative or not a finite number; correct or remove that edge")
     part = EdgePart(names, spans, pairs, None if settings.weighted is False else weights.astype(np.float32))
     one_way = directed or (settings.directed and isinstance(data, list | tuple | np.ndarray))
-    facts = build_graph(shop, Edges(lambda: [part], "the graph", not one_way), settings)
+    facts = build_graph(staging, Edges(lambda: [part], "the graph", not one_way), settings)
     tagged = str(nodes[0]).startswith(SIDES[0]) and not hasattr(data, "is_directed")
     return facts | ({"bipartite": True, "tagged": tagged} if tagged or settings.bipartite else {})
 
@@ -94,15 +94,15 @@ def store_rows(data: Any, names: Sequence[str], settings: LinkSettings, folder: 
     """Pairs or triples."""
     kind, prepare = preparer(settings)
 
-    def build(shop: Workshop) -> dict[str, Any]:
-        with saved_frame(as_frame(data, names), shop.spill) as path:
-            return prepare([path], settings, shop) | {TEMPORARY: True}
+    def build(staging: Staging) -> dict[str, Any]:
+        with saved_frame(as_frame(data, names), staging.spill) as path:
+            return prepare([path], settings, staging) | {TEMPORARY: True}
 
     write_prepared(folder, kind, build, memory=settings.memory)
 
 
 def store_graph(data: Any, settings: GraphSettings, folder: Path) -> None:
-    def build(shop: Workshop) -> dict[str, Any]:
-        return _write_graph(data, settings, shop) | {TEMPORARY: True}
+    def build(staging: Staging) -> dict[str, Any]:
+        return _write_graph(data, settings, staging) | {TEMPORARY: True}
 
     write_prepared(folder, "graph", build, memory=settings.memory)

@@ -15,10 +15,10 @@ from mpi_ps.data.graph.adjacency import arcs_in
 from mpi_ps.data.graph.arcs import ARC_BYTES, distinct_triples, pack, unpack, write_adjacency
 from mpi_ps.data.graph.degrees import DegreeSums
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.spill.runs import KEYS, Records, Run, store_run
+from mpi_ps.data.spill.runs import KEYS, Records, SortedRun, store_run
 from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import ArrayWriter
-from mpi_ps.data.spill.workshop import Workshop
 
 DEGREE_UNITS = 1 << 24  # The heaviest arc adds so many to a degree.
 RUN_ARCS = 1 << 20
@@ -50,7 +50,7 @@ class Earlier:
 
 @dataclass
 class _Merger:
-    shop: Workshop
+    staging: Staging
     data: Prepared
     earlier: Earlier
     weighted: bool
@@ -59,15 +59,15 @@ class _Merger:
     disliked: ArrayWriter = field(init=False)
 
     def _own_parts(self, count: int) -> Iterator[range]:
-        own = even_part(count, self.shop.rank, self.shop.size)
-        size = max(1, min(RUN_ARCS, self.shop.memory // (2 * ARC_BYTES)))
+        own = even_part(count, self.staging.ranks.rank, self.staging.ranks.size)
+        size = max(1, min(RUN_ARCS, self.staging.memory // (2 * ARC_BYTES)))
         return (own[start : start + size] for start in range(0, len(own), size))
 
     def _arcs(self, graph: Prepared) -> Iterator[tuple[Array, Array | None]]:
         """This rank's share of the pairs, with their weights or relations."""
         return (arcs_in(graph, part) for part in self._own_parts(graph.facts["arcs"]))
 
-    def triple_runs(self) -> Iterator[Run]:
+    def triple_runs(self) -> Iterator[SortedRun]:
         for graph in (self.earlier.graph, self.data):
             for pairs, values in self._arcs(graph):
                 assert values is not None
@@ -77,7 +77,7 @@ class _Merger:
                     rows, kept = self.earlier.renumbered(rows)
                     rows = rows[kept]
                     reverse = reverse[kept]
-                yield store_run(self.shop, "arcs", pack(rows[:, 0], rows[:, 1]), relations=2 * rows[:, 2] + reverse)
+                yield store_run(self.staging, "arcs", pack(rows[:, 0], rows[:, 1]), relations=2 * rows[:, 2] + reverse)
 
     def _weighted_pairs(self, graph: Prepared) -> Iterator[tuple[Array, Array]]:
         """A disliked pair has the weight 0."""
@@ -87,7 +87,7 @@ class _Merger:
             for part in self._own_parts(len(graph["disliked"])):
                 yield unpack(graph["disliked"][as_slice(part)]), np.zeros(len(part), np.float32)
 
-    def pair_runs(self) -> Iterator[Run]:
+    def pair_runs(self) -> Iterator[SortedRun]:
         for graph in (self.earlier.graph, self.data):
             for pairs, weights in self._weighted_pairs(graph):
                 if graph is not self.data:
@@ -98,7 +98,7 @@ class _Merger:
                     pairs = np.concatenate([pairs, pairs[:, ::-1]])
                     weights = np.tile(weights, 2)
                 is_new = np.full(len(pairs), graph is self.data, np.uint8)
-                yield store_run(self.shop, "arcs", pack(pairs[:, 0], pairs[:, 1]), weights=weights, is_new=is_new)
+                yield store_run(self.staging, "arcs", pack(pairs[:, 0], pairs[:, 1]), weights=weights, is_new=is_new)
 
     def heaviest_own(self) -> float:
         graphs = (self.earlier.graph, self.data)
@@ -130,46 +130,46 @@ class _Merger:
             self.degrees.add(pairs[no_loop, 0], amounts[no_loop])
 
     def write_pairs(self, source_count: int) -> int:
-        shop = self.shop
+        staging = self.staging
 
         def begin() -> None:
-            self.disliked = shop.writer("disliked", np.int64)
+            self.disliked = staging.writer("disliked", np.int64)
 
-        shop.each(begin)
+        staging.ranks.on_all(begin)
         if self.weighted:
-            self.heaviest = max(shop.each(self.heaviest_own))
-        arcs = sort_together(shop, "arcs", self.pair_runs)
-        count = write_adjacency(shop, arcs, source_count, self.combine_pairs, typed=False).count
-        if any(shop.each(lambda: self.disliked.rows)):
-            shop.each(lambda: shop.contribute("disliked", self.disliked.stored))
+            self.heaviest = max(staging.ranks.on_all(self.heaviest_own))
+        arcs = sort_together(staging, "arcs", self.pair_runs)
+        count = write_adjacency(staging, arcs, source_count, self.combine_pairs, typed=False).count
+        if any(staging.ranks.on_all(lambda: self.disliked.rows)):
+            staging.ranks.on_all(lambda: staging.contribute("disliked", self.disliked.stored))
         return count
 
     def write_triples(self, source_count: int) -> int:
-        arcs = sort_together(self.shop, "arcs", self.triple_runs)
-        return write_adjacency(self.shop, arcs, source_count, self.combine_triples, typed=True).count
+        arcs = sort_together(self.staging, "arcs", self.triple_runs)
+        return write_adjacency(self.staging, arcs, source_count, self.combine_triples, typed=True).count
 
 
-def _write_held(shop: Workshop, data: Prepared, earlier: Earlier) -> None:
+def _write_held(staging: Staging, data: Prepared, earlier: Earlier) -> None:
     rows, kept = earlier.renumbered(earlier.held)
-    held = shop.writer("held", np.int32, rows.shape[1:])
+    held = staging.writer("held", np.int32, rows.shape[1:])
     held.append(np.unique(rows[kept], axis=0))
-    shop.contribute("held", held.stored)
+    staging.contribute("held", held.stored)
     if "heldout" in data:
-        heldout = shop.writer("heldout", np.int32, rows.shape[1:])
+        heldout = staging.writer("heldout", np.int32, rows.shape[1:])
         for part in chunks(len(data["heldout"]), 12):
             heldout.append(data["heldout"][part])
-        shop.contribute("heldout", heldout.stored)
+        staging.contribute("heldout", heldout.stored)
 
 
 def build_history(
-    data: Prepared, earlier: Earlier, source_count: int, target_count: int, weighted: bool, shop: Workshop
+    data: Prepared, earlier: Earlier, source_count: int, target_count: int, weighted: bool, staging: Staging
 ) -> dict[str, Any]:
     """Collective. The counts include the ids that the update keeps though its data lacks them."""
-    shop.fit_to([graph.files["targets"] for graph in (data, earlier.graph)])
-    merger = _Merger(shop, data, earlier, weighted, DegreeSums(shop))
+    staging.fit_to([graph.files["targets"] for graph in (data, earlier.graph)])
+    merger = _Merger(staging, data, earlier, weighted, DegreeSums(staging))
     arc_count = merger.write_triples(source_count) if "relations" in data else merger.write_pairs(source_count)
     merger.degrees.write(target_count)
-    shop.on_root(partial(_write_held, shop, data, earlier))
+    staging.ranks.on_root(partial(_write_held, staging, data, earlier))
     facts = {"nodes": target_count, "directed": data.facts["directed"], "arcs": arc_count}
     if "users" in data.facts:
         facts |= {"nodes": source_count + target_count, "users": source_count, "items": target_count}

@@ -8,16 +8,16 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.graph.arcs import pack, scramble
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, order_names
-from mpi_ps.data.spill.runs import KEYS, Run, store_run
+from mpi_ps.data.spill.runs import KEYS, SortedRun, store_run
 from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import Stored
-from mpi_ps.data.spill.workshop import Workshop
 
 RECORD_BYTES = 100  # At the worst moment.
 
 
 @dataclass
-class _Block:
+class _EdgeChunk:
     """Some edges of a segment."""
 
     pairs: Array  # In the segment's own numbers.
@@ -28,16 +28,16 @@ class _Block:
 
 
 class Holdout:
-    def __init__(self, shop: Workshop, places: Places, share: float, relations: Array | None) -> None:
+    def __init__(self, staging: Staging, places: Places, share: float, relations: Array | None) -> None:
         """Collective. With `relations`, an edge's weight is an index into it."""
-        self.shop = shop
+        self.staging = staging
         self.places = places
         self.share = share
         self.relations = relations
-        self.appearance = order_names(shop, places, Measure(), "appearance")
+        self.appearance = order_names(staging, places, Measure(), "appearance")
         self.held: dict[int, list[tuple[Stored, Stored]]] = {}  # By segment: keys, and pairs with any relation.
 
-    def _blocks(self, segment: Segment) -> Iterator[_Block]:
+    def _blocks(self, segment: Segment) -> Iterator[_EdgeChunk]:
         numbers = self.appearance.rows_of(segment)
         for pairs, weights in segment.read():
             source, target = numbers[pairs].T
@@ -45,9 +45,9 @@ class Holdout:
             if weights is not None:
                 teaches &= weights > 0
             lots = scramble(pack(np.minimum(source, target), np.maximum(source, target)))
-            yield _Block(pairs, weights, pack(source, target), teaches & (lots < self.share), teaches)
+            yield _EdgeChunk(pairs, weights, pack(source, target), teaches & (lots < self.share), teaches)
 
-    def _relations_in(self, block: _Block) -> Array:
+    def _relations_in(self, block: _EdgeChunk) -> Array:
         assert self.relations is not None and block.weights is not None
         return self.relations[block.weights.astype(int)]
 
@@ -61,8 +61,8 @@ class Holdout:
             return has_edge
 
         measure = Measure(sums, lambda sums: np.sign(sums[:, 0]).astype(float), keep_zeros=False)
-        nodes = order_names(self.shop, self.places, measure, "trained")
-        return nodes, sum(self.shop.each(lambda: len(nodes.values)))
+        nodes = order_names(self.staging, self.places, measure, "trained")
+        return nodes, sum(self.staging.ranks.on_all(lambda: len(nodes.values)))
 
     def _trained_relations(self) -> Array:
         """Collective. Those that have a triple which is not drawn."""
@@ -74,7 +74,7 @@ class Holdout:
                     found = np.union1d(found, self._relations_in(block)[~block.drawn])
             return found
 
-        return np.unique(np.concatenate(self.shop.each(find)))
+        return np.unique(np.concatenate(self.staging.ranks.on_all(find)))
 
     def split_off(self, keep_ids: bool) -> None:
         """Collective. With `keep_ids`, a node or a relation whose edges are all drawn keeps them all."""
@@ -82,7 +82,7 @@ class Holdout:
             nodes, trained_count = self._trained_first()
             trained_relations = None if self.relations is None else self._trained_relations()
 
-        def held_in(segment: Segment) -> Iterator[tuple[_Block, Array]]:
+        def held_in(segment: Segment) -> Iterator[tuple[_EdgeChunk, Array]]:
             is_trained = nodes.rows_of(segment) < trained_count if keep_ids else np.ones(segment.count, bool)
             for block in self._blocks(segment):
                 held = block.drawn & is_trained[block.pairs].all(axis=1)
@@ -95,11 +95,11 @@ class Holdout:
                 self.held[segment.index] = []
                 segment.blocks = [self._set_aside(segment, block, held) for block, held in held_in(segment)]
 
-        self.shop.each(split)
+        self.staging.ranks.on_all(split)
 
-    def _set_aside(self, segment: Segment, block: _Block, held: Array) -> tuple[Stored, Stored | None]:
+    def _set_aside(self, segment: Segment, block: _EdgeChunk, held: Array) -> tuple[Stored, Stored | None]:
         """Returns the edges that stay, and their weights."""
-        put = self.shop.put
+        put = self.staging.put
         rows = block.pairs if self.relations is None else np.column_stack([block.pairs, self._relations_in(block)])
         self.held[segment.index].append((put(block.keys[held], "held-out"), put(rows[held], "held-out")))
         weights = None if block.weights is None else put(block.weights[~held], "blocks")
@@ -107,24 +107,24 @@ class Holdout:
 
     def write(self, nodes: Ordering) -> None:
         """Collective. Contributes `heldout`: each edge once, in the nodes' final numbers."""
-        shop = self.shop
+        staging = self.staging
 
-        def runs() -> Iterator[Run]:
+        def runs() -> Iterator[SortedRun]:
             for segment in self.places.own:
                 rows = nodes.rows_of(segment)
                 for keys, stored in self.held[segment.index]:
                     pairs = stored.read()
                     pairs[:, :2] = rows[pairs[:, :2]]
-                    yield store_run(shop, "held", keys.read(), pairs=pairs)
+                    yield store_run(staging, "held", keys.read(), pairs=pairs)
 
         def merge() -> None:
-            out = shop.writer("heldout", np.int32, (2 if self.relations is None else 3,))
+            out = staging.writer("heldout", np.int32, (2 if self.relations is None else 3,))
             for records in map(share.read, share.ranges(RECORD_BYTES)):
                 keys = records[KEYS]
                 if self.relations is not None:
                     keys = np.column_stack([keys, records["pairs"][:, 2]])
                 out.append(records["pairs"][np.unique(keys, return_index=True, axis=0)[1]])
-            shop.contribute("heldout", out.stored)
+            staging.contribute("heldout", out.stored)
 
-        share = sort_together(shop, "held", runs)
-        shop.each(merge)
+        share = sort_together(staging, "held", runs)
+        staging.ranks.on_all(merge)

@@ -16,7 +16,7 @@ _LABEL = re.compile(r"(label|class|group|community|category)\d?")
 
 
 @dataclass
-class _Known:
+class _KnownLabels:
     nodes: Container[str]
 
     def __call__(self, row: Row) -> bool:
@@ -62,7 +62,7 @@ def label_head(
     paths: list[Path], settings: ScoringSettings, nodes: Container[str] = ()
 ) -> tuple[Tabular, int, list[int] | None]:
     """The files, their column of ids, and those of the labels."""
-    head = Tabular(paths, settings, Form(1, _Known(nodes)), isinstance(settings.label, str))
+    head = Tabular(paths, settings, Form(1, _KnownLabels(nodes)), isinstance(settings.label, str))
     if nodes and head.body and not (head.names or head.titles) and settings.header is None:
         first, below = head.body[0], {field for row in head.body[1:] for field in row}
         if first[0] not in nodes and below.isdisjoint(first) and len(first) > 1:  # A header in words of its own.

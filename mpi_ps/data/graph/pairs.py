@@ -14,7 +14,7 @@ from mpi_ps.data.graph.build import Edges, build_graph
 from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.readers import EdgePart, edge_reader
 from mpi_ps.data.graph.settings import PairSettings
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +24,20 @@ def user_first(part: EdgePart, users: int | None) -> EdgePart:
     return replace(part, spans=part.spans[np.arange(len(part.spans)) ^ 1]) if users else part
 
 
-def prepare_pairs(paths: list[Path], settings: PairSettings, shop: Workshop) -> dict[str, Any]:
-    reader = shop.on_root(lambda: edge_reader(paths, settings.as_graph()))
+def prepare_pairs(paths: list[Path], settings: PairSettings, staging: Staging) -> dict[str, Any]:
+    reader = staging.ranks.on_root(lambda: edge_reader(paths, settings.as_graph()))
     log.info(summary(paths, [note for note in reader.notes() if note.what != "sides"]))
-    shop.fit_to(paths)
+    staging.fit_to(paths)
     tally = Tally()
 
     def parts() -> Iterator[EdgePart]:
-        for piece in reader.head.pieces(shop.rank, shop.size):
-            for part in reader.parts(piece):
+        for file_range in reader.head.file_ranges(staging.ranks.rank, staging.ranks.size):
+            for part in reader.parts(file_range):
                 tally.add(part)
                 yield user_first(part, reader.users).tagged(0)
 
     def feedback() -> Feedback:
-        found = Feedback.of(Tally.of_all(shop.each(lambda: tally)), reader.weight_name, settings)
+        found = Feedback.of(Tally.of_all(staging.ranks.on_all(lambda: tally)), reader.weight_name, settings)
         if found.reason:
             log.info(f"{named(paths)}: {found}")
         return found
@@ -45,4 +45,4 @@ def prepare_pairs(paths: list[Path], settings: PairSettings, shop: Workshop) -> 
     edges = Edges(parts, named(paths), False, check_count=reader.check_count, two_tables=True)
     if settings.values != "weights":
         edges.feedback = feedback
-    return build_graph(shop, edges, settings)
+    return build_graph(staging, edges, settings)

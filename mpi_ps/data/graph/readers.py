@@ -10,7 +10,7 @@ from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.files.head import Note
 from mpi_ps.data.files.header import Form
 from mpi_ps.data.files.parquet import is_parquet
-from mpi_ps.data.files.paths import Piece, named, plain_suffix
+from mpi_ps.data.files.paths import FileRange, named, plain_suffix
 from mpi_ps.data.files.rows import Rows, comma_advice, first_true, is_number, name_spans, shown
 from mpi_ps.data.files.sample import MAX_TITLE_ROWS
 from mpi_ps.data.files.tabular import Tabular
@@ -126,9 +126,9 @@ class EdgeList:
         sides = Note("sides", "one" if self.users is None else "two", "data.bipartite")
         return [Note("read as", self.name, "data.format"), *self.head.notes(), sides]
 
-    def parts(self, piece: Piece) -> Iterator[EdgePart]:
+    def parts(self, file_range: FileRange) -> Iterator[EdgePart]:
         columns, decimal, weights = self.columns, self.head.decimal, None
-        for rows in self.head.rows(piece):
+        for rows in self.head.rows(file_range):
             _check_widths(rows, columns)
             if columns.weight is not None and self.has_truths:
                 weights = _truths(rows, columns.weight)
@@ -146,8 +146,8 @@ class AdjacencyList(EdgeList):
     def __init__(self, head: Tabular, settings: GraphSettings) -> None:
         self.head, self.users, self.overlap = head, 0 if settings.bipartite else None, False
 
-    def parts(self, piece: Piece) -> Iterator[EdgePart]:
-        for rows in self.head.rows(piece):
+    def parts(self, file_range: FileRange) -> Iterator[EdgePart]:
+        for rows in self.head.rows(file_range):
             ends = rows.spans[rows.first, 1]
             rows.spans[rows.first, 1] -= rows.text[ends - 1] == ord(":")  # "node: neighbour neighbour"
             spans, owner = rows.fields_from(0)
@@ -201,12 +201,12 @@ class MatrixMarket(EdgeList):
     def notes(self) -> list[Note]:
         return [note for note in super().notes() if note.what in ("read as", "sides")]
 
-    def parts(self, piece: Piece) -> Iterator[EdgePart]:
-        for end, nodes in enumerate(self.shape[: 1 + (self.users is not None)] if not piece.start else ()):
+    def parts(self, file_range: FileRange) -> Iterator[EdgePart]:
+        for end, nodes in enumerate(self.shape[: 1 + (self.users is not None)] if not file_range.start else ()):
             for part in chunks(nodes, 256):  # Every node is there, and in order, whatever the entries.
                 numbers = np.arange(part.start, part.stop) + 1
                 yield EdgePart(*_as_ids(numbers), np.empty((0, 2), np.int64), None, np.full(len(numbers), end))
-        for rows in self.head.rows(piece):
+        for rows in self.head.rows(file_range):
             _check_widths(rows, EdgeColumns(0, 1, 2, 3))
             ends = rows.numbers(rows.columns([0, 1])).reshape(-1, 2)
             valid = (ends >= 1) & (ends <= self.shape) & (ends == np.floor(ends))

@@ -7,7 +7,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.graph.settings import SIDES
 from mpi_ps.data.spill.names import Measure, Ordering, Segment
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 
 _LEAST = 1e-100
 
@@ -34,24 +34,24 @@ class _BySide(Ordering):
         return np.where(rows < self.count, rows, rows - self.count)
 
 
-def write_sides(shop: Workshop, nodes: Ordering) -> Ordering:
+def write_sides(staging: Staging, nodes: Ordering) -> Ordering:
     """Collective. Writes `user_ids`, the items' `ids` and the items' `degree`."""
 
     def split() -> int:
-        users, items, rest = shop.writer("user_ids", np.uint8), shop.writer("ids", np.uint8), b""
+        users, items, rest = staging.writer("user_ids", np.uint8), staging.writer("ids", np.uint8), b""
         for part in nodes.names.parts():
             lines, _, rest = (rest + part.tobytes()).rpartition(b"\n")
             first, tag, second = (b"\n" + lines).partition(b"\n" + SIDES[1].encode())
             for out, side, text in zip([users, items], SIDES, [first, tag + second], strict=True):
                 if lines and text:
                     out.append(np.frombuffer(text.replace(b"\n" + side.encode(), b"\n")[1:] + b"\n", np.uint8))
-        degree = shop.writer("degree", float)
+        degree = staging.writer("degree", float)
         for values in nodes.values.parts():
             degree.append(-1 / values[values < 0] / nodes.highest)
-        shop.contribute("user_ids", users.stored)
-        shop.contribute("ids", items.stored)
-        shop.contribute("degree", degree.stored)
+        staging.contribute("user_ids", users.stored)
+        staging.contribute("ids", items.stored)
+        staging.contribute("degree", degree.stored)
         return degree.rows
 
-    item_count = sum(shop.each(split))
+    item_count = sum(staging.ranks.on_all(split))
     return _BySide(nodes.count - item_count, origins=nodes.origins, rows=nodes.rows)

@@ -12,7 +12,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import Head, find, summary
 from mpi_ps.data.files.header import Form, Row
-from mpi_ps.data.files.paths import Piece, named
+from mpi_ps.data.files.paths import FileRange, named
 from mpi_ps.data.files.rows import first_true, folded, name_spans, shown
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.graph.build import Edges, build_graph
@@ -20,7 +20,7 @@ from mpi_ps.data.graph.lookalikes import are_triples
 from mpi_ps.data.graph.readers import EdgePart, checked_ids
 from mpi_ps.data.graph.settings import TripleSettings
 from mpi_ps.data.prepared import join_names, split_names
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -95,10 +95,10 @@ class TripleList:
         if below and not head.titles and head.header is None and below.isdisjoint(head.body[0]):
             log.info(f"{head.sample.place(0)}: read as a triple, not as a header (data.header = true overrides)")
 
-    def parts(self, piece: Piece) -> Iterator[tuple[Array, Array]]:
+    def parts(self, file_range: FileRange) -> Iterator[tuple[Array, Array]]:
         """A text, and spans[triple, (head, relation, tail)] in it."""
         width = max(self.head.width, len(self.head.names))
-        for rows in self.head.rows(piece):
+        for rows in self.head.rows(file_range):
             if (bad := first_true((rows.counts <= max(self.columns)) | (rows.counts > width))) is not None:
                 raise rows.error(
                     bad,
@@ -112,9 +112,9 @@ def _too_many(place: str) -> DataError:
     return DataError(f"{place}: over {MAX_RELATIONS:,} relations, which is the limit; check data.columns")
 
 
-def _number_relations(shop: Workshop, own: native.NameTable, place: str, facts: dict[str, Any]) -> Array:
+def _number_relations(staging: Staging, own: native.NameTable, place: str, facts: dict[str, Any]) -> Array:
     """Collective. Relations are in the order of their names."""
-    names = sorted(set().union(*shop.each(lambda: split_names(own.stored()[0]))))
+    names = sorted(set().union(*staging.ranks.on_all(lambda: split_names(own.stored()[0]))))
     if len(names) > MAX_RELATIONS:
         raise _too_many(place)
     spellings: dict[str, str] = {}
@@ -122,25 +122,29 @@ def _number_relations(shop: Workshop, own: native.NameTable, place: str, facts: 
         twins = f"{shown(spellings[folded(twin)])} and {shown(twin)}"
         log.warning(f"{place}: {twins} are two relations; spell them alike if they are one")
     joined, everyones, facts["relations"] = join_names(names), native.NameTable(), len(names)
-    shop.on_root(lambda: shop.save(relation_ids=joined))
+    staging.ranks.on_root(lambda: staging.save(relation_ids=joined))
     everyones.number(joined, name_spans(joined), True)
     return np.insert(everyones.number(own.stored()[0], name_spans(own.stored()[0]), False), 0, -1)
 
 
-def prepare_triples(paths: list[Path], settings: TripleSettings, shop: Workshop) -> dict[str, Any]:
-    reader, relations, facts = shop.on_root(lambda: TripleList(paths, settings)), native.NameTable(), dict[str, Any]()
+def prepare_triples(paths: list[Path], settings: TripleSettings, staging: Staging) -> dict[str, Any]:
+    reader, relations, facts = (
+        staging.ranks.on_root(lambda: TripleList(paths, settings)),
+        native.NameTable(),
+        dict[str, Any](),
+    )
     log.info(summary(paths, reader.head.notes()))
-    shop.fit_to(paths)
+    staging.fit_to(paths)
 
     def parts() -> Iterator[EdgePart]:
-        for piece in reader.head.pieces(shop.rank, shop.size):
-            for text, spans in reader.parts(piece):
+        for file_range in reader.head.file_ranges(staging.ranks.rank, staging.ranks.size):
+            for text, spans in reader.parts(file_range):
                 numbers = relations.number(text, spans[:, 1].copy(), True)
                 if len(relations) > MAX_RELATIONS:
                     raise _too_many(named(paths))
                 yield EdgePart(text, spans[:, ::2].reshape(-1, 2).copy(), None, (numbers + 1).astype(np.float32))
 
     edges = Edges(
-        parts, named(paths), False, relations=partial(_number_relations, shop, relations, named(paths), facts)
+        parts, named(paths), False, relations=partial(_number_relations, staging, relations, named(paths), facts)
     )
-    return build_graph(shop, edges, settings) | facts
+    return build_graph(staging, edges, settings) | facts

@@ -15,10 +15,10 @@ import numpy as np
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.data.files.rows import folded, name_spans
 from mpi_ps.data.files.text import decoded
-from mpi_ps.data.spill.runs import KEYS, NAMES, Range, Run, Sorted, names_in, order_of, store_run
+from mpi_ps.data.spill.runs import KEYS, NAMES, Range, Sorted, SortedRun, names_in, order_of, store_run
 from mpi_ps.data.spill.shuffle import sort_together
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import NOTHING, Stored
-from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -43,9 +43,9 @@ class Segment:
 class Segments:
     """Takes a rank's data in order: first `number` for some names, then `add` for the rows that use them."""
 
-    def __init__(self, shop: Workshop, reserved: Array | None = None) -> None:
+    def __init__(self, staging: Staging, reserved: Array | None = None) -> None:
         """`reserved` names have the first numbers in every segment."""
-        self.shop, self.reserved, self.block_rows = shop, reserved, min(BLOCK_ROWS, shop.memory // 256)
+        self.staging, self.reserved, self.block_rows = staging, reserved, min(BLOCK_ROWS, staging.memory // 256)
         self.done: list[Segment] = []
         self.waiting: list[tuple[Array, Array | None]] = []
         self._begin()
@@ -56,7 +56,7 @@ class Segments:
             self.table.number(self.reserved, name_spans(self.reserved), True)
 
     def number(self, text: Array, spans: Array) -> Array:
-        if max(self.table.peak_bytes(len(spans)), SEGMENT_BYTES * len(self.table)) > 0.8 * self.shop.memory:
+        if max(self.table.peak_bytes(len(spans)), SEGMENT_BYTES * len(self.table)) > 0.8 * self.staging.memory:
             self._end()
             self._begin()
         return self.table.number(text, spans, True)
@@ -74,14 +74,14 @@ class Segments:
                 np.ones(len(own), np.float32) if weights is None else weights
                 for own, weights in self.waiting * weighted
             ]
-            numbers = self.shop.put(np.concatenate([own for own, _ in self.waiting]), "blocks")
-            self.blocks.append((numbers, self.shop.put(np.concatenate(ones), "blocks") if weighted else None))
+            numbers = self.staging.put(np.concatenate([own for own, _ in self.waiting]), "blocks")
+            self.blocks.append((numbers, self.staging.put(np.concatenate(ones), "blocks") if weighted else None))
         self.waiting, self.rows = [], 0
 
     def _end(self) -> None:
         self._store()
         if count := len(self.table):
-            names, starts = (self.shop.put(array, "names") for array in self.table.stored())
+            names, starts = (self.staging.put(array, "names") for array in self.table.stored())
             self.done.append(Segment(names, starts, count, self.blocks))
 
     def finish(self) -> list[int]:
@@ -94,7 +94,7 @@ class Segments:
         """Given what `finish` returned on every rank."""
         starts = starts_of(np.array([size for own in sizes for size in own], np.int64))
         places = Places(self.done, starts, starts_of(np.array([len(own) for own in sizes])))
-        for index, segment in enumerate(self.done, sum(map(len, sizes[: self.shop.rank]))):
+        for index, segment in enumerate(self.done, sum(map(len, sizes[: self.staging.ranks.rank]))):
             segment.index, segment.start = index, int(places.starts[index])
         return places
 
@@ -146,8 +146,8 @@ def fold_names(names: Array) -> Array:
 class _Orderer:
     """Each public method is a stage, and they come in this order."""
 
-    def __init__(self, shop: Workshop, places: Places, measure: Measure, name: str) -> None:
-        self.shop, self.places, self.measure, self.name, self.result = shop, places, measure, name, Ordering()
+    def __init__(self, staging: Staging, places: Places, measure: Measure, name: str) -> None:
+        self.staging, self.places, self.measure, self.name, self.result = staging, places, measure, name, Ordering()
         self.merged: list[list[Stored]] = []  # Distinct names, their origins and their values.
         self.highest = 0.0
         self.findings: list[Any] = []
@@ -156,12 +156,12 @@ class _Orderer:
         text = sum(len(run.columns[NAMES]) for run in runs.runs) // max(1, runs.records)
         return runs.ranges(RECORD_BYTES + 5 * text)
 
-    def _reply(self, pile: str, places: Array, answers: Array) -> Run:
-        return store_run(self.shop, pile, self.places.segments_of(places), places=places, answers=answers)
+    def _reply(self, pile: str, places: Array, answers: Array) -> SortedRun:
+        return store_run(self.staging, pile, self.places.segments_of(places), places=places, answers=answers)
 
-    def delivered(self, pile: str, replies: Callable[[], list[Run]]) -> Sorted:
+    def delivered(self, pile: str, replies: Callable[[], list[SortedRun]]) -> Sorted:
         """Collective. Brings each reply to the rank that has its place."""
-        return sort_together(self.shop, pile, replies, self.places.first_segments[1:-1])
+        return sort_together(self.staging, pile, replies, self.places.first_segments[1:-1])
 
     def _answers(self, replies: Sorted, segment: Segment) -> Array:
         """By the segment's own numbers."""
@@ -170,11 +170,11 @@ class _Orderer:
             answers[records["places"] - segment.start] = records["answers"]
         return answers
 
-    def scatter(self) -> Iterator[Run]:
+    def scatter(self) -> Iterator[SortedRun]:
         for segment in self.places.own:
             sums, size = (
                 self.measure.sums(segment),
-                self.shop.memory // (2 * RECORD_BYTES + 10 * len(segment.names) // segment.count),
+                self.staging.memory // (2 * RECORD_BYTES + 10 * len(segment.names) // segment.count),
             )
             for first in range(0, segment.count, size := max(1, min(size, BLOCK_ROWS // 2))):
                 starts = segment.starts.read(first, min(segment.count, first + size) + 1)
@@ -187,10 +187,10 @@ class _Orderer:
                     np.uint16
                 )
                 yield store_run(
-                    self.shop, "by-hash", keys, (names, spans), places=places, sums=sums[first : first + size]
+                    self.staging, "by-hash", keys, (names, spans), places=places, sums=sums[first : first + size]
                 )
 
-    def merge(self, by_hash: Sorted) -> list[Run]:
+    def merge(self, by_hash: Sorted) -> list[SortedRun]:
         replies = []
         for records in map(by_hash.read, self._ranges(by_hash)):
             numbers, places = (table := native.NameTable()).number(*names_in(records), True), records["places"]
@@ -202,7 +202,7 @@ class _Orderer:
             for total, column in zip(sums, records["sums"].T, strict=True):
                 np.add.at(total, numbers, column)
             names, values = table.stored()[0], self.measure.value(sums.T)
-            self.merged.append([self.shop.put(array, "merged") for array in (names, origins, values)])
+            self.merged.append([self.staging.put(array, "merged") for array in (names, origins, values)])
             self.findings += filter(None, [self.measure.check(names, sums.T)])
             self.highest = max(self.highest, values.max(initial=0))
             replies.append(self._reply("origins", places, origins[numbers]))
@@ -213,7 +213,7 @@ class _Orderer:
         """Returns the origins in this rank's segments, and what `merge` saw."""
         count = 0
         for segment in self.places.own:
-            self.result.origins[segment.index] = self.shop.put(self._answers(replies, segment), self.name)
+            self.result.origins[segment.index] = self.staging.put(self._answers(replies, segment), self.name)
             count += int(np.count_nonzero(self._is_origin(segment)))
         replies.drop()
         return count, self.highest, self.findings
@@ -228,15 +228,18 @@ class _Orderer:
             first = int(numbers[-1]) + 1
             yield numbers
 
-    def offer(self, numbers: Stored) -> Iterator[Run]:
+    def offer(self, numbers: Stored) -> Iterator[SortedRun]:
         for names, origins, values in ([array.read() for array in stored] for stored in self.merged):
             # Complex numbers sort by their real part, and then by the other.
             keys = -values + 1j * self.measure.tie(numbers.mapped().take(origins))
-            yield store_run(self.shop, "by-value", keys, (names, name_spans(names)), places=origins)
+            yield store_run(self.staging, "by-value", keys, (names, name_spans(names)), places=origins)
 
-    def sort(self, by_value: Sorted) -> list[Run]:
-        self.shop.drop("merged")
-        names, values = self.shop.writer(f"{self.name}-names", np.uint8), self.shop.writer(f"{self.name}-values", float)
+    def sort(self, by_value: Sorted) -> list[SortedRun]:
+        self.staging.drop("merged")
+        names, values = (
+            self.staging.writer(f"{self.name}-names", np.uint8),
+            self.staging.writer(f"{self.name}-values", float),
+        )
         replies = []
         for bounds in self._ranges(by_value):
             records = by_value.read(bounds)
@@ -260,20 +263,20 @@ class _Orderer:
         replies.drop()
 
 
-def order_names(shop: Workshop, places: Places, measure: Measure, name: str = "order") -> Ordering:
+def order_names(staging: Staging, places: Places, measure: Measure, name: str = "order") -> Ordering:
     """Collective. There must be a name."""
-    orderer = _Orderer(shop, places, measure, name)
+    orderer = _Orderer(staging, places, measure, name)
     result = orderer.result
-    by_hash = sort_together(shop, "by-hash", orderer.scatter)
+    by_hash = sort_together(staging, "by-hash", orderer.scatter)
     origins = orderer.delivered("origins", lambda: orderer.merge(by_hash))
-    counts, highest, findings = zip(*shop.each(lambda: orderer.count(origins)), strict=True)
+    counts, highest, findings = zip(*staging.ranks.on_all(lambda: orderer.count(origins)), strict=True)
     result.count = sum(counts)
     result.highest = max(highest)
     result.findings = list(chain(*findings))
     if result.count > MAX_NAMES:
         raise DataError(f"the data has {result.count:,} distinct ids or words, over the limit of {MAX_NAMES:,}")
-    numbers = shop.share(f"{name}-numbers", np.int32, orderer.number(sum(counts[: shop.rank])))
-    by_value = sort_together(shop, "by-value", lambda: orderer.offer(numbers))
+    numbers = staging.share(f"{name}-numbers", np.int32, orderer.number(sum(counts[: staging.ranks.rank])))
+    by_value = sort_together(staging, "by-value", lambda: orderer.offer(numbers))
     rows = orderer.delivered("rows", lambda: orderer.sort(by_value))
-    result.rows = shop.share(f"{name}-rows", np.int32, orderer.publish(rows))
+    result.rows = staging.share(f"{name}-rows", np.int32, orderer.publish(rows))
     return result

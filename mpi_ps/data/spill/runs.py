@@ -9,8 +9,8 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.rows import name_spans
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import Stored
-from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.kernels import native
 
 SAMPLES = 256  # Of a run's keys, by which ranges are made even.
@@ -22,7 +22,7 @@ Records = dict[str, Array]  # By column. NAMES is one text, with a newline after
 
 
 @dataclass
-class Run:
+class SortedRun:
     columns: dict[str, Stored]
     samples: Array
 
@@ -71,8 +71,8 @@ def order_of(keys: Array) -> Array:
 
 
 def store_run(
-    shop: Workshop, pile: str, keys: Array, names: tuple[Array, Array] | None = None, **columns: Array
-) -> Run:
+    staging: Staging, pile: str, keys: Array, names: tuple[Array, Array] | None = None, **columns: Array
+) -> SortedRun:
     """`names` is a text, and each record's span in it. It may sort `keys` in place."""
     if columns or names:
         order = order_of(keys)
@@ -81,31 +81,31 @@ def store_run(
             columns[NAMES], columns[_NAME_STARTS] = native.join_spans(names[0], names[1].take(order, axis=0))
     else:
         keys.sort()
-    return _put_run(shop, pile, {KEYS: keys, **columns})
+    return _put_run(staging, pile, {KEYS: keys, **columns})
 
 
-def store_records(shop: Workshop, pile: str, records: Records, in_order: bool) -> Run:
+def store_records(staging: Staging, pile: str, records: Records, in_order: bool) -> SortedRun:
     """Like `store_run`, for records that were read from runs."""
     if not in_order:
         names = names_in(records) if NAMES in records else None
         columns = {name: values for name, values in records.items() if name not in (KEYS, NAMES)}
-        return store_run(shop, pile, records[KEYS], names, **columns)
+        return store_run(staging, pile, records[KEYS], names, **columns)
     if NAMES in records:
         starts = np.concatenate([[0], np.flatnonzero(records[NAMES] == ord("\n")) + 1])
         records = {**records, _NAME_STARTS: starts}
-    return _put_run(shop, pile, records)
+    return _put_run(staging, pile, records)
 
 
-def sampling_offsets(shop: Workshop, records: int) -> Array:
+def sampling_offsets(staging: Staging, records: int) -> Array:
     """A place in each interval from 0 to SAMPLES. Runs are much alike, so each is sampled at other places."""
-    return np.arange(SAMPLES) + np.random.default_rng([records, shop.rank]).random(SAMPLES)
+    return np.arange(SAMPLES) + np.random.default_rng([records, staging.ranks.rank]).random(SAMPLES)
 
 
-def _put_run(shop: Workshop, pile: str, columns: dict[str, Array]) -> Run:
+def _put_run(staging: Staging, pile: str, columns: dict[str, Array]) -> SortedRun:
     keys = columns[KEYS]
-    places = sampling_offsets(shop, len(keys)) * (len(keys) / SAMPLES)
+    places = sampling_offsets(staging, len(keys)) * (len(keys) / SAMPLES)
     samples = keys.take(places.astype(np.int64), mode="clip") if len(keys) else keys
-    return Run({name: shop.put(values, pile) for name, values in columns.items()}, samples)
+    return SortedRun({name: staging.put(values, pile) for name, values in columns.items()}, samples)
 
 
 def quantiles(samples: Sequence[Array], sizes: Sequence[int], shares: Array) -> Array:
@@ -120,9 +120,9 @@ class Sorted:
     """One rank's share of a sort: the records within `bounds`. Lower ranks have `first` records, with lower keys."""
 
     def __init__(
-        self, shop: Workshop, pile: str, runs: list[Run], bounds: Range = (None, None), first: int = 0
+        self, staging: Staging, pile: str, runs: list[SortedRun], bounds: Range = (None, None), first: int = 0
     ) -> None:
-        self.shop = shop
+        self.staging = staging
         self.pile = pile
         self.runs = runs
         self.bounds = bounds
@@ -135,7 +135,7 @@ class Sorted:
             return []
         # Small ranges stay in the cache, but each takes a read from every run.
         worthwhile = max(CACHED_BYTES // record_bytes, READ_RECORDS * len(self.runs))
-        most = max(1, min(self.shop.memory // record_bytes, worthwhile))
+        most = max(1, min(self.staging.memory // record_bytes, worthwhile))
         if self.records <= most:
             return [self.bounds]
         count = -(-self.records // most)
@@ -143,7 +143,7 @@ class Sorted:
         cuts = quantiles([run.samples for run in self.runs], sizes, np.arange(1, count) / count)
         return list(pairwise([self.bounds[0], *cuts, self.bounds[1]]))
 
-    def _stretches(self, bounds: Range) -> Iterator[tuple[Run, int, int]]:
+    def _stretches(self, bounds: Range) -> Iterator[tuple[SortedRun, int, int]]:
         low, high = bounds
         for run in self.runs:
             places = run.places_of([key for key in bounds if key is not None]) if len(run) else [0]
@@ -168,4 +168,4 @@ class Sorted:
         return joined(list(self.by_run(bounds)))
 
     def drop(self) -> None:
-        self.shop.drop(self.pile)
+        self.staging.drop(self.pile)

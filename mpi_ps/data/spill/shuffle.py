@@ -12,106 +12,108 @@ from mpi_ps.data.spill.runs import (
     READ_RECORDS,
     SAMPLES,
     Records,
-    Run,
     Sorted,
+    SortedRun,
     joined,
     quantiles,
     records_between,
     sampling_offsets,
     store_records,
 )
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 
 COPIES_IN_MEMORY = 8  # Of the records that arrive in one exchange, while they are unpacked and sorted.
 
 
 def sort_together(
-    shop: Workshop, pile: str, make_runs: Callable[[], Iterable[Run]], cuts: Array | None = None
+    staging: Staging, pile: str, make_runs: Callable[[], Iterable[SortedRun]], cuts: Array | None = None
 ) -> Sorted:
     """Collective. Each rank makes runs in `pile`, and gets the records in its range of keys.
 
     `cuts` has the first key of each rank after rank 0. Without it, the ranks get about equally many records.
     """
-    runs: list[Run] = []
+    runs: list[SortedRun] = []
 
     def make() -> int:
         runs.extend(run for run in make_runs() if len(run))
         return len(runs)
 
-    run_counts = shop.each(make)
-    if shop.size == 1 or not any(run_counts):
-        return Sorted(shop, pile, runs)
+    run_counts = staging.ranks.on_all(make)
+    if staging.ranks.size == 1 or not any(run_counts):
+        return Sorted(staging, pile, runs)
     if cuts is None:
-        cuts = _even_cuts(shop, runs)
-    example = _example(shop, runs, run_counts)
-    shuffle = _Shuffle(shop, f"{pile}-arrived", cuts)
+        cuts = _even_cuts(staging, runs)
+    example = _example(staging, runs, run_counts)
+    shuffle = _Shuffle(staging, f"{pile}-arrived", cuts)
     for turn in range(max(run_counts)):
         shuffle.send(runs[turn] if turn < len(runs) else None)
 
     def finish() -> int:
-        shop.drop(pile)
+        staging.drop(pile)
         if not shuffle.arrived:
-            shuffle.arrived.append(store_records(shop, shuffle.pile, example, in_order=True))
+            shuffle.arrived.append(store_records(staging, shuffle.pile, example, in_order=True))
         return sum(map(len, shuffle.arrived))
 
-    counts = shop.each(finish)
-    if shop.rank >= shop.size:
-        return Sorted(shop, pile, [])
+    counts = staging.ranks.on_all(finish)
+    if staging.ranks.rank >= staging.ranks.size:
+        return Sorted(staging, pile, [])
     limits = [None, *cuts, None]
-    bounds = (limits[shop.rank], limits[shop.rank + 1])
-    return Sorted(shop, shuffle.pile, shuffle.arrived, bounds, sum(counts[: shop.rank]))
+    bounds = (limits[staging.ranks.rank], limits[staging.ranks.rank + 1])
+    return Sorted(staging, shuffle.pile, shuffle.arrived, bounds, sum(counts[: staging.ranks.rank]))
 
 
-def _example(shop: Workshop, runs: list[Run], run_counts: list[int]) -> Records:
+def _example(staging: Staging, runs: list[SortedRun], run_counts: list[int]) -> Records:
     """Columns without a record, for a rank that gets none."""
     holder = next(rank for rank, count in enumerate(run_counts) if count)
-    return shop.each(lambda: records_between(runs[0].mapped(), 0, 0) if shop.rank == holder else {})[holder]
+    return staging.ranks.on_all(
+        lambda: records_between(runs[0].mapped(), 0, 0) if staging.ranks.rank == holder else {}
+    )[holder]
 
 
-def _even_cuts(shop: Workshop, runs: list[Run]) -> Array:
+def _even_cuts(staging: Staging, runs: list[SortedRun]) -> Array:
     def summarise() -> tuple[Array, int] | None:
         if not runs:
             return None
         sizes = [len(run) for run in runs]
-        shares = sampling_offsets(shop, sum(sizes)) / SAMPLES
+        shares = sampling_offsets(staging, sum(sizes)) / SAMPLES
         return quantiles([run.samples for run in runs], sizes, shares), sum(sizes)
 
-    samples, sizes = zip(*filter(None, shop.each(summarise)), strict=True)
-    return quantiles(samples, sizes, np.arange(1, shop.size) / shop.size)
+    samples, sizes = zip(*filter(None, staging.ranks.on_all(summarise)), strict=True)
+    return quantiles(samples, sizes, np.arange(1, staging.ranks.size) / staging.ranks.size)
 
 
 class _Shuffle:
     """Every rank sends one run at a time."""
 
-    def __init__(self, shop: Workshop, pile: str, cuts: Array) -> None:
-        self.shop = shop
+    def __init__(self, staging: Staging, pile: str, cuts: Array) -> None:
+        self.staging = staging
         self.pile = pile
         self.cuts = cuts
-        self.arrived: list[Run] = []
+        self.arrived: list[SortedRun] = []
         self.stretches: dict[int, range] = {}  # Of the run in hand, by the rank that gets them.
         self.outgoing: dict[int, Records] = {}
 
-    def send(self, run: Run | None) -> None:
-        shop = self.shop
-        shop.each(partial(self._divide, run))
+    def send(self, run: SortedRun | None) -> None:
+        staging = self.staging
+        staging.ranks.on_all(partial(self._divide, run))
         sizes = {rank: len(stretch) * run.record_bytes for rank, stretch in self.stretches.items() if run}
-        incoming_bytes = sum(shop.crew.deliver(sizes).values())
+        incoming_bytes = sum(staging.ranks.deliver(sizes).values())
         # Where many ranks send their runs to one, it takes them in several slices.
-        slices = max(shop.each(lambda: math.ceil(incoming_bytes * COPIES_IN_MEMORY / shop.memory)))
+        slices = max(staging.ranks.on_all(lambda: math.ceil(incoming_bytes * COPIES_IN_MEMORY / staging.memory)))
         for index in range(slices):
-            shop.each(partial(self._read, run, index, slices))
-            incoming = shop.crew.deliver(self.outgoing)
+            staging.ranks.on_all(partial(self._read, run, index, slices))
+            incoming = staging.ranks.deliver(self.outgoing)
             self.outgoing = {}
-            shop.each(partial(self._store, list(incoming.values())))
+            staging.ranks.on_all(partial(self._store, list(incoming.values())))
 
-    def _divide(self, run: Run | None) -> None:
+    def _divide(self, run: SortedRun | None) -> None:
         self.stretches = {}
         if run:
             ends = [0, *run.places_of(self.cuts), len(run)]
             stretches = map(range, ends, ends[1:])
             self.stretches = {rank: stretch for rank, stretch in enumerate(stretches) if stretch}
 
-    def _read(self, run: Run | None, index: int, slices: int) -> None:
+    def _read(self, run: SortedRun | None, index: int, slices: int) -> None:
         if not run:
             return
         mapped = run.mapped()
@@ -124,8 +126,8 @@ class _Shuffle:
         short = []
         for records in incoming:
             if len(records[KEYS]) >= READ_RECORDS:
-                self.arrived.append(store_records(self.shop, self.pile, records, in_order=True))
+                self.arrived.append(store_records(self.staging, self.pile, records, in_order=True))
             else:
                 short.append(records)
         if short:
-            self.arrived.append(store_records(self.shop, self.pile, joined(short), in_order=len(short) == 1))
+            self.arrived.append(store_records(self.staging, self.pile, joined(short), in_order=len(short) == 1))

@@ -116,18 +116,17 @@ class Arrays:
             labels,
         ]
 
-    def pieces(self, rank: int, ranks: int) -> list[tuple[Source, int, int]]:
+    def file_ranges(self, rank: int, ranks: int) -> list[tuple[Source, int, int]]:
         """Every file is cut into a part for each rank, and a rank takes as many parts in a row as there are files."""
         own = range(rank * len(self.sources), (rank + 1) * len(self.sources))
         return [(self.sources[part // ranks], part % ranks, ranks) for part in own]
 
-    def write(self, piece: tuple[Source, int, int], out: TableOutput) -> None:
-        for first, inputs, labels in _parts(*piece):
+    def write(self, file_range: tuple[Source, int, int], out: TableOutput) -> None:
+        for first, inputs, labels in _parts(*file_range):
             if inputs.dtype.kind == "f" and (bad := first_true(~(np.abs(inputs).ravel() < 3e38))) is not None:
                 row, column = divmod(bad, inputs[0].size)
-                raise DataError(
-                    f"{piece[0].path}: row {first + row}, column {column} (from 0) is not finite; correct or remove it"
-                )
+                place = f"{file_range[0].path}: row {first + row}, column {column} (from 0)"
+                raise DataError(f"{place} is not finite; correct or remove it")
             out.append("x", inputs, np.uint8 if inputs.dtype == np.uint8 else np.float32)
             if labels is not None:
                 out.add_labels(labels)

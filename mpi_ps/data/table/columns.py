@@ -7,7 +7,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import Note
-from mpi_ps.data.files.paths import Piece, named
+from mpi_ps.data.files.paths import FileRange, named
 from mpi_ps.data.files.rows import MISSING, Rows, finite_numbers, first_true, number_error
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.prepared import split_names
@@ -15,21 +15,21 @@ from mpi_ps.data.table.categories import Categories
 from mpi_ps.data.table.encoding import CATEGORIES, CATEGORY, NUMBER, Encoding
 from mpi_ps.data.table.output import TableOutput
 from mpi_ps.data.table.roles import TABLES, roles_of
-from mpi_ps.data.table.sources import TableSettings, Trained
+from mpi_ps.data.table.sources import TableSettings, TrainingSchema
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
 SHOWN_COLUMNS = 8
 
 
-class Columns:
-    def __init__(self, paths: list[Path], settings: TableSettings, trained: Trained | None) -> None:
+class ColumnReader:
+    def __init__(self, paths: list[Path], settings: TableSettings, trained: TrainingSchema | None) -> None:
         self.head = head = Tabular(
             paths, settings, TABLES, (settings.names_a_column and not trained) or isinstance(settings.label, str)
         )
         if not head.body:
             raise DataError(f"{named(paths)}: no examples found; give a file with one on each row")
-        self.pieces, self.width = head.pieces, len(head.names) or self._written_width()
+        self.file_ranges, self.width = head.file_ranges, len(head.names) or self._written_width()
         head.width = head.width if head.names else self.width
         self.roles = roles = roles_of(head, self.width, settings, trained)
         if not roles.inputs:
@@ -119,9 +119,9 @@ class Columns:
             raise rows.error(bad, f"column {self._name(column)}: the weight is negative; correct or remove the row")
         return weights
 
-    def write(self, piece: Piece, out: TableOutput) -> None:
+    def write(self, file_range: FileRange, out: TableOutput) -> None:
         roles = self.roles
-        for rows in map(self._whole, filter(len, self.head.rows(piece))):
+        for rows in map(self._whole, filter(len, self.head.rows(file_range))):
             out.append("x", numbers := self._numbers(rows), np.float32)
             out.gaps += int(np.isnan(numbers).sum())
             for categories in self.categories:

@@ -16,7 +16,7 @@ from mpi_ps.data.prepared import Prepared, split_names
 from mpi_ps.data.table.encoding import Encoding, column_statistics
 from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.scaling import SparseScaling, needs_standardising
-from mpi_ps.data.table.sources import TableSettings, Trained
+from mpi_ps.data.table.sources import TableSettings, TrainingSchema
 from mpi_ps.data.targets import TargetScaling
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -44,7 +44,7 @@ class BareRows(NamedTuple):
 
 
 @dataclass
-class Terms:
+class Preprocessing:
     info: DataInfo
     columns: list[str] | None
     shift: list[float] | float
@@ -55,7 +55,7 @@ class Terms:
     raw_weights: bool = False  # Whether users are given weights for the inputs as they were before scaling.
 
     @classmethod
-    def of(cls, table: Prepared, settings: TableSettings, sparse: bool = False) -> "Terms":
+    def of(cls, table: Prepared, settings: TableSettings, sparse: bool = False) -> "Preprocessing":
         """With `sparse`, a model gets categories in sparse form however few they are."""
         if table.facts["task"] != settings.task:
             raise DataError(
@@ -86,17 +86,17 @@ class Terms:
                     "not look "
                     'like classes; check data.label, or set data.task = "regression"'
                 )
-        terms = cls(info, table.facts.get("columns"), 0.0, 1.0, encoding)
+        preprocessing = cls(info, table.facts.get("columns"), 0.0, 1.0, encoding)
         if encoding:
             encoding.vocabulary = np.array(table["vocabulary"]) if "vocabulary" in table else None
         elif not info.sparse and (
             settings.scaling == "standard" or (settings.scaling == "auto" and table.facts["csv"])
         ):
             shift, factor, _ = column_statistics(table["x"].reshape(table.facts["examples"], -1))
-            terms.shift, terms.factor = shift.tolist(), factor.tolist()
+            preprocessing.shift, preprocessing.factor = shift.tolist(), factor.tolist()
         elif not info.sparse and settings.scaling == "auto" and table["x"].dtype == np.uint8:
-            terms.factor = 1 / 255
-        return terms
+            preprocessing.factor = 1 / 255
+        return preprocessing
 
     def scale_odd_inputs(self, table: Prepared, settings: TableSettings) -> None:
         """Scales arrays and sparse rows that would train badly as they are."""
@@ -111,26 +111,26 @@ class Terms:
             self.factor = factor.tolist()
             self.raw_weights = True
 
-    def scale_inputs_like(self, other: "Terms") -> None:
+    def scale_inputs_like(self, other: "Preprocessing") -> None:
         self.shift = other.shift
         self.factor = other.factor
         self.sparse_scaling = other.sparse_scaling
         self.raw_weights = other.raw_weights
 
     @classmethod
-    def from_json(cls, values: dict[str, Any], vocabulary: Array | None = None) -> "Terms":
+    def from_json(cls, values: dict[str, Any], vocabulary: Array | None = None) -> "Preprocessing":
         info = DataInfo(**values["info"])
         info.shape = tuple(info.shape)
         if target := values["info"].get("target"):
             info.target = TargetScaling(**target)
-        terms = cls(info, values["columns"], values["shift"], values["factor"])
-        terms.raw_weights = values.get("raw_weights", False)
+        preprocessing = cls(info, values["columns"], values["shift"], values["factor"])
+        preprocessing.raw_weights = values.get("raw_weights", False)
         if values.get("encoding"):
-            terms.encoding = Encoding(**values["encoding"], vocabulary=vocabulary)
+            preprocessing.encoding = Encoding(**values["encoding"], vocabulary=vocabulary)
         if values.get("labels"):
-            terms.labels = LabelStatistics(**values["labels"])
-            info.shares = terms.labels.shares
-        return terms
+            preprocessing.labels = LabelStatistics(**values["labels"])
+            info.shares = preprocessing.labels.shares
+        return preprocessing
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -144,8 +144,10 @@ class Terms:
         }
 
     @property
-    def trained(self) -> Trained:
-        return Trained(len(self.encoding.roles) if self.encoding else self.info.features, self.columns, self.encoding)
+    def trained(self) -> TrainingSchema:
+        return TrainingSchema(
+            len(self.encoding.roles) if self.encoding else self.info.features, self.columns, self.encoding
+        )
 
     def features(self, rows: range) -> dict[str, Any]:
         """The names of some, and how each was scaled: as (value - shift) * factor."""
@@ -199,16 +201,16 @@ class Terms:
         return flat.reshape(len(x), *self.info.shape)
 
 
-class Table(Dataset):
+class TableDataset(Dataset):
     bare_rows = False  # Whether sparse rows come as `BareRows`.
 
-    def __init__(self, table: Prepared, terms: Terms, path: str, labelled: bool = True) -> None:
-        self.terms, self.size, self.fingerprint = terms, table.facts["examples"], table.fingerprint
+    def __init__(self, table: Prepared, preprocessing: Preprocessing, path: str, labelled: bool = True) -> None:
+        self.preprocessing, self.size, self.fingerprint = preprocessing, table.facts["examples"], table.fingerprint
         self.arrays = {name: table[name] for name in table.checksums if labelled or name != "y"}
         self.mapped_bytes = sum(array.nbytes for array in self.arrays.values())
-        info, columns, self.gaps = terms.info, table.facts.get("columns"), bool(table.facts.get("gaps"))
+        info, columns, self.gaps = preprocessing.info, table.facts.get("columns"), bool(table.facts.get("gaps"))
         self.id_name, self.weighted = table.facts.get("id"), labelled and "weights" in table
-        if table.facts.get("encoding") != (terms.encoding and terms.encoding.as_json()):
+        if table.facts.get("encoding") != (preprocessing.encoding and preprocessing.encoding.as_json()):
             raise DataError(
                 f"{path}: it was prepared with other categories than the training data; give its files instead"
             )
@@ -225,12 +227,12 @@ class Table(Dataset):
                 f"{path}: {found} features, where the training data has {info.features}; give data of the same form"
             )
         self.order = None
-        if columns and terms.columns and columns != terms.columns:
-            if missing := set(terms.columns) - set(columns):
+        if columns and preprocessing.columns and columns != preprocessing.columns:
+            if missing := set(preprocessing.columns) - set(columns):
                 raise DataError(
                     f"{path}: no column {shown(min(missing))}, which the training data has; add or rename it"
                 )
-            self.order = [columns.index(name) for name in terms.columns]
+            self.order = [columns.index(name) for name in preprocessing.columns]
         self.class_of = None
         if labelled and info.classes:
             own = _classes(table)
@@ -250,10 +252,10 @@ class Table(Dataset):
         return Batch(self._inputs(examples), self.targets(examples), examples, len(examples), self.weights(examples))
 
     def _inputs(self, examples: Array) -> Any:
-        info = self.terms.info
+        info = self.preprocessing.info
         if "x" in self.arrays:
             x = self.arrays["x"].take(examples, axis=0)
-            return in_form(self.terms.scaled(x if self.order is None else x[:, self.order], self.gaps), info)
+            return in_form(self.preprocessing.scaled(x if self.order is None else x[:, self.order], self.gaps), info)
         rows = self._sparse_rows(examples)
         if self.bare_rows and info.sparse:
             return rows
@@ -286,19 +288,19 @@ class Table(Dataset):
         """The labels as the model gets them."""
         if "y" not in self.arrays:
             return None
-        if target := self.terms.info.target:
+        if target := self.preprocessing.info.target:
             return target.standardised(self.labels(examples))
         return self.arrays["y"][examples] if self.class_of is None else self.labels(examples)
 
     def _sparse_rows(self, examples: Array) -> BareRows:
-        starts, features = self.arrays["offsets"][examples], self.terms.info.features
+        starts, features = self.arrays["offsets"][examples], self.preprocessing.info.features
         lengths = self.arrays["offsets"][examples + 1] - starts
         offsets, places = starts_of(lengths), runs_from(starts, lengths)
         columns = self.arrays["columns"][places]
         known = columns < features  # A feature that training never saw has no weight.
         values = self.arrays["values"][places] if "values" in self.arrays else np.float32(1)
-        if self.terms.sparse_scaling:
-            values = self.terms.sparse_scaling.scaled(columns, np.asarray(values))
+        if self.preprocessing.sparse_scaling:
+            values = self.preprocessing.sparse_scaling.scaled(columns, np.asarray(values))
         return BareRows(values * known, columns * known, offsets)
 
 
@@ -306,7 +308,7 @@ def labels_of(data: Dataset) -> Iterator[tuple[Array, Array | None]]:
     """The labels and the weights of a table or a subset of one, a part at a time."""
     for part in chunks(len(data), 64):
         table, examples = data.stored(np.arange(part.start, part.stop))
-        assert isinstance(table, Table)
+        assert isinstance(table, TableDataset)
         yield table.labels(examples), table.weights(examples)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import Note
-from mpi_ps.data.files.paths import Piece, share_of_files
+from mpi_ps.data.files.paths import FileRange, share_of_files
 from mpi_ps.data.files.rows import Rows, shown
 from mpi_ps.data.files.text import decoded, next_break, read_chunks
 from mpi_ps.data.table.output import TableOutput
@@ -39,12 +39,12 @@ class Libsvm:
         label = Note("label", "the first field" if self.labelled else "none")
         return [Note("read as", "LIBSVM", "data.format"), label, Note("indices", hashed, "data.hash_features")]
 
-    def pieces(self, rank: int, ranks: int) -> list[Piece]:
+    def file_ranges(self, rank: int, ranks: int) -> list[FileRange]:
         return share_of_files(self.paths, rank, ranks, partial(next_break, encoding=self.settings.encoding))
 
-    def parts(self, piece: Piece) -> Iterator[tuple[Rows, Array, Array, Array]]:
+    def parts(self, file_range: FileRange) -> Iterator[tuple[Rows, Array, Array, Array]]:
         """The labels, where each row's entries end, and the entries' indices and values."""
-        for line, chunk in read_chunks(piece, self.settings.encoding):
+        for line, chunk in read_chunks(file_range, self.settings.encoding):
             text = np.frombuffer(chunk, np.uint8)
             found, indices, values, (fault, at, start, end) = native.parse_libsvm(
                 text, self.labelled, self.settings.hash_features or 0
@@ -54,10 +54,10 @@ class Libsvm:
                 problem = _FAULTS.get(
                     fault, f"the row has {label}, unlike the first; give labels to all rows or to none"
                 )
-                raise DataError(f"{piece.place(line + at)}: {problem.format(shown(decoded(chunk[start:end])))}")
+                raise DataError(f"{file_range.place(line + at)}: {problem.format(shown(decoded(chunk[start:end])))}")
             numbers = np.arange(len(found))
             labels = Rows(
-                piece.place, text, found[:, 1:3].copy(), found[:, 0] + line, numbers, np.ones_like(numbers), 0
+                file_range.place, text, found[:, 1:3].copy(), found[:, 0] + line, numbers, np.ones_like(numbers), 0
             )
             for row, span in enumerate(labels.spans if self.labelled and b"," in chunk else ()):
                 if "," in (label := labels.string(span)):
@@ -65,8 +65,8 @@ class Libsvm:
                     raise labels.error(row, f"{shown(label)} is several labels, and a model predicts one; {fix}")
             yield labels, found[:, 3], indices, values
 
-    def write(self, piece: Piece, out: TableOutput) -> None:
-        for labels, *entries in self.parts(piece):
+    def write(self, file_range: FileRange, out: TableOutput) -> None:
+        for labels, *entries in self.parts(file_range):
             out.add_sparse(*entries, np.int64 if (self.settings.hash_features or 0) > MAX_INDEX else np.int32)  # type: ignore[call-arg]
             if self.labelled:
                 out.add_label_fields(labels, labels.spans, "1")
@@ -74,7 +74,7 @@ class Libsvm:
     def preview(self) -> list[list[str]]:
         rows = [["label", "features"]]
         for labels, ends, indices, values in islice(
-            (part for piece in self.pieces(0, 1) for part in self.parts(piece)), 1
+            (part for file_range in self.file_ranges(0, 1) for part in self.parts(file_range)), 1
         ):
             for span, (start, end) in zip(labels.spans[:5], pairwise([0, *ends]), strict=False):
                 entries = [f"{indices[i]}:{values[i]:g}" for i in range(start, min(end, start + 6))]

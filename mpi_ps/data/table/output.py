@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.rows import MISSING, Rows, finite_numbers, name_spans
 from mpi_ps.data.prepared import IMPLIED, join_names, split_names
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import NOTHING, ArrayWriter, Stored, checksum_of_ones, ones
-from mpi_ps.data.spill.workshop import Workshop
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
@@ -23,7 +23,7 @@ class NoExamples(DataError):
 
 
 @dataclass
-class Share:
+class RankOutput:
     arrays: dict[str, Stored]
     labels: list[str]  # In the order of this rank's numbers for them.
     features: int
@@ -33,14 +33,14 @@ class Share:
 class TableOutput:
     """Class labels are numbered as they come; `Table` puts them in order."""
 
-    def __init__(self, shop: Workshop, place: str, task: str) -> None:
-        self.shop, self.place, self.task = shop, place, task
+    def __init__(self, staging: Staging, place: str, task: str) -> None:
+        self.staging, self.place, self.task = staging, place, task
         self.writers: dict[str, ArrayWriter] = {}
         self.names, self.features, self.entries, self.gaps = native.NameTable(), 0, 0, 0
 
     def append(self, name: str, values: Array, dtype: DTypeLike) -> None:
         if name not in self.writers:
-            self.writers[name] = self.shop.writer(name, dtype, values.shape[1:])
+            self.writers[name] = self.staging.writer(name, dtype, values.shape[1:])
         if (kept := self.writers[name].stored).shape[1:] != values.shape[1:] or kept.dtype != dtype:
             raise self._unalike()
         self.writers[name].append(values)
@@ -107,13 +107,15 @@ class TableOutput:
             )
             self._write(self.names.number(texts, name_spans(texts), True)[which])
 
-    def share(self) -> Share:
+    def share(self) -> RankOutput:
         labels = split_names(self.names.joined(np.arange(len(self.names))))
-        return Share({name: writer.stored for name, writer in self.writers.items()}, labels, self.features, self.gaps)
+        return RankOutput(
+            {name: writer.stored for name, writer in self.writers.items()}, labels, self.features, self.gaps
+        )
 
-    def join(self, shares: list[Share]) -> dict[str, Any]:
+    def join(self, shares: list[RankOutput]) -> dict[str, Any]:
         """Collective. Returns the facts that the arrays show."""
-        shop, filled = self.shop, [share for share in shares if share.arrays]
+        staging, filled = self.staging, [share for share in shares if share.arrays]
         valued = {"values": (np.dtype(np.float32), ())} if any("values" in share.arrays for share in shares) else {}
         forms = [
             {name: (part.dtype, part.shape[1:]) for name, part in share.arrays.items()} | valued for share in filled
@@ -131,26 +133,26 @@ class TableOutput:
         self._count_classes(len(number))
 
         def contribute() -> None:
-            own = shares[shop.rank]
-            first_entry = sum(sizes["columns"][: shop.rank])
+            own = shares[staging.ranks.rank]
+            first_entry = sum(sizes["columns"][: staging.ranks.rank])
             classes = np.array([number[label] for label in own.labels])
             if "offsets" in forms[0]:
-                start = np.zeros(1 if shop.rank == 0 else 0)
+                start = np.zeros(1 if staging.ranks.rank == 0 else 0)
                 ends = (part + first_entry for part in own.arrays.get("offsets", NOTHING).parts())
-                shop.contribute_rows("offsets", np.int64, chain([start], ends))
+                staging.contribute_rows("offsets", np.int64, chain([start], ends))
             if valued and "values" not in own.arrays:
-                shop.contribute_rows("values", np.float32, ones(sizes["columns"][shop.rank]))
+                staging.contribute_rows("values", np.float32, ones(sizes["columns"][staging.ranks.rank]))
             for name, part in own.arrays.items():
                 if name == "y" and number:
-                    shop.contribute_rows(name, part.dtype, map(classes.take, part.parts()))
+                    staging.contribute_rows(name, part.dtype, map(classes.take, part.parts()))
                 elif name != "offsets":
-                    shop.contribute(name, part)
+                    staging.contribute(name, part)
 
-        shop.each(contribute)
-        shop.assemble()
+        staging.ranks.on_all(contribute)
+        staging.assemble()
         shape = list(forms[0]["x"][1]) if "x" in forms[0] else [max(share.features for share in shares)]
         gaps = {"gaps": count} if (count := sum(share.gaps for share in shares)) else {}
         facts = {"examples": examples, "shape": shape, "labels": list(number), "task": self.task} | gaps
         if "columns" in forms[0] and not valued:
-            facts[IMPLIED] = {"values": shop.on_root(lambda: checksum_of_ones(sum(sizes["columns"])))}
+            facts[IMPLIED] = {"values": staging.ranks.on_root(lambda: checksum_of_ones(sum(sizes["columns"])))}
         return facts

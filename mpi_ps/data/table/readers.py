@@ -12,13 +12,13 @@ from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import Patterns, named
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.spill.workshop import Workshop
+from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.arrays import Arrays
 from mpi_ps.data.table.categories import Categories
-from mpi_ps.data.table.columns import Columns
+from mpi_ps.data.table.columns import ColumnReader
 from mpi_ps.data.table.libsvm import Libsvm
-from mpi_ps.data.table.output import Share, TableOutput
-from mpi_ps.data.table.sources import Source, TableSettings, Trained, any_split, find_sources
+from mpi_ps.data.table.output import RankOutput, TableOutput
+from mpi_ps.data.table.sources import Source, TableSettings, TrainingSchema, any_split, find_sources
 from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 OPTIONAL_ARRAYS = ("ids", "y_rest")  # Prepared data is the same data with these or without them.
 
 
-def table_reader(sources: list[Source], settings: TableSettings, trained: Trained | None = None) -> Any:
+def table_reader(sources: list[Source], settings: TableSettings, trained: TrainingSchema | None = None) -> Any:
     """Decides, from the first rows, how all are read."""
     paths = [source.path for source in sources]
     if sources[0].format != "csv" and trained and trained.encoding:
@@ -41,32 +41,47 @@ def table_reader(sources: list[Source], settings: TableSettings, trained: Traine
         raise DataError(f"{named(paths)}: this is no table of columns; unset the keys that give columns a role")
     if sources[0].format == "libsvm":
         return Libsvm(paths, settings)
-    return Columns(paths, settings, trained) if sources[0].format == "csv" else Arrays(sources)
+    return ColumnReader(paths, settings, trained) if sources[0].format == "csv" else Arrays(sources)
 
 
 def prepare_table(
-    sources: list[Source], settings: TableSettings, trained: Trained | None, shop: Workshop
+    sources: list[Source], settings: TableSettings, trained: TrainingSchema | None, staging: Staging
 ) -> dict[str, Any]:
-    paths, reader = [source.path for source in sources], shop.on_root(lambda: table_reader(sources, settings, trained))
+    paths, reader = (
+        [source.path for source in sources],
+        staging.ranks.on_root(lambda: table_reader(sources, settings, trained)),
+    )
     if not sources[0].arrays:
         log.info(summary(paths, reader.notes()))
-        shop.fit_to(paths)
-    return read_pieces(reader, lambda: reader.pieces(shop.rank, shop.size), named(paths), settings, bool(trained), shop)
+        staging.fit_to(paths)
+    return read_pieces(
+        reader,
+        lambda: reader.file_ranges(staging.ranks.rank, staging.ranks.size),
+        named(paths),
+        settings,
+        bool(trained),
+        staging,
+    )
 
 
 def read_pieces(
-    reader: Any, own: Callable[[], list[Any]], place: str, settings: TableSettings, settled: bool, shop: Workshop
+    reader: Any,
+    own: Callable[[], list[Any]],
+    place: str,
+    settings: TableSettings,
+    fixed_encoding: bool,
+    staging: Staging,
 ) -> dict[str, Any]:
-    out, encoding = TableOutput(shop, place, settings.task), getattr(reader, "encoding", None)
-    reader.categories = [Categories(shop, encoding, settled)] if encoding else []
+    out, encoding = TableOutput(staging, place, settings.task), getattr(reader, "encoding", None)
+    reader.categories = [Categories(staging, encoding, fixed_encoding)] if encoding else []
 
-    def read() -> Share:
-        for piece in own():
-            reader.write(piece, out)
+    def read() -> RankOutput:
+        for file_range in own():
+            reader.write(file_range, out)
         return out.share()
 
-    facts = out.join(shares := shop.each(read)) | {"csv": False} | reader.facts
-    if facts.get("gaps") and not settled:
+    facts = out.join(shares := staging.ranks.on_all(read)) | {"csv": False} | reader.facts
+    if facts.get("gaps") and not fixed_encoding:
         log.info(f"{place}: {facts['gaps']:,} numbers are missing, and count as 0 once their column is scaled")
     for categories in reader.categories:
         facts |= categories.join([len(share.arrays.get("x", ())) for share in shares], settings, place)
@@ -77,7 +92,7 @@ def _reading(settings: TableSettings) -> dict[str, Any]:
     return settings.deciding("path", "valid", "test", "valid_share")
 
 
-def _recipe(sources: list[Source], settings: TableSettings, trained: Trained | None) -> Recipe:
+def _recipe(sources: list[Source], settings: TableSettings, trained: TrainingSchema | None) -> Recipe:
     options = [
         _reading(settings),
         sources[0].keys,
@@ -90,7 +105,7 @@ def _recipe(sources: list[Source], settings: TableSettings, trained: Trained | N
 
 
 def load_table(
-    patterns: Patterns, split: str, settings: TableSettings, trained: Trained | None, inputs: Inputs
+    patterns: Patterns, split: str, settings: TableSettings, trained: TrainingSchema | None, inputs: Inputs
 ) -> Prepared:
     """What the user named as data of this split."""
     request = [str(Path(patterns)) if isinstance(patterns, str) else patterns, split, _reading(settings)]
@@ -108,7 +123,7 @@ def fingerprints_of(table: Prepared) -> list[str]:
     return found
 
 
-def load_other_split(split: str, settings: TableSettings, trained: Trained, inputs: Inputs) -> Prepared | None:
+def load_other_split(split: str, settings: TableSettings, trained: TrainingSchema, inputs: Inputs) -> Prepared | None:
     """The split that lies beside the training data, if there is one."""
 
     def locate() -> Recipe | None:

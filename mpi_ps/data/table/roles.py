@@ -9,7 +9,7 @@ from mpi_ps.data.files.head import Head, find, plain
 from mpi_ps.data.files.header import Form, Row
 from mpi_ps.data.files.rows import MISSING, is_number, shown, warn_of_lookalikes
 from mpi_ps.data.table.encoding import CATEGORIES, CATEGORY, MAX_CATEGORY_COLUMNS, NUMBER
-from mpi_ps.data.table.sources import TableSettings, Trained
+from mpi_ps.data.table.sources import TableSettings, TrainingSchema
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ def _kinds(head: Head, inputs: list[int], settings: TableSettings) -> list[str]:
     return kinds
 
 
-def roles_of(head: Head, width: int, settings: TableSettings, trained: Trained | None) -> Roles:
+def roles_of(head: Head, width: int, settings: TableSettings, trained: TrainingSchema | None) -> Roles:
     lowered, later = [name.lower() for name in head.names], trained is not None
     columns, wanted = _without_row_numbers(head, width, settings.label), (trained and trained.columns) or []
     by_name = bool(wanted) and set(wanted) <= set(lowered)

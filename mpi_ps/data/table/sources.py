@@ -115,7 +115,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingSchema:
     """What the training data has settled. It tells a file without labels from one with them."""
 
     features: int

@@ -63,9 +63,9 @@ class OnSomeRanks(Engine):
     def pieces(self) -> list[Piece]:
         return self.engine.pieces() if self.engine else []
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         if self.engine:
-            self.engine.settle()
+            self.engine.drain()
 
     def restored(self, step: int) -> None:
         if self.engine:

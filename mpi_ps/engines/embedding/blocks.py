@@ -50,9 +50,9 @@ class BlockEngine(Engine):
     def pieces(self) -> list[Piece]:
         return self.rotation.pieces() + self.trainer.pieces()
 
-    def settle(self) -> None:
-        self.rotation.settle()
-        self.trainer.settle(self.rotation.held)
+    def drain(self) -> None:
+        self.rotation.drain()
+        self.trainer.drain(self.rotation.held)
 
     def restored(self, step: int) -> None:
         self.trainer.restored(self.rotation.held)

@@ -35,7 +35,7 @@ class CellTrainer:
         """Collective. Returns the bytes that this rank sent."""
         return 0
 
-    def settle(self, blocks: Iterable[Block]) -> None:
+    def drain(self, blocks: Iterable[Block]) -> None:
         """Brings this rank's blocks up to date."""
 
     def restored(self, blocks: Iterable[Block]) -> None:

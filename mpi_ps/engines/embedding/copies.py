@@ -11,7 +11,7 @@ from mpi_ps.engines.embedding.task import TOUCH_LIMIT
 
 
 @dataclass
-class Part:
+class TableRows:
     """Rows of a table, as the softmax kernel takes them."""
 
     rows: range
@@ -19,7 +19,7 @@ class Part:
     frozen: Array | None
 
 
-class Copies(Part):
+class Copies(TableRows):
     def __init__(self, rows: int, columns: int, frozen: Array | None, world: World | None) -> None:
         super().__init__(range(rows), aligned_zeros((2, rows, columns)), frozen)
         self.world = world if world and world.size > 1 and rows else None

@@ -13,7 +13,7 @@ from mpi_ps.base.arrays import Array, as_slice, even_part
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.cells import CellTrainer
-from mpi_ps.engines.embedding.copies import Copies, Part
+from mpi_ps.engines.embedding.copies import Copies, TableRows
 from mpi_ps.engines.embedding.rotation import Block
 from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.sums import sum_in_order
@@ -130,7 +130,7 @@ class SampledSoftmax(CellTrainer):
             if table == task.target:
                 self.hubs.use(rows * block.rows.step + block.rows.start)
         self.relations.use(samples[:, -1])
-        tables = [Part(block.rows, block.layers, task.frozen_in(table, block.rows)) for table, block in sides]
+        tables = [TableRows(block.rows, block.layers, task.frozen_in(table, block.rows)) for table, block in sides]
         train = partial(self._kernel(negatives.shape[1]).train, tables[0], tables[1], self.hubs, self.relations)
         if not self.meanwhile:
             return train(samples, negatives, weights, rate)
@@ -145,7 +145,7 @@ class SampledSoftmax(CellTrainer):
     def end_step(self) -> int:
         return self.relations.merge() + self.hubs.merge()
 
-    def settle(self, blocks: Iterable[Block]) -> None:
+    def drain(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
             hubs = self._hubs_in(block)
             block.layers[:, : len(hubs)] = self.hubs.layers[:, as_slice(hubs)]

@@ -43,7 +43,7 @@ class Block:
 
 
 @dataclass
-class _Part:
+class _Segment:
     values: Array
     destination: int
     origin: int
@@ -55,16 +55,16 @@ class Transfers:
     """Swaps blocks in place through small buffers, so a node never holds a spare block."""
 
     def __init__(self, world: World) -> None:
-        self.world, self.tag, self.waiting = world, next(world.tags), deque[_Part]()
+        self.world, self.tag, self.waiting = world, next(world.tags), deque[_Segment]()
         self.free = list(np.empty((PARTS_IN_FLIGHT, STAGING_BYTES // 4), np.float32))
-        self.flying: deque[tuple[_Part, Array, Array, Requests]] = deque()
+        self.flying: deque[tuple[_Segment, Array, Array, Requests]] = deque()
         self.added = self.completed = self.bytes_sent = 0
 
     def add(self, block: Block, destination: int, origin: int, halved: bool, then: Callable[[], None]) -> None:
         size = STAGING_BYTES // 4
         for values, own in [(block.values, halved), (block.rest, False)]:
             self.waiting.extend(
-                _Part(values[at : at + size], destination, origin, own) for at in range(0, len(values), size)
+                _Segment(values[at : at + size], destination, origin, own) for at in range(0, len(values), size)
             )
             self.bytes_sent += values.nbytes >> own
         self.waiting[-1].then = then
@@ -176,7 +176,7 @@ class Rotation:
 
     @property
     def held(self) -> list[Block]:
-        """This rank's travelling blocks. Their values are in place only at the start, and after `settle`."""
+        """This rank's travelling blocks. Their values are in place only at the start, and after `drain`."""
         blocks = []
         for number in sorted(n for round_ in self.ready_for for n in self.layout.blocks_of(self.rank, round_)):
             blocks.append(copy(self.slots[self._slot(number)]))
@@ -263,7 +263,7 @@ class Rotation:
             land = partial(native.publish, self.landed, arriving, stamp + slot)
             self.transfers.add(self.slots[slot], swap.destination, swap.origin, halved, land)
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         """Collective. Waits until every block lies with its holder."""
         self.transfers.finish(self.transfers.added)
         self.team.barrier()

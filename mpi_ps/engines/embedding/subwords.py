@@ -104,9 +104,9 @@ class SubwordEngine(Engine):
         self.own.spread(words, changes, self.paces, *limits)
         return stats
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         """Composes every word, so that a checkpoint has the vectors as they are used."""
-        self.words.settle()
+        self.words.drain()
         self.team.barrier()
         for piece, words, places in self._held(np.arange(self.task.rows)):
             self.all.compose(words, piece.data, places, piece.first_column)

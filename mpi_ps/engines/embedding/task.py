@@ -165,9 +165,9 @@ class SideBySide(Engine):
     def pieces(self) -> list[Piece]:
         return [piece for engine in self.engines for piece in engine.pieces()]
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         for engine in self.engines:
-            engine.settle()
+            engine.drain()
 
     def restored(self, step: int) -> None:
         for engine in self.engines:

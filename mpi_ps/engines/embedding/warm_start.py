@@ -13,9 +13,9 @@ import numpy as np
 from mpi_ps.base.arrays import Array, as_slice, chunks
 from mpi_ps.base.pieces import Piece, places_in
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.data.spill.workshop import Crew
 from mpi_ps.data.vector_files import load_vectors
 from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.task import Task
@@ -114,7 +114,7 @@ class _Owner:
 
 
 # For one rank: the index of one of its pieces, some places in that, and their values.
-_Parcel = list[tuple[int, Array, Array]]
+_OldRows = list[tuple[int, Array, Array]]
 
 
 def _old_columns(match: Match, piece: Piece) -> slice:
@@ -139,7 +139,7 @@ def _stored_parts(source: Checkpoint, name: str) -> list[range]:
     return [rows[part] for rows in stored for part in chunks(len(rows), row_bytes)]
 
 
-def _pack(match: Match, name: str, rows: range, owners: list[_Owner], parcels: dict[int, _Parcel]) -> None:
+def _pack(match: Match, name: str, rows: range, owners: list[_Owner], parcels: dict[int, _OldRows]) -> None:
     """Reads some rows of the old table, and adds each to the parcel for the rank that owns it now."""
     if not rows:
         return
@@ -151,37 +151,37 @@ def _pack(match: Match, name: str, rows: range, owners: list[_Owner], parcels: d
             parcels.setdefault(owner.rank, []).append((owner.index, places, values[found, owner.columns]))
 
 
-def _owners(match: Match, pieces: list[Piece], crew: Crew) -> dict[str, list[_Owner]]:
+def _owners(match: Match, pieces: list[Piece], ranks: Ranks) -> dict[str, list[_Owner]]:
     """Collective. By table."""
     own = [
-        (piece.name, _Owner(crew.rank, index, piece.rows, _old_columns(match, piece)))
+        (piece.name, _Owner(ranks.rank, index, piece.rows, _old_columns(match, piece)))
         for index, piece in enumerate(pieces)
     ]
     owners = defaultdict(list)
-    for name, owner in chain.from_iterable(crew.on_all(lambda: own)):
+    for name, owner in chain.from_iterable(ranks.on_all(lambda: own)):
         owners[name].append(owner)
     return owners
 
 
-def _send_to_owners(match: Match, source: Checkpoint, pieces: list[Piece], crew: Crew) -> None:
+def _send_to_owners(match: Match, source: Checkpoint, pieces: list[Piece], ranks: Ranks) -> None:
     """Collective. A rank's new rows are in all the old shards, so each part of those is read once and sent on."""
-    for name, owners in _owners(match, pieces, crew).items():
+    for name, owners in _owners(match, pieces, ranks).items():
         parts = _stored_parts(source, match.tables[name][0])
-        for first in range(0, len(parts), crew.size):
-            rows = parts[first + crew.rank] if first + crew.rank < len(parts) else range(0)
-            parcels: dict[int, _Parcel] = {}
-            crew.on_all(partial(_pack, match, name, rows, owners, parcels))
-            for parcel in crew.deliver(parcels).values():
+        for first in range(0, len(parts), ranks.size):
+            rows = parts[first + ranks.rank] if first + ranks.rank < len(parts) else range(0)
+            parcels: dict[int, _OldRows] = {}
+            ranks.on_all(partial(_pack, match, name, rows, owners, parcels))
+            for parcel in ranks.deliver(parcels).values():
                 for index, places, values in parcel:
                     pieces[index].data[places] = values
 
 
-def copy_rows(match: Match, pieces: list[Piece], crew: Crew) -> None:
+def copy_rows(match: Match, pieces: list[Piece], ranks: Ranks) -> None:
     """Collective."""
     pieces = [piece for piece in pieces if piece.name in match.tables]
     if not isinstance(match.source, Checkpoint):
-        crew.on_all(partial(_read_own_rows, match, pieces))
+        ranks.on_all(partial(_read_own_rows, match, pieces))
         return
     # A table that every rank holds whole was saved by one of them.
-    crew.on_all(partial(_read_own_rows, match, [piece for piece in pieces if piece.copy]))
-    _send_to_owners(match, match.source, [piece for piece in pieces if not piece.copy], crew)
+    ranks.on_all(partial(_read_own_rows, match, [piece for piece in pieces if piece.copy]))
+    _send_to_owners(match, match.source, [piece for piece in pieces if not piece.copy], ranks)

@@ -11,7 +11,9 @@ from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.batches import Batch, Batches, Dataset
 from mpi_ps.engines.contract import Engine, Rate, Stats
-from mpi_ps.engines.ps.compiled import compiled_steps
+from mpi_ps.engines.ps.compiled.dense import DenseSteps
+from mpi_ps.engines.ps.compiled.sparse import SparseSteps
+from mpi_ps.engines.ps.compiled.steps import CompiledSteps
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.shared_memory import SharedMemory
 from mpi_ps.engines.ps.stub import Stub
@@ -19,12 +21,14 @@ from mpi_ps.engines.ps.update_log import UpdateLog, rule_of
 from mpi_ps.errors import TrainingError
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Model, Step
+from mpi_ps.models.kernel_forms import DenseForm, KernelForm
 from mpi_ps.models.params import tied_views
 from mpi_ps.models.scores import Sums, add_sums, means
 
 
 class ServedEngine(Engine):
-    def __init__(self, model: Model, batches: Batches, setup: Setup, world: World) -> None:
+    def __init__(self, model: Model, batches: Batches, setup: Setup, world: World, compiled: KernelForm | None) -> None:
+        """With `compiled`, a kernel takes the steps in place of the model's own gradient."""
         self.model, self.batches, self.setup, self.world = model, batches, setup, world
         self.total_steps = batches.total_steps
         self.exchange: Exchange = (SharedMemory if setup.topology.in_memory else Stub)(setup, world)
@@ -45,10 +49,17 @@ class ServedEngine(Engine):
             self.weights, self.grads = self._views(self.exchange.weights), self._views(self.exchange.gradient)
             self.weights |= tied_views(self.ties, self.weights)
             self.grads |= {name: np.zeros(param.shape, np.float32) for name, param in self.ties.items()}
-        self.stats, self.settled = Stats(), True
+        self.stats, self.drained = Stats(), True
         # A tie or a limit on the norm needs each worker's own whole gradient.
         self.divides_layers = not (self.ties or self.group)
-        self.compiled = compiled_steps(model, batches, self.exchange)
+        self.compiled = self._compiled_steps(compiled) if compiled else None
+        self.recent_updates = self.log.updates
+
+    def _compiled_steps(self, form: KernelForm) -> CompiledSteps:
+        assert isinstance(self.exchange, SharedMemory)
+        if isinstance(form, DenseForm):
+            return DenseSteps(form, self.batches, self.exchange)
+        return SparseSteps(form, self.batches, self.exchange)
 
     def _views(self, flat: Array) -> dict[str, Array]:
         slices = self.setup.slices
@@ -61,10 +72,10 @@ class ServedEngine(Engine):
     def pieces(self) -> list[Piece]:
         return self.exchange.pieces()
 
-    def settle(self) -> None:
-        if not self.settled:
-            self.exchange.settle()
-        self.settled = True
+    def drain(self) -> None:
+        if not self.drained:
+            self.exchange.drain()
+        self.drained = True
 
     def restored(self, step: int) -> None:
         self.exchange.restored()
@@ -83,7 +94,7 @@ class ServedEngine(Engine):
             for step in own_steps:
                 self._step(step, rate(step))
 
-        self.stats, self.settled = Stats(), False
+        self.stats, self.drained = Stats(), False
         if self.exchange.shard:
             self.exchange.shard.rate = rate(steps.stop - 1)
         served = self.exchange.session(steps, work)
@@ -180,7 +191,7 @@ class ServedEngine(Engine):
                 if batch:
                     add_sums(sums, {**self.model.evaluate(self.weights, batch), "size": batch.size})
 
-        self.settle()
+        self.drain()
         self.exchange.session(range(0), work)
         everyones = self.world.gather(sums)
         return self.world.broadcast(means(everyones, undefined_too) if everyones else {})

@@ -67,7 +67,7 @@ class Exchange:
     def teammates(self, examples: int) -> Teammates | None:
         return None
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         """Collective. Makes the replicas equal."""
         raise NotImplementedError
 

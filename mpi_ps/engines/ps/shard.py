@@ -42,15 +42,15 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Part:
+class RowRuns:
     """Rows that are updated together. A run is (offset in the shard, offset in the gradient, length)."""
 
     rows: list[tuple[str, range]]
     runs: Array
     scales: Array
 
-    def only(self, chosen: list[int]) -> "Part":
-        return Part([self.rows[i] for i in chosen], self.runs[chosen], self.scales[chosen])
+    def only(self, chosen: list[int]) -> "RowRuns":
+        return RowRuns([self.rows[i] for i in chosen], self.runs[chosen], self.scales[chosen])
 
 
 def scales_of(param: Param) -> tuple[float, float]:
@@ -105,7 +105,7 @@ class Shard:
             rows = range(run.start - own.start, run.stop - own.start)
             yield Piece(f"versions/{name}", (len(own),), rows, self.versions[run.start : run.stop], 0, copy, absent)
 
-    def part(self, numbers: Array, packed: bool) -> Part:
+    def part(self, numbers: Array, packed: bool) -> RowRuns:
         """With `packed`, gradients hold only these slices, end to end; else they are laid out like the shard."""
         sizes = self.slices.sizes[numbers]
         runs = np.column_stack(
@@ -113,7 +113,7 @@ class Shard:
         )
         return self._part([(self.slices.names[number], self.slices.rows[number]) for number in numbers], runs)
 
-    def part_of_rows(self, rows: list[tuple[str, range]]) -> Part:
+    def part_of_rows(self, rows: list[tuple[str, range]]) -> RowRuns:
         """For a shard of the whole model, and gradients that are laid out like it."""
         runs = np.empty((len(rows), 3), np.int64)
         for run, (name, own) in zip(runs, rows, strict=True):
@@ -121,11 +121,11 @@ class Shard:
             run[:2], run[2] = self.offsets[self.slices.of[name].start] + own.start * width, len(own) * width
         return self._part(rows, runs)
 
-    def _part(self, rows: list[tuple[str, range]], runs: Array) -> Part:
+    def _part(self, rows: list[tuple[str, range]], runs: Array) -> RowRuns:
         scales = [scales_of(self.slices.params[name]) for name, _ in rows]
-        return Part(rows, runs, np.array(scales, np.float32).reshape(-1, 2))
+        return RowRuns(rows, runs, np.array(scales, np.float32).reshape(-1, 2))
 
-    def read(self, part: Part) -> Array:
+    def read(self, part: RowRuns) -> Array:
         packed = np.empty(part.runs[:, 2].sum(), np.float32)
         native.sum_runs(packed, [self.weights], part.runs[:, [1, 0, 2]].copy())
         return packed
@@ -133,7 +133,7 @@ class Shard:
     def _update(self, name: str, gradients: list[Array], runs: Array, scales: Array, tick: Tick) -> int:
         return self.optimizers[name].update(self.memory, gradients, runs, scales, tick.scale, tick.rate, tick.version)
 
-    def apply(self, part: Part, gradients: list[Array], tick: Tick, own_versions: OwnVersions | None = None) -> None:
+    def apply(self, part: RowRuns, gradients: list[Array], tick: Tick, own_versions: OwnVersions | None = None) -> None:
         own_versions = own_versions or {}
         alike = defaultdict(list)  # The runs that one call of the kernel can update.
         for i, (name, _) in enumerate(part.rows):
@@ -144,7 +144,7 @@ class Shard:
             own_tick = tick if version == tick.version else replace(tick, version=version)
             self._apply_alike(part if len(chosen) == len(part.rows) else part.only(chosen), gradients, own_tick)
 
-    def _apply_alike(self, part: Part, gradients: list[Array], tick: Tick) -> None:
+    def _apply_alike(self, part: RowRuns, gradients: list[Array], tick: Tick) -> None:
         bad = self._update(part.rows[0][0], gradients, part.runs, part.scales, tick)
         if bad >= 0:
             raise diverged(part.rows[bad][0], tick.step)

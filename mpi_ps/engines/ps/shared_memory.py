@@ -15,7 +15,7 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
 from mpi_ps.engines.ps.replicas import DeltaSync, lines_of, peers_of
-from mpi_ps.engines.ps.shard import OwnVersions, Part, Shard, Tick
+from mpi_ps.engines.ps.shard import OwnVersions, RowRuns, Shard, Tick
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Teammates
 
@@ -23,7 +23,7 @@ _TICKETS, _UPDATES = 0, 8  # Counters, a cache line apart.
 
 
 @dataclass
-class _Teammates:
+class _SharedTeammates:
     index: int
     size: int
     examples: int
@@ -70,7 +70,7 @@ class SharedMemory(Exchange):
         self.version = self.read_version = self.counted = 0
         self.stats = Stats()
 
-    def _parts(self, *taken: tuple[str, tuple[range, ...]]) -> tuple[Part, Part]:
+    def _parts(self, *taken: tuple[str, tuple[range, ...]]) -> tuple[RowRuns, RowRuns]:
         """The rows that this rank updates from all gradients, and those that it has taken over."""
         index, size = (0, 1) if self.lock_free else (self.team.index, self.team.size)
         trained = {name: p.shape[0] for name, p in self.slices.params.items() if not (p.sparse or p.frozen)}
@@ -83,7 +83,7 @@ class SharedMemory(Exchange):
         if self.lock_free or self.team.size > examples:
             return None
         team = self.team
-        return _Teammates(
+        return _SharedTeammates(
             team.index, team.size, examples, team.share, team.barrier, self.taken.__setitem__, self._updating
         )
 
@@ -94,7 +94,7 @@ class SharedMemory(Exchange):
         self.taken[name], steps = (), range(self.step, self.step + 1)
         return self.shard.updating([name], steps, np.array([rows]), np.array([self.rate]), self.version)
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         if self.sync:
             self.sync.equalise()
         self.team.barrier()

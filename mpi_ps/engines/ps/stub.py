@@ -81,7 +81,7 @@ class Stub(Exchange):
             self.shard.changed = np.zeros(lines_of(self.shard), np.uint8)
             self.server.sync = DeltaSync(self.shard, self.peers, self.setup.cluster.sync_every)
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         if self.server and self.server.sync:
             self.server.sync.equalise()
 

@@ -1,6 +1,7 @@
 """What the kinds that train on edges, pairs or triples share: their data, and validation on some of it."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,35 +14,31 @@ import xxhash
 from mpi_ps.base.arrays import Array
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import shuffled
-from mpi_ps.data.files.paths import matches
+from mpi_ps.data.files.paths import all_matches
 from mpi_ps.data.graph.adjacency import preparer
 from mpi_ps.data.graph.examples import load_examples
 from mpi_ps.data.graph.settings import GraphSettings, LinkSettings
+from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Engine
+from mpi_ps.engines.embedding.task import Task
 from mpi_ps.errors import ConfigError, DataError
-from mpi_ps.kinds.families.embedding import (
-    EmbeddingConfig,
-    EmbeddingJob,
-    EmbeddingKind,
-    EngineSettings,
-    StepSettings,
-    noise_from,
-)
+from mpi_ps.kinds.families.embedding import EmbeddingKind
+from mpi_ps.kinds.families.embedding_config import EmbeddingConfig, EngineSettings, StepSettings
+from mpi_ps.kinds.families.embedding_job import EmbeddingJob, noise_from
 from mpi_ps.kinds.families.updates import history_facts, load_history
 from mpi_ps.kinds.families.validation import Validating
 from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
 from mpi_ps.results.embeddings.links import NodeEmbeddings
-from mpi_ps.results.embeddings.model import Origin
-from mpi_ps.results.embeddings.tables import Live
-from mpi_ps.results.workers import Workers
-from mpi_ps.training.trainer import Course
+from mpi_ps.results.embeddings.model import ModelSource
+from mpi_ps.results.embeddings.tables import LiveTables
+from mpi_ps.training.options import Evaluation, TrainerOptions
 
 log = logging.getLogger(__name__)
 
-Scorer = Callable[[], dict[str, float]]
-
+LIST_LENGTH = 20  # Unless train.monitor names another.
 VALIDATIONS = 10
 VALIDATED = 5000  # The most edges, triples or users in one validation.
 
@@ -71,18 +68,26 @@ class LinkJob(EmbeddingJob):
     config: LinkConfig
     result: type[Linked] = NodeEmbeddings
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.graph = self.data  # All that the model has been trained on. An update's is its history.
-        data = self._reading()
+    def __init__(
+        self, config: LinkConfig, inputs: Inputs, data: Prepared, tasks: list[Task], fixed: dict[str, Any]
+    ) -> None:
+        super().__init__(config, inputs, data, tasks, fixed)
+        self.graph = data  # All that the model has been trained on. An update's is its history.
+        self.resumes = False
+        self.files: dict[str, Prepared] = {}  # By split, examples that name their ids.
+        self.splits: dict[str, Array] = {}  # By split, examples as numbers of rows.
+
+        reading = self._reading()
         tagged = self.facts.get("tagged", False)
-        given = {"valid": data.valid, "test": data.test}
-        self.files = {name: load_examples(path, data, tagged, self.inputs) for name, path in given.items() if path}
-        self.splits: dict[str, Array] = {}
-        if "valid" not in self.files and (held := self._held_for_validation()) is not None:
-            self.splits["valid"] = held
-        if "valid" not in self.files | self.splits:
-            self.config.train.refuse_without_data(None, "data.valid or data.holdout")
+        for split, path in [("valid", reading.valid), ("test", reading.test)]:
+            if path:
+                self.files[split] = load_examples(path, reading, tagged, inputs)
+        if "valid" not in self.files:
+            held = self._held_for_validation()
+            if held is None:
+                config.train.refuse_without_data(None, "data.valid or data.holdout")
+            else:
+                self.splits["valid"] = held
 
     def _reading(self) -> LinkSettings:
         """For the files to validate and to test on."""
@@ -108,8 +113,8 @@ class LinkJob(EmbeddingJob):
         """Few enough to score while the ranks wait."""
         return examples[some_of(len(examples))]
 
-    def settle(self, saved: Checkpoint | None) -> None:
-        super().settle(saved)
+    def inherit(self, saved: Checkpoint | None) -> None:
+        super().inherit(saved)
         self.resumes = saved is not None
         if history := load_history(self, self.result, saved):
             self.graph = history
@@ -123,28 +128,58 @@ class LinkJob(EmbeddingJob):
         """Draws samples from old and new data, as the new alone would make the model forget. Says for how long."""
         raise NotImplementedError
 
-    def start(self, world: World) -> Engine:
-        self.world, self.engine = world, super().start(world)
-        return self.engine
+    def constants(self) -> dict[str, Array]:
+        return super().constants() | self.splits
 
-    def _model(self) -> Linked:
-        self.engine.settle()
-        tables = Live(self.engine.pieces(), self.constants(), self.world.allgather)
-        config, workers = self.config.model_dump(mode="json"), Workers(1, quiet=True)
-        return self.result(Origin(tables, self.facts, config, 0, lambda: self.graph, workers))
+    def trainer_options(self, engine: Engine, world: World) -> TrainerOptions:
+        live_model = partial(self._live_model, engine, world)
+        if self.files:
+            self.splits |= self.inputs.ranks.on_root(partial(self._numbered_files, live_model()))
+        model = live_model()
+        train = self.config.train
+        evaluations = {}
+        monitor = None
 
-    def _scorer(self, examples: Array) -> Scorer:
-        """The trivial scores are computed once, when they are first needed."""
-        trivial: dict[str, float] = {}
+        valid = self._unseen(model, "valid")
+        if valid is not None:
+            valid = self._sample(valid)
+            fingerprint = xxhash.xxh3_64_hexdigest(valid.tobytes())
+            monitor = train.monitor_for(self.result.score_names(self.k), fingerprint)
+            every = train.validate_every or math.ceil(self.total_steps / VALIDATIONS)
+            evaluations["valid"] = self._evaluation(every, valid, live_model, world)
+
+        test = self._unseen(model, "test")
+        if test is None:
+            test = self._heldout_sample(model)
+        if test is not None:
+            evaluations["test"] = self._evaluation(self.total_steps, test, live_model, world)
+        return replace(super().trainer_options(engine, world), evaluations=evaluations, monitor=monitor)
+
+    def _live_model(self, engine: Engine, world: World) -> Linked:
+        """Collective. The model as it is now, which reads its rows from the ranks that train them."""
+        engine.drain()
+        tables = LiveTables(engine.pieces(), self.constants(), world.allgather)
+        config = self.config.model_dump(mode="json")
+        alone = Ranks(threads=1, quiet=True)  # Each rank scores every example, against the rows that it holds.
+        return self.result(ModelSource(tables, self.facts, config, 0, lambda: self.graph, alone))
+
+    def _evaluation(self, every: int, examples: Array, live_model: Callable[[], Linked], world: World) -> Evaluation:
+        trivial: dict[str, float] = {}  # Computed once, when it is first needed.
 
         def score() -> dict[str, float]:
-            with self.world.alike():
-                model = self._model()
+            with world.alike():
+                model = live_model()
                 if not trivial:
                     trivial.update(model.measure_trivial(examples, self.k))
                 return model.measure(examples, self.k) | trivial
 
-        return score
+        return Evaluation(every, score)
+
+    def _numbered_files(self, model: Linked) -> dict[str, Array]:
+        splits = {split: model.examples(file["names"]) for split, file in self.files.items()}
+        if "valid" in self.files and "disliked_names" in self.files["valid"]:
+            splits["valid_disliked"] = model.examples(self.files["valid"]["disliked_names"])
+        return splits
 
     def _unseen(self, model: Linked, split: str) -> Array | None:
         """The examples of a split that are fit to score. Without any, a new run is refused, and a begun one goes on."""
@@ -152,16 +187,17 @@ class LinkJob(EmbeddingJob):
             return None
         if not len(self.splits[split]):
             raise ConfigError("data.holdout leaves nothing to validate on; raise it")
+        key = f"data.{split}" if split in self.files else "data.holdout"
         try:
-            return model.unseen(self.splits[split], f"data.{split}" if split in self.files else "data.holdout")
+            return model.unseen(self.splits[split], key)
         except DataError as error:
             if not self.resumes:
                 raise
             log.warning(f"going on without the {split} scores: {error}")
             return None
 
-    def _heldout_scorer(self, model: Linked) -> Scorer | None:
-        """For a sample of the held-out examples that validation does not use, if there are any."""
+    def _heldout_sample(self, model: Linked) -> Array | None:
+        """Some of the held-out examples that validation does not use, if there are any."""
         examples = self._held_for_test()
         if examples is None:
             return None
@@ -171,51 +207,26 @@ class LinkJob(EmbeddingJob):
         except DataError as error:  # Nobody asked for this score, so a graph too small for it still trains.
             log.warning(f"the run will end without a score: {error}")
             return None
-        return self._scorer(examples)
+        return examples
 
     @property
     def k(self) -> int:
-        """The length of the lists that the monitored score is about."""
-        digits = self.config.train.monitor.rpartition("_at_")[2]
-        return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 8 else 20
-
-    def constants(self) -> dict[str, Array]:
-        return super().constants() | self.splits
-
-    def _numbered_files(self, model: Linked) -> dict[str, Array]:
-        splits = {name: model.examples(file["names"]) for name, file in self.files.items()}
-        if "valid" in self.files and "disliked_names" in self.files["valid"]:
-            splits["valid_disliked"] = model.examples(self.files["valid"]["disliked_names"])
-        return splits
-
-    def course(self, header: dict[str, Any]) -> Course:
-        model = self._model()
-        if self.files:
-            self.splits |= self.inputs.on_root(partial(self._numbered_files, model))
-            model = self._model()
-        course = super().course(header)
-        train = self.config.train
-        evaluations = {}
-        if (valid := self._unseen(model, "valid")) is not None:
-            valid = self._sample(valid)
-            train.watch(course, self.result.score_names(self.k), xxhash.xxh3_64_hexdigest(valid.tobytes()))
-            every = train.validate_every or -(-self.total_steps // VALIDATIONS)
-            evaluations["valid"] = every, self._scorer(valid)
-        if (test := self._unseen(model, "test")) is not None:
-            evaluations["test"] = self.total_steps, self._scorer(test)
-        elif scorer := self._heldout_scorer(model):
-            evaluations["test"] = self.total_steps, scorer
-        return replace(course, evaluations=evaluations)
+        """The length of the lists that the monitored score is about, as in recall_at_20."""
+        _, _, digits = self.config.train.monitor.rpartition("_at_")
+        if digits.isascii() and digits.isdigit() and len(digits) < 8:
+            return int(digits)
+        return LIST_LENGTH
 
 
 class LinkKind(EmbeddingKind[C]):
     def data_paths(self) -> list[Path]:
         data = self.config.data
-        return [path for patterns in (data.path, data.valid, data.test) if patterns for path in matches(patterns)]
+        return all_matches(data.path, data.valid, data.test)
 
-    def origin(self, checkpoint: Checkpoint, workers: Workers) -> Origin:
-        find = partial(training_graph, checkpoint, preparer(self.config.data)[0])
-        return replace(super().origin(checkpoint, workers), find_graph=find)
+    def origin(self, checkpoint: Checkpoint, ranks: Ranks) -> ModelSource:
+        data_kind, _ = preparer(self.config.data)
+        find = partial(training_graph, checkpoint, data_kind)
+        return replace(super().origin(checkpoint, ranks), find_graph=find)
 
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.graph.from_objects import store_graph

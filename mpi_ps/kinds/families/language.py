@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import Field
 
-from mpi_ps.base.arrays import chunks
+from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.settings import Count, Settings, Share
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Dataset, Subset
@@ -21,21 +21,14 @@ from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
-from mpi_ps.kinds.families.served import (
-    ModelSettings,
-    ServedConfig,
-    ServedJob,
-    ServedKind,
-    Width,
-    data_to_score,
-    refuse_vector_scores,
-)
+from mpi_ps.kinds.families.served import ServedKind, data_to_score, refuse_vector_scores
+from mpi_ps.kinds.families.served_config import ModelSettings, ServedConfig, Width
+from mpi_ps.kinds.families.served_job import ServedJob
 from mpi_ps.models.language.network import LanguageNetwork
 from mpi_ps.models.language.softmax import ClassSoftmax, Softmax
 from mpi_ps.results.language.model import LanguageModel
-from mpi_ps.results.language.scorer import Reading, Scorer, unigram_losses
-from mpi_ps.results.weights import Trained
-from mpi_ps.training.trainer import Course
+from mpi_ps.results.language.scorer import Reading, TextScorer, unigram_losses
+from mpi_ps.results.weights import TrainedModel
 
 SAMPLED_WORDS = 4096  # That a run without validation or test text scores at its end.
 Resampling = Annotated[float, Field(gt=0, le=1000)]
@@ -85,8 +78,10 @@ class LanguageSettings(ModelSettings):
     def output(self, vocabulary: Vocabulary, state_size: int) -> Softmax:
         words = len(vocabulary.words)
         if self.softmax == "class":
-            return ClassSoftmax(state_size, vocabulary.counts, min(words, self.classes or round(words**0.5 / 3) + 1))
-        return Softmax("output", state_size, words, self.shortlist if self.softmax == "shortlist" else words)
+            classes = self.classes or round(words**0.5 / 3) + 1
+            return ClassSoftmax(state_size, vocabulary.counts, min(words, classes))
+        listed = self.shortlist if self.softmax == "shortlist" else words
+        return Softmax("output", state_size, words, listed)
 
 
 class LanguageConfig(ServedConfig):
@@ -100,8 +95,10 @@ C = TypeVar("C", bound=LanguageConfig)
 def _choose_vocabulary(corpora: list[Prepared], settings: CorpusSettings) -> Vocabulary:
     counts: Counter[str] = Counter()
     for corpus in corpora:
-        counts.update(dict(zip(split_names(corpus["ids"]), corpus["counts"].tolist(), strict=True)))
-    kept = Counter(dict(counts.most_common(settings.vocabulary_size(np.array(list(counts.values()))))))
+        by_word = zip(split_names(corpus["ids"]), corpus["counts"].tolist(), strict=True)
+        counts.update(dict(by_word))
+    size = settings.vocabulary_size(np.array(list(counts.values())))
+    kept = Counter(dict(counts.most_common(size)))
     kept[UNKNOWN] += counts.total() - kept.total()
     kept[END] = sum(corpus.facts["lines"] for corpus in corpora)
     words, sizes = zip(*kept.most_common(), strict=True)
@@ -112,10 +109,11 @@ class Texts:
     """A job's splits, in the vocabulary of its training text."""
 
     def __init__(self, data: LanguageData, context: int | None, inputs: Inputs) -> None:
-        self.data, self.inputs = data, inputs
+        self.data = data
+        self.inputs = inputs
         sources = [MoreText(path=data.path, share=data.share), *data.corpora]
         corpora = [load_corpus(source.path, data, inputs) for source in sources]
-        self.vocabulary: Vocabulary = inputs.on_root(lambda: _choose_vocabulary(corpora, data))
+        self.vocabulary: Vocabulary = inputs.ranks.on_root(lambda: _choose_vocabulary(corpora, data))
         self.width = 0  # Of a sentence's features.
         self.fingerprints = [corpus.fingerprint for corpus in corpora]
         texts = [self._text(corpus, source.path) for corpus, source in zip(corpora, sources, strict=True)]
@@ -129,22 +127,27 @@ class Texts:
                 self.splits[split].fingerprint = corpus.fingerprint
 
     def _text(self, corpus: Prepared, patterns: str | list[str]) -> Text:
-        numbers = self.inputs.on_root(lambda: self.vocabulary.numbers(split_names(corpus["ids"])))
+        numbers = self.inputs.ranks.on_root(lambda: self.vocabulary.numbers(split_names(corpus["ids"])))
         text = Text(corpus["tokens"], corpus["line_ends"], numbers, self.vocabulary.start)
-        if suffix := self.data.features:
-            paths = [features_path(path, suffix) for path in self.inputs.on_root(lambda: files_of(patterns))]
-            features = self.inputs.prepared(
-                "features", [patterns, suffix], lambda: Recipe(paths, None, partial(prepare_features, paths))
-            )
-            self.fingerprints.append(features.fingerprint)
-            text.features = features["features"]
-            self.width = self.width or text.features.shape[1]
-            if text.features.shape != (len(text.line_ends), self.width):
-                raise DataError(
-                    f"{paths[0]}: {len(text.features)} rows of {text.features.shape[1]} features; "
-                    f"give a row of {self.width} for each of the {len(text.line_ends)} sentences"
-                )
+        if self.data.features:
+            text.features = self._features(patterns, self.data.features, sentences=len(text.line_ends))
         return text
+
+    def _features(self, patterns: str | list[str], suffix: str, sentences: int) -> Array:
+        text_paths = self.inputs.ranks.on_root(lambda: files_of(patterns))
+        paths = [features_path(path, suffix) for path in text_paths]
+        recipe = Recipe(paths, None, partial(prepare_features, paths))
+        prepared = self.inputs.prepared("features", [patterns, suffix], lambda: recipe)
+        self.fingerprints.append(prepared.fingerprint)
+        features = prepared["features"]
+        rows, width = features.shape
+        self.width = self.width or width
+        if rows != sentences or width != self.width:
+            raise DataError(
+                f"{paths[0]}: {rows} rows of {width} features; "
+                f"give a row of {self.width} for each of the {sentences} sentences"
+            )
+        return features
 
 
 class LanguageJob(ServedJob):
@@ -154,7 +157,8 @@ class LanguageJob(ServedJob):
         self, config: LanguageConfig, inputs: Inputs, model: LanguageNetwork, texts: Texts, fixed: dict[str, Any]
     ) -> None:
         super().__init__(config, inputs, model, texts.splits, texts.fingerprint, fixed)
-        self.texts, self.facts = texts, {"features": texts.width}
+        self.texts = texts
+        self.facts = {"features": texts.width}
         self.listed = model.output.listed
 
     @property
@@ -179,10 +183,9 @@ class LanguageJob(ServedJob):
             size += len(words)
         return {"trivial_perplexity": math.exp(total / size)}
 
-    def course(self, header: dict[str, Any]) -> Course:
-        course, vocabulary = super().course(header), self.texts.vocabulary
-        course.constants = {"ids": join_names(vocabulary.words), "counts": vocabulary.counts}
-        return course
+    def constants(self) -> dict[str, Array]:
+        vocabulary = self.texts.vocabulary
+        return {"ids": join_names(vocabulary.words), "counts": vocabulary.counts}
 
 
 def _saved_vocabulary(checkpoint: Checkpoint) -> Vocabulary:
@@ -203,16 +206,22 @@ class LanguageKind(ServedKind[C]):
         data = self.config.data
         texts = [data.path, *(corpus.path for corpus in data.corpora), data.valid, data.test]
         paths = [path for patterns in texts if patterns for path in files_of(patterns)]
-        return paths + [features_path(path, data.features) for path in paths if data.features]
+        if data.features:
+            paths += [features_path(path, data.features) for path in paths]
+        return paths
 
     def other_paths(self) -> list[Path]:
-        return super().other_paths() + [Path(path) for path in [self.config.model.backoff] if path]
+        paths = super().other_paths()
+        if self.config.model.backoff:
+            paths.append(Path(self.config.model.backoff))
+        return paths
 
     def job(self, inputs: Inputs) -> LanguageJob:
         if backoff := self.config.model.backoff:
-            inputs.on_root(partial(require_file, Path(backoff)))
+            inputs.ranks.on_root(partial(require_file, Path(backoff)))
         texts = Texts(self.config.data, self.config.model.context, inputs)
-        return LanguageJob(self.config, inputs, self.build(texts.vocabulary, texts.width), texts, self.fixed())
+        network = self.build(texts.vocabulary, texts.width)
+        return LanguageJob(self.config, inputs, network, texts, self.fixed())
 
     def store(self, data: Any, folder: Path) -> None:
         store_sentences(data, folder)
@@ -220,28 +229,34 @@ class LanguageKind(ServedKind[C]):
     def saved_model(self, checkpoint: Checkpoint) -> LanguageNetwork:
         return self.build(_saved_vocabulary(checkpoint), checkpoint.facts["features"])
 
-    def plain_scorer(self, checkpoint: Checkpoint) -> Scorer:
-        data, model, vocabulary = self.config.data, self.config.model, _saved_vocabulary(checkpoint)
-        network = self.build(vocabulary, width := checkpoint.facts["features"])
+    def plain_scorer(self, checkpoint: Checkpoint) -> TextScorer:
+        data = self.config.data
+        model = self.config.model
+        vocabulary = _saved_vocabulary(checkpoint)
+        width = checkpoint.facts["features"]
+        network = self.build(vocabulary, width)
+        weights = TrainedModel(checkpoint, network, model.params).weights
         reading = Reading(model.context or 1, data.encoding, width, data.features or "", model.backoff, data.valid)
-        return Scorer(network, Trained(checkpoint, network, model.params).weights, vocabulary, reading)
+        return TextScorer(network, weights, vocabulary, reading)
 
     def load(self, checkpoint: Checkpoint) -> LanguageModel:
         return LanguageModel(self.plain_scorer(checkpoint), checkpoint.step)
 
-    def scorer(self, checkpoint: Checkpoint, request: Request) -> Scorer:
+    def scorer(self, checkpoint: Checkpoint, request: Request) -> TextScorer:
         """With the request's overrides and back-off model."""
-        kind, mixing = self.changed(request.set), request.tune or request.weight is not None
+        kind = self.changed(request.set)
         scorer = kind.plain_scorer(checkpoint)
-        if arpa := request.arpa or (kind.config.model.backoff if mixing else None):
+        asks_to_mix = request.arpa or request.tune or request.weight is not None
+        if asks_to_mix:
+            arpa = request.arpa or kind.config.model.backoff
+            if not arpa:
+                raise ConfigError("--tune and --weight need a back-off model; give --arpa")
             scorer.interpolate(arpa, request.weight, request.tune)
-        elif mixing:
-            raise ConfigError("--tune and --weight need a back-off model; give --arpa")
         return scorer
 
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
         refuse_vector_scores(request)
         data = self.config.data
-        return self.scorer(checkpoint, request).evaluate(
-            str(data_to_score(request, data.test or data.valid, data.path))
-        )
+        scorer = self.scorer(checkpoint, request)
+        text = data_to_score(request, data.test or data.valid, data.path)
+        return scorer.evaluate(str(text))

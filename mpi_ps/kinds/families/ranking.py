@@ -12,7 +12,8 @@ from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.capacity import largest_default_step
 from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.samples.epochs import EpochSamples
-from mpi_ps.kinds.families.embedding import VectorSettings, noise_from
+from mpi_ps.kinds.families.embedding_config import VectorSettings
+from mpi_ps.kinds.families.embedding_job import noise_from
 from mpi_ps.kinds.families.graph import LinkConfig, LinkJob, LinkKind, LinkTraining
 from mpi_ps.kinds.families.updates import update_rounds
 from mpi_ps.results.embeddings.model import Embeddings
@@ -56,18 +57,29 @@ def _default_batch(task: RankingTask, arcs: int) -> int:
 def ranking_task(
     config: RankingConfig, graph: Prepared, tables: tuple[str, str], rows: int, **more: Any
 ) -> RankingTask:
-    model, train, arcs, seed = config.model, config.train, graph.facts["arcs"], config.run.seed
+    """`tables` names the source and the target, and `rows` counts the targets."""
+    model = config.model
+    train = config.train
+    arcs = graph.facts["arcs"]
+    seed = config.run.seed
     samples = EpochSamples(graph, train.epochs * arcs, LEAST_STEP, model.dim, seed, fixed_passes=train.passes)
     noise = noise_from(graph, "degree", rows, model.noise_power)
-    more |= {"group": model.group, "ramp": model.ramp_epochs * arcs}
-    task = RankingTask(*tables, rows, model.dim, model.negatives, noise, samples, seed, **more)
+    ramp = model.ramp_epochs * arcs
+    task = RankingTask(
+        *tables, rows, model.dim, model.negatives, noise, samples, seed, group=model.group, ramp=ramp, **more
+    )
     # Written into the config, so that checkpoints record it and a resumed run keeps it.
-    samples.batch = train.batch = train.batch or _default_batch(task, arcs)
+    if train.batch is None:
+        train.batch = _default_batch(task, arcs)
+    samples.batch = train.batch
     return task
 
 
 class RankingJob(LinkJob):
-    smaller = "a smaller model.dim, model.negatives or model.group"
+    config: RankingConfig
+
+    def smaller_model(self) -> str:
+        return "a smaller model.dim, model.negatives or model.group"
 
     def _held_for_validation(self) -> Array | None:
         return self.data["heldout"] if self.facts["heldout"] else None
@@ -76,7 +88,7 @@ class RankingJob(LinkJob):
         task = cast(RankingTask, self.tasks[0])
         samples = cast(EpochSamples, task.samples)
         all_arcs = history.facts["arcs"]
-        epochs = update_rounds(cast(RankingTraining, self.config.train).epochs, self.data.facts["arcs"], all_arcs)
+        epochs = update_rounds(self.config.train.epochs, self.data.facts["arcs"], all_arcs)
         samples.graph = history
         samples.length = epochs * all_arcs
         task.ramp = 0  # Few negatives are enough only for vectors that are still random.

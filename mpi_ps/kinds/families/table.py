@@ -14,29 +14,30 @@ from mpi_ps.base.files import require_writable
 from mpi_ps.base.plugins import require_allowed
 from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import DataInfo, Dataset
 from mpi_ps.data.files.parquet import is_frame
-from mpi_ps.data.files.paths import matches, named
+from mpi_ps.data.files.paths import all_matches, named
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.data.table.examples import Table, Terms, labels_of
+from mpi_ps.data.table.examples import Preprocessing, TableDataset, labels_of
 from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.own_data import as_input, load_splits
 from mpi_ps.data.table.readers import fingerprints_of, load_other_split, load_table
 from mpi_ps.data.table.sources import TableSettings
-from mpi_ps.data.table.streams import Stream, frame_input
+from mpi_ps.data.table.streams import TableStream, frame_input
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
-from mpi_ps.kinds.families.served import (
-    ModelSettings,
-    ServedConfig,
-    ServedKind,
-    Training,
-    Widths,
-    data_to_score,
-    refuse_vector_scores,
+from mpi_ps.kinds.families.served import ServedKind, data_to_score, refuse_vector_scores
+from mpi_ps.kinds.families.served_config import ModelSettings, ServedConfig, Training, Widths
+from mpi_ps.kinds.families.table_defaults import Defaults, DefaultsChooser
+from mpi_ps.kinds.families.table_job import (
+    PREPROCESSING,
+    TableData,
+    TableJob,
+    most_held_out,
+    saved_preprocessing,
+    trivial_scores,
 )
-from mpi_ps.kinds.families.table_defaults import Advisor, Defaults
-from mpi_ps.kinds.families.table_job import TableData, TableJob, most_held_out, saved_terms, trivial_scores
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model, Weights
 from mpi_ps.models.linear import Linear
@@ -45,8 +46,7 @@ from mpi_ps.models.networks import Network
 from mpi_ps.models.units import in_target_units
 from mpi_ps.results.formats import format_of
 from mpi_ps.results.predictor import Predictor, mean_scores, write_predictions
-from mpi_ps.results.weights import Trained, write_named_weights
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.weights import TrainedModel, write_named_weights
 
 
 class HiddenSettings(ModelSettings):
@@ -59,7 +59,8 @@ class HiddenSettings(ModelSettings):
 
     def head(self, inputs: int, info: DataInfo) -> list[layers.Layer]:
         stack = layers.hidden_layers("hidden", inputs, self.hidden, self.activation, self.dropout)
-        output = layers.Dense("output", [inputs, *self.hidden][-1], info.outputs)
+        last_width = self.hidden[-1] if self.hidden else inputs
+        output = layers.Dense("output", last_width, info.outputs)
         output.params[output.bias].init = first_bias(info, info.outputs)
         return [*stack, output]
 
@@ -84,36 +85,41 @@ C = TypeVar("C", bound=TableConfig)
 
 def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") -> TableData:
     if data.format == "python":
-        own = load_splits(name := named(data.path))
-        return TableData(Terms(own["train"].info(), None, 0.0, 1.0), dict(own), [name])
+        name = named(data.path)
+        custom = load_splits(name)
+        as_given = Preprocessing(custom["train"].info(), None, 0.0, 1.0)
+        return TableData(as_given, dict(custom), [name])
     table = load_table(data.path, "train", data, None, inputs)
 
-    def find_terms() -> Terms:
-        terms = Terms.of(table, data, kind.sparse_categories)
+    def find_preprocessing() -> Preprocessing:
+        preprocessing = Preprocessing.of(table, data, kind.sparse_categories)
         if data.task != "unlabelled":
-            labels = partial(labels_of, Table(table, terms, named(data.path)))
-            terms.labels = LabelStatistics.of(labels, len(terms.info.classes or ()))
-            terms.info.shares = terms.labels.shares
-        if kind.needs_labels and terms.labels:
-            terms.info.target = terms.labels.target_scaling()
+            labels = partial(labels_of, TableDataset(table, preprocessing, named(data.path)))
+            preprocessing.labels = LabelStatistics.of(labels, len(preprocessing.info.classes or ()))
+            preprocessing.info.shares = preprocessing.labels.shares
+        if kind.needs_labels and preprocessing.labels:
+            preprocessing.info.target = preprocessing.labels.target_scaling()
         if kind.needs_labels and not kind.takes_images:
-            terms.scale_odd_inputs(table, data)
-        return terms
+            preprocessing.scale_odd_inputs(table, data)
+        return preprocessing
 
-    terms = inputs.on_root(find_terms)
-    splits: dict[str, Dataset] = {"train": Table(table, terms, named(data.path))}
+    preprocessing = inputs.ranks.on_root(find_preprocessing)
+    splits: dict[str, Dataset] = {"train": TableDataset(table, preprocessing, named(data.path))}
     for split, given in [("valid", data.valid), ("test", data.test)]:
         if given:
-            splits[split] = Table(load_table(given, split, data, terms.trained, inputs), terms, named(given))
-        elif beside := load_other_split(split, data, terms.trained, inputs):
-            splits[split] = Table(beside, terms, named(data.path))
-    return TableData(terms, splits, inputs.on_root(lambda: fingerprints_of(table)))
+            prepared = load_table(given, split, data, preprocessing.trained, inputs)
+            splits[split] = TableDataset(prepared, preprocessing, named(given))
+        elif beside := load_other_split(split, data, preprocessing.trained, inputs):
+            splits[split] = TableDataset(beside, preprocessing, named(data.path))
+    fingerprints = inputs.ranks.on_root(lambda: fingerprints_of(table))
+    return TableData(preprocessing, splits, fingerprints)
 
 
-def _in_data_units(terms: Terms, model: Model, weights: Weights) -> Weights:
-    weights = {name: in_target_units(name, values, terms.info.target) for name, values in weights.items()}
-    if terms.raw_weights and isinstance(model, Linear | Network):
-        return model.for_raw_inputs(weights, *terms.input_scaling(range(terms.info.features)))
+def _in_data_units(preprocessing: Preprocessing, model: Model, weights: Weights) -> Weights:
+    weights = {name: in_target_units(name, values, preprocessing.info.target) for name, values in weights.items()}
+    if preprocessing.raw_weights and isinstance(model, Linear | Network):
+        shift, factor = preprocessing.input_scaling(range(preprocessing.info.features))
+        return model.for_raw_inputs(weights, shift, factor)
     return weights
 
 
@@ -139,13 +145,14 @@ class TableKind(ServedKind[C]):
         """The share of the training data that is held out where data.valid_share is unset."""
         return 0.0
 
-    def advise(self, advisor: Advisor) -> None:
+    def propose_defaults(self, chooser: DefaultsChooser) -> None:
         """Proposes the settings that follow from the table."""
 
     def _split_and_choose(self, tables: TableData, inputs: Inputs) -> Defaults:
         """Collective. What is chosen goes into the config, so a resumed run gets it from its checkpoint."""
         config = self.config
-        choosing = bool(tables.terms.labels) and not inputs.on_root(lambda: checkpoint_folders(Path(config.run.dir)))
+        has_begun = inputs.ranks.on_root(lambda: checkpoint_folders(Path(config.run.dir)))
+        choosing = bool(tables.preprocessing.labels) and not has_begun
         if "valid" not in tables.splits:
             if choosing and "valid_share" not in config.data.model_fields_set:
                 config.data.valid_share = self.valid_share(tables)
@@ -153,18 +160,19 @@ class TableKind(ServedKind[C]):
                 tables.hold_out(config.data.valid_share)
 
         def choose() -> Defaults:
-            advisor = Advisor(config, tables)
-            self.advise(advisor)
-            return advisor.defaults
+            chooser = DefaultsChooser(config, tables)
+            self.propose_defaults(chooser)
+            return chooser.defaults
 
-        defaults = inputs.on_root(choose) if choosing else Defaults()
+        defaults = inputs.ranks.on_root(choose) if choosing else Defaults()
         defaults.apply(config)
         return defaults
 
     def data_paths(self) -> list[Path]:
         data = self.config.data
-        given = [] if data.format == "python" else [data.path, data.valid, data.test, data.labels]
-        return [path for patterns in given if patterns for path in matches(patterns)]
+        if data.format == "python":
+            return []
+        return all_matches(data.path, data.valid, data.test, data.labels)
 
     def require_outputs(self) -> None:
         if outputs := self.config.train.outputs:
@@ -173,34 +181,37 @@ class TableKind(ServedKind[C]):
                 raise ConfigError(f"train.outputs would overwrite the data in {outputs}; name another file")
 
     def job(self, inputs: Inputs) -> TableJob:
-        config, data = self.config, self.config.data
+        config = self.config
+        data = config.data
         if data.task == "unlabelled" and self.needs_labels:
             raise ConfigError(
                 f'a {config.model.kind} model needs labels; set data.task to "classification" or "regression"'
             )
         tables = _read_splits(data, inputs, self)
-        terms = tables.terms
-        terms.info.sparse |= self.sparse_numbers
+        preprocessing = tables.preprocessing
+        preprocessing.info.sparse |= self.sparse_numbers
         defaults = self._split_and_choose(tables, inputs)
-        model = self.first_model(terms.info)
+        model = self.first_model(preprocessing.info)
         for name, values in defaults.first_values.items():
             model.params[name].init = values
-        fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": terms.info.classes}
-        job = TableJob(config, inputs, model, tables, fixed, built_in=self.needs_labels)
-        if outputs := config.train.outputs:
-            job.write_outputs = partial(self._write_outputs, most_held_out(tables.splits), Path(outputs))
-        if data.weight and not job.model.uses_weights:
-            raise ConfigError(
-                f"{type(job.model).__name__} takes no notice of data.weight; unset it, or see Model.uses_weights"
-            )
-        if terms.info.sparse:
-            job.smaller = f"fewer than its {terms.info.features:,} features, by data.hash_features"
-        if config.train.outputs and type(job.model).predict is Model.predict:
-            raise ConfigError(f"train.outputs needs {type(job.model).__name__}.predict; write it, or unset the key")
-        return job
+        self._require_abilities(model)
+        fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": preprocessing.info.classes}
+        write_outputs = None
+        if config.train.outputs:
+            write_outputs = partial(self._write_outputs, most_held_out(tables.splits), Path(config.train.outputs))
+        return TableJob(config, inputs, model, tables, fixed, self.needs_labels, write_outputs)
+
+    def _require_abilities(self, model: Model) -> None:
+        """Refuses a config that asks for what the model cannot do."""
+        name = type(model).__name__
+        if self.config.data.weight and not model.uses_weights:
+            raise ConfigError(f"{name} takes no notice of data.weight; unset it, or see Model.uses_weights")
+        if self.config.train.outputs and type(model).predict is Model.predict:
+            raise ConfigError(f"train.outputs needs {name}.predict; write it, or unset the key")
 
     def _write_outputs(self, data: Dataset, path: Path) -> None:
-        write_predictions(self.load(open_run(Path(self.config.run.dir)), whole=False), data, path, Workers())
+        checkpoint = open_run(Path(self.config.run.dir))
+        write_predictions(self.load(checkpoint, whole=False), data, path, Ranks())
 
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.table.from_objects import store_table
@@ -208,27 +219,27 @@ class TableKind(ServedKind[C]):
         store_table(data, self.config.data, folder)
 
     def saved_model(self, checkpoint: Checkpoint) -> Model:
-        return self.build(Terms.from_json(checkpoint.facts["terms"]).info)
+        return self.build(Preprocessing.from_json(checkpoint.facts[PREPROCESSING]).info)
 
     def in_data_units(self, checkpoint: Checkpoint, model: Model, weights: Weights) -> Weights:
-        return _in_data_units(saved_terms(checkpoint, vocabulary=False), model, weights)
+        return _in_data_units(saved_preprocessing(checkpoint, vocabulary=False), model, weights)
 
     def load(self, checkpoint: Checkpoint, whole: bool = True) -> Predictor:
-        terms = saved_terms(checkpoint)
+        preprocessing = saved_preprocessing(checkpoint)
 
         def convert(x: Any) -> Any:
             if checkpoint.config["data"]["format"] == "python":
                 return as_input(x)
-            if terms.encoding and not is_frame(x):
+            if not preprocessing.encoding:
+                return preprocessing.as_input(x)
+            if not is_frame(x):
                 raise DataError("the model was trained on a table with categories; give a pandas or Arrow table")
-            return (
-                frame_input(x, self.changed(["data.format=auto"]).config.data, terms)
-                if terms.encoding
-                else terms.as_input(x)
-            )
+            reading = self.changed(["data.format=auto"]).config.data
+            return frame_input(x, reading, preprocessing)
 
-        trained = Trained(checkpoint, self.build(terms.info), self.config.model.params, whole)
-        return Predictor(trained, terms.info.classes, convert, partial(_in_data_units, terms, trained.model))
+        trained = TrainedModel(checkpoint, self.build(preprocessing.info), self.config.model.params, whole)
+        in_data_units = partial(_in_data_units, preprocessing, trained.model)
+        return Predictor(trained, preprocessing.info.classes, convert, in_data_units)
 
     @contextmanager
     def _examples(self, checkpoint: Checkpoint, request: Request, labelled: bool) -> Iterator[tuple[Predictor, Any]]:
@@ -240,22 +251,27 @@ class TableKind(ServedKind[C]):
             splits = load_splits(str(request.data or data.path))
             yield self.changed(request.set).load(checkpoint, whole=False), most_held_out(splits)
             return
-        overrides = [f"data.path={request.data}", f"data.labels={request.labels or ''}"] if request.data else []
-        kind, terms = self.changed(["data.format=auto", *overrides, *request.set]), saved_terms(checkpoint)
-        model, reading = kind.load(checkpoint, whole=False), kind.config.data
+        overrides = ["data.format=auto"]
+        if request.data:
+            overrides += [f"data.path={request.data}", f"data.labels={request.labels or ''}"]
+        kind = self.changed(overrides + request.set)
+        preprocessing = saved_preprocessing(checkpoint)
+        model = kind.load(checkpoint, whole=False)
+        reading = kind.config.data
         path = data_to_score(request, data.test or data.valid, data.path)
         if not labelled:
-            yield model, Stream(path, reading, terms)
+            yield model, TableStream(path, reading, preprocessing)
             return
         with tempfile.TemporaryDirectory() as scratch:
-            prepared = load_table(path, "test", reading, terms.trained, Inputs(Path(scratch)))
-            yield model, Table(prepared, terms, named(path))
+            prepared = load_table(path, "test", reading, preprocessing.trained, Inputs(Path(scratch)))
+            yield model, TableDataset(prepared, preprocessing, named(path))
 
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
-        listed = not form and (format_of(path) in ("tsv", "parquet") or plain_name(path).suffix.lower() == ".csv")
-        if table or not listed or not isinstance(self.saved_model(checkpoint), Linear):
+        names_a_listing = format_of(path) in ("tsv", "parquet") or plain_name(path).suffix.lower() == ".csv"
+        lists_weights = names_a_listing and not form and not table and isinstance(self.saved_model(checkpoint), Linear)
+        if not lists_weights:
             return super().export(checkpoint, path, form, table)
-        write_named_weights(self.trained(checkpoint, whole=False), saved_terms(checkpoint), path)
+        write_named_weights(self.trained(checkpoint, whole=False), saved_preprocessing(checkpoint), path)
         return [path]
 
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
@@ -263,10 +279,10 @@ class TableKind(ServedKind[C]):
         if request.arpa:
             raise ConfigError(f"--arpa needs a language model, and {request.run} is a {self.config.model.kind} run")
         with self._examples(checkpoint, request, labelled=True) as (model, examples):
-            scores = mean_scores(model, examples, request.workers)
-            scores |= request.workers.on_root(partial(trivial_scores, examples, list(scores), self.needs_labels))
+            scores = mean_scores(model, examples, request.ranks)
+            scores |= request.ranks.on_root(partial(trivial_scores, examples, list(scores), self.needs_labels))
             return scores | {"examples": len(examples)}
 
     def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:
         with self._examples(checkpoint, request, labelled=False) as (model, examples):
-            write_predictions(model, examples, output, request.workers)
+            write_predictions(model, examples, output, request.ranks)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Subset
-from mpi_ps.kinds.families.served import EPOCHS, ServedConfig
+from mpi_ps.kinds.families.served_config import EPOCHS, ServedConfig
 from mpi_ps.kinds.families.table_job import TableData
 from mpi_ps.models import pilots
 
@@ -34,13 +34,15 @@ class Defaults:
     def apply(self, config: ServedConfig) -> None:
         for key, value in self.settings.items():
             section, name = key.split(".")
-            setattr(config, section, getattr(config, section).model_copy(update={name: value}))
+            changed = getattr(config, section).model_copy(update={name: value})
+            setattr(config, section, changed)
         if self.settings:
-            log.info("chosen for this table: " + "; ".join(f"{key} = {value}" for key, value in self.settings.items()))
+            choices = [f"{key} = {value}" for key, value in self.settings.items()]
+            log.info(f"chosen for this table: {'; '.join(choices)}")
 
 
 @dataclass
-class Sample:
+class PilotData:
     """Training rows for the pilots, with only the features that they hold."""
 
     x: Any
@@ -50,12 +52,12 @@ class Sample:
     stretch: Array  # What each column of `x` was multiplied by.
 
 
-class Advisor:
+class DefaultsChooser:
     """Proposes values for the keys that the config leaves unset."""
 
     def __init__(self, config: ServedConfig, data: TableData) -> None:
         self.config = config
-        self.info = data.terms.info
+        self.info = data.preprocessing.info
         self.training = data.splits["train"]
         self.validates = "valid" in data.splits
         self.rows = len(self.training)
@@ -85,23 +87,26 @@ class Advisor:
                 self.propose("train.validate_every", steps * math.ceil(needed / VALIDATIONS))
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> PilotData:
         first = self.training.take(np.arange(min(self.rows, SAMPLED_ROWS[0])))
         values = len(first.x.data) if self.info.sparse else first.x.size
-        rows = min(self.rows, np.clip(SAMPLED_VALUES * first.size // max(1, values), *SAMPLED_ROWS))
+        rows_that_fit = SAMPLED_VALUES * first.size // max(1, values)
+        rows = min(self.rows, np.clip(rows_that_fit, *SAMPLED_ROWS))
         batch = Subset(self.training, range(self.rows)).take(np.arange(rows))
         y = np.reshape(batch.y, (rows, -1)).astype(np.float64)
         importance = np.ones(rows) if batch.weight is None else batch.weight.astype(np.float64)
         if not self.info.sparse:
             x = batch.x.reshape(rows, -1).astype(np.float64)
-            return Sample(x, y, importance, np.arange(x.shape[1]), np.ones(x.shape[1]))
+            return PilotData(x, y, importance, np.arange(x.shape[1]), np.ones(x.shape[1]))
         from scipy.sparse import csr_array
 
         features, columns, counts = np.unique(batch.x.indices, return_inverse=True, return_counts=True)
         # A sparse row decays only in the steps that touch it. Larger inputs stand for that smaller penalty.
-        stretch = (1 - (1 - (counts / rows).clip(max=1)) ** self.config.train.batch) ** -0.5
+        share_of_rows = (counts / rows).clip(max=1)
+        share_of_steps = 1 - (1 - share_of_rows) ** self.config.train.batch
+        stretch = share_of_steps**-0.5
         x = csr_array((batch.x.data * stretch[columns], columns, batch.x.indptr), (rows, len(features)))
-        return Sample(x, y, importance, features, stretch)
+        return PilotData(x, y, importance, features, stretch)
 
     @cached_property
     def ridges(self) -> list[pilots.Ridge]:

@@ -11,12 +11,12 @@ from mpi_ps.data.graph.history import Earlier, build_history
 from mpi_ps.data.graph.settings import LinkSettings, PairSettings
 from mpi_ps.data.inputs import Recipe
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.embedding.warm_start import Match, match_rows
+from mpi_ps.engines.embedding.warm_start import Match
 from mpi_ps.errors import DataError
-from mpi_ps.kinds.families.embedding import EmbeddingJob
+from mpi_ps.kinds.families.embedding_job import EmbeddingJob
 from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
-from mpi_ps.results.embeddings.model import Origin
-from mpi_ps.results.embeddings.tables import Saved
+from mpi_ps.results.embeddings.model import ModelSource
+from mpi_ps.results.embeddings.tables import SavedTables
 
 # An update trains for so many times as long as its new data alone would take,
 LENGTH_FACTOR = 2
@@ -36,16 +36,17 @@ def _recipe(job: EmbeddingJob, result: type[Linked], match: Match) -> Recipe | N
     settings = cast(LinkSettings, job.config.data)
     if not isinstance(source, Checkpoint) or not _is_run_on(source, job.data):
         return None
-    graph = training_graph(source, preparer(settings)[0])
+    data_kind, _ = preparer(settings)
+    graph = training_graph(source, data_kind)
     if graph is None:
         raise DataError(
             f"model.init_from: the prepared data that {job.config.model.init_from} was trained on is gone; restore it "
             "or run mpi-ps prepare on its config, or set data.history = false to take only its vectors"
         )
-    held = result(Origin(Saved(source), source.facts, source.config, find_graph=lambda: graph)).held()
+    old_model = result(ModelSource(SavedTables(source), source.facts, source.config, find_graph=lambda: graph))
     task = job.tasks[0]
     weighted = not isinstance(settings, PairSettings) or settings.values == "weights"
-    earlier = Earlier(graph, held, match.new_rows)
+    earlier = Earlier(graph, old_model.held(), match.new_rows)
     build = partial(build_history, job.data, earlier, task.rows_of(task.source), task.rows, weighted)
     options = [job.data.fingerprint, source.seal.decode(), job.config.model.keep_missing, weighted]
     return Recipe([], options, build, settings.memory)
@@ -54,16 +55,15 @@ def _recipe(job: EmbeddingJob, result: type[Linked], match: Match) -> Recipe | N
 def _recipe_to_resume(job: EmbeddingJob, result: type[Linked], folder: Path) -> Recipe | None:
     """Called on rank 0. The history is where it was built, or else is built again."""
     if is_prepared(folder):
-        return Recipe([folder], None, lambda shop: {})
+        return Recipe([folder], None, lambda staging: {})
     start = job.config.model.init_from
     if not start or not Path(start).is_dir():
         raise DataError(f"{folder} is gone, and so is the run that it was made from; restore one of them")
-    match = match_rows(Path(start), job.id_lists, job.tasks, False, job.inputs.scratch, job.config.data.encoding)
-    return _recipe(job, result, match)
+    return _recipe(job, result, job.match_rows(Path(start), keep_missing=False))
 
 
 def load_history(job: EmbeddingJob, result: type[Linked], saved: Checkpoint | None) -> Prepared | None:
-    """Collective, once the job's ids are settled. It is kept with the run, so the old run may be deleted later."""
+    """Collective, once the job has all its ids. It is kept with the run, so the old run may be deleted later."""
     if saved is None:
         if job.match is None or not cast(LinkSettings, job.config.data).history:
             return None
@@ -83,9 +83,11 @@ def history_facts(history: Prepared) -> dict[str, Any]:
 
 def update_length(for_new: int, for_all: int) -> int:
     """How long an update trains, given how long a fresh run would on the new data, and on all of it."""
-    return min(for_all, max(LENGTH_FACTOR * for_new, round(LEAST_SHARE * for_all)))
+    wanted = max(LENGTH_FACTOR * for_new, round(LEAST_SHARE * for_all))
+    return min(for_all, wanted)
 
 
 def update_rounds(rounds: int, new_size: int, all_size: int) -> int:
     """The same in whole epochs, or rounds of walks, over all the data."""
-    return max(1, round(update_length(rounds * new_size, rounds * all_size) / all_size))
+    length = update_length(rounds * new_size, rounds * all_size)
+    return max(1, round(length / all_size))

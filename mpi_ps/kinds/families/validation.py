@@ -6,8 +6,8 @@ from typing import Literal
 
 from mpi_ps.base.settings import Count, Settings
 from mpi_ps.errors import ConfigError, suggestion
+from mpi_ps.training.options import Monitor
 from mpi_ps.training.schedule import ScheduleSettings
-from mpi_ps.training.trainer import Course
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +15,14 @@ _FALLING = re.compile(
     r"(.*[^a-z])?(.*loss|.*error|err|perplexity|ppl|r?msl?e|s?map?e|nll|.*entropy|cost|[wc]er)([^a-z].*)?"
 )
 _RISING = re.compile(r"(.*[^a-z])?(acc|accuracy|auc|f1|precision|recall|r2|ndcg|mrr|hits|bleu)([^a-z].*)?")
+
+
+def _direction_by_name(score: str) -> str | None:
+    if _FALLING.fullmatch(score.lower()):
+        return "min"
+    if _RISING.fullmatch(score.lower()):
+        return "max"
+    return None
 
 
 class Validating(Settings):
@@ -35,20 +43,16 @@ class Validating(Settings):
         if self.needs_validation(schedule):
             raise ConfigError(f"train.patience and the divide and recover schedules need validation data; set {keys}")
 
-    def _rising(self, scores: list[str], declared: str | None) -> bool:
-        monitor, direction = self.monitor, self.direction or declared
-        if monitor not in scores:
-            raise ConfigError(f"train.monitor = {monitor!r} is no score of this model; {suggestion(monitor, scores)}")
-        rising = direction == "max" if direction else not _FALLING.fullmatch(monitor.lower())
-        guessed = rising and not direction and not _RISING.fullmatch(monitor.lower())
-        choice = f"the best model is the one with the {'highest' if rising else 'lowest'} validation {monitor}"
-        log.log(
-            logging.WARNING if guessed else logging.INFO,
-            choice + ' (train.direction = "min" turns that round)' * guessed,
-        )
-        return rising
-
-    def watch(self, course: Course, scores: list[str], data: str, declared: str | None = None) -> None:
+    def monitor_for(self, scores: list[str], data: str, declared: str | None = None) -> Monitor:
         """Given the names of the model's scores, a fingerprint of the data, and any direction the model declares."""
-        course.monitor, course.patience, course.rising = self.monitor, self.patience, self._rising(scores, declared)
-        course.best_by = f"{'max' if course.rising else 'min'} {self.monitor} on {data}"
+        name = self.monitor
+        if name not in scores:
+            raise ConfigError(f"train.monitor = {name!r} is no score of this model; {suggestion(name, scores)}")
+        direction = self.direction or declared or _direction_by_name(name)
+        rising = direction != "min"
+        choice = f"the best model is the one with the {'highest' if rising else 'lowest'} validation {name}"
+        if direction:
+            log.info(choice)
+        else:
+            log.warning(f'{choice} (train.direction = "min" turns that round)')
+        return Monitor(name, rising, data, self.patience)

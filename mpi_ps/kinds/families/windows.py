@@ -1,6 +1,5 @@
 """What words and walks share: one model over a stream of tokens."""
 
-from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -8,9 +7,10 @@ from pydantic import Field
 from mpi_ps.base.settings import Count, Share
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.capacity import largest_default_step
-from mpi_ps.engines.embedding.samples.windows import Stream, WindowSamples
+from mpi_ps.engines.embedding.samples.windows import TokenStream, WindowSamples
 from mpi_ps.engines.embedding.task import Task
-from mpi_ps.kinds.families.embedding import EmbeddingConfig, VectorSettings, make_task
+from mpi_ps.kinds.families.embedding_config import EmbeddingConfig, VectorSettings
+from mpi_ps.kinds.families.embedding_job import make_task
 
 TOKENS_PER_STEP = 100_000
 
@@ -28,15 +28,17 @@ class WindowConfig(EmbeddingConfig):
 
 
 def window_task(
-    config: WindowConfig, table: str, stream: Stream, rows: int, data: Prepared, counts: str, bags: bool
+    config: WindowConfig, table: str, stream: TokenStream, rows: int, data: Prepared, counts: str, bags: bool
 ) -> Task:
     model = config.model
     frequencies = data[counts][:rows]
     samples = WindowSamples(stream, frequencies, model.sample, model.window, bags, TOKENS_PER_STEP, config.run.seed)
-    task = replace(make_task(config, (table, "context"), rows, data, counts, samples), spread=1.0)  # As in gensim.
+    task = make_task(config, (table, "context"), rows, data, counts, samples, spread=1.0)  # The spread is gensim's.
     default = TOKENS_PER_STEP
     if config.steps_follow_data and not bags:
         default = largest_default_step(task, TOKENS_PER_STEP, samples.per_token)
     # Written into the config, so that checkpoints record it and a resumed run keeps it.
-    samples.batch = config.train.batch = config.train.batch or default
+    if config.train.batch is None:
+        config.train.batch = default
+    samples.batch = config.train.batch
     return task

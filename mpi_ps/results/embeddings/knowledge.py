@@ -7,15 +7,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.draft import Overrides, data_settings
+from mpi_ps.base.raw_config import Overrides, data_settings
 from mpi_ps.data.graph.settings import LinkSettings, TripleSettings
 from mpi_ps.errors import ConfigError
 from mpi_ps.results.embeddings.linked import Linked
 from mpi_ps.results.embeddings.lists import Scored, scored
-from mpi_ps.results.embeddings.model import Embeddings, Origin
-from mpi_ps.results.embeddings.search import Known, Ranker, arcs_from, leaving_out
-from mpi_ps.results.embeddings.tables import Rows
+from mpi_ps.results.embeddings.model import Embeddings, ModelSource
+from mpi_ps.results.embeddings.search import Excluded, Ranker, arcs_from, leaving_out
+from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
+from mpi_ps.results.parts import collect_parts
 
 HITS = 1, 3, 10
 
@@ -38,7 +39,7 @@ class KnowledgeGraph(Linked):
     _columns = "head", "relation", "tail"
     _examples_are = "triples"
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ModelSource) -> None:
         super().__init__(origin)
         self.entities, self.relations = self, Embeddings(origin, ["relation"], "relation_ids")
         self._score = origin.config["model"]["score"]
@@ -70,7 +71,7 @@ class KnowledgeGraph(Linked):
     def _queries(self, queries: Array) -> Array:
         return np.pad(self._points(queries), [(0, 0), (0, int(self._by_distance))], constant_values=1)
 
-    def _targets(self, rows: Rows) -> Array:
+    def _targets(self, rows: RowNumbers) -> Array:
         vectors = self._rows(rows)
         return np.column_stack([vectors, dots(vectors, vectors) / -2]) if self._by_distance else vectors
 
@@ -81,7 +82,7 @@ class KnowledgeGraph(Linked):
     def _score_rows(self, rows: Array) -> Array:
         return self._score_answers(rows[:, :2] * [1, 2], rows[:, 2])
 
-    def _true_answers(self, others: Array, queries: Array) -> Known:
+    def _true_answers(self, others: Array, queries: Array) -> Excluded:
         """Those of training, and those among other rows of (entity, relation, answer)."""
         (owners, arcs), keys = arcs_from(self._graph, queries[:, 0]), _keys(queries)
         owners = np.append(owners << 32 | self._graph["relations"][arcs], _keys(others))
@@ -90,7 +91,7 @@ class KnowledgeGraph(Linked):
 
     def _ranker(self, others: Array) -> Ranker:
         known = partial(self._true_answers, _both_ways(others))
-        return Ranker(self._tables, "entity", self._queries, self._targets, known, self._workers)
+        return Ranker(self._tables, "entity", self._queries, self._targets, known, self._ranks)
 
     @cached_property
     def _rankers(self) -> dict[bool, Ranker]:
@@ -118,8 +119,10 @@ class KnowledgeGraph(Linked):
     def _rank(self, ranker: Ranker, examples: Array) -> dict[str, float]:
         """Filtered ranks of heads and tails. A triple with an id that training never saw is a miss."""
         parts = ranker.parts(_both_ways(examples[self._are_known(examples)]))
-        ranks = np.concatenate(self._workers.collect(lambda part: ranker.ranks(part, part[:, 2]), parts, "ranking"))
-        sums = {"mrr": (1 / ranks).sum()} | {f"hits_at_{most}": (ranks <= most).sum() for most in HITS}
+        positions = np.concatenate(
+            collect_parts(self._ranks, lambda part: ranker.positions(part, part[:, 2]), parts, "ranking")
+        )
+        sums = {"mrr": (1 / positions).sum()} | {f"hits_at_{most}": (positions <= most).sum() for most in HITS}
         return {name: float(total) / (2 * len(examples)) for name, total in sums.items()}
 
     def measure(self, examples: Array, k: int = 20) -> dict[str, float]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.draft import Overrides
+from mpi_ps.base.raw_config import Overrides
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.files.parquet import saved_frame
 from mpi_ps.data.files.paths import MANIFEST, is_prepared
@@ -24,7 +24,7 @@ from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings.lists import Lists, Scored
 from mpi_ps.results.embeddings.model import Embeddings
 from mpi_ps.results.embeddings.search import Ranker
-from mpi_ps.results.embeddings.tables import Rows
+from mpi_ps.results.embeddings.tables import RowNumbers
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Linked(Embeddings):
         """The trivial model: it leaves out what this ranker does, and ranks the other targets by degree."""
         degrees = self._degrees()
 
-        def targets(rows: Rows) -> Array:
+        def targets(rows: RowNumbers) -> Array:
             return degrees[np.asarray(rows), None]
 
         return replace(ranker, queries=lambda queries: np.ones((len(queries), 1)), targets=targets)

@@ -14,11 +14,13 @@ from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
+from mpi_ps.models.scores import auc
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.lists import Lists
-from mpi_ps.results.embeddings.search import Known, Ranker, arcs_from, leaving_out
-from mpi_ps.results.embeddings.tables import Rows
+from mpi_ps.results.embeddings.search import Excluded, Ranker, arcs_from, leaving_out
+from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import dots
+from mpi_ps.results.parts import collect_parts
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +28,10 @@ MAX_LINKS = 200_000  # More would not move the third decimal.
 FEWEST_TO_FIT = 20
 
 
-def _auc(links: Array, others: Array) -> float:
-    others = np.sort(others)
-    below = np.searchsorted(others, links, "left") + np.searchsorted(others, links, "right")
-    return float(below.mean() / (2 * len(others)))
+def _link_auc(links: Array, others: Array) -> float:
+    scores = np.concatenate([links, others])
+    is_link = np.arange(len(scores)) < len(links)
+    return auc(scores, is_link)
 
 
 def _fit(links: Array, others: Array) -> Array:
@@ -74,7 +76,7 @@ class NodeEmbeddings(Recommending):
         least = degrees[degrees > 0].min() / 2
         return np.log(np.maximum(degrees, least) / least)
 
-    def _vectors(self, end: int, rows: Rows) -> Array:
+    def _vectors(self, end: int, rows: RowNumbers) -> Array:
         return np.hstack([self._tables.take(pair[end], rows) for pair in self._table_pairs])
 
     def _features(self, pairs: Array) -> Array:
@@ -86,7 +88,7 @@ class NodeEmbeddings(Recommending):
             return np.column_stack([products, self._log_degrees[u] + self._log_degrees[v], super_scores(pairs[part])])
 
         super_scores = super()._score_rows
-        return np.concatenate(self._workers.collect(of, list(chunks(len(pairs), self.dim)), "scoring links"))
+        return np.concatenate(collect_parts(self._ranks, of, list(chunks(len(pairs), self.dim)), "scoring links"))
 
     def _with_others(self, links: Array) -> tuple[Array, Array]:
         """Some of the links, and as many random pairs that are not edges."""
@@ -132,9 +134,11 @@ class NodeEmbeddings(Recommending):
         )
         if weights is None and min(len(links), len(others)) >= 2 * FEWEST_TO_FIT:  # Each half is fitted on the other.
             fits = [_fit(links[1 - half :: 2], others[1 - half :: 2])[:2] for half in range(2)]
-            return float(np.mean([_auc(links[i::2, :2] @ fit, others[i::2, :2] @ fit) for i, fit in enumerate(fits)]))
+            return float(
+                np.mean([_link_auc(links[i::2, :2] @ fit, others[i::2, :2] @ fit) for i, fit in enumerate(fits)])
+            )
         weights = self._plain_weights if weights is None else weights
-        return _auc(links[:, :2] @ weights[:2], others[:, :2] @ weights[:2])
+        return _link_auc(links[:, :2] @ weights[:2], others[:, :2] @ weights[:2])
 
     @staticmethod
     def score_names(k: int) -> list[str]:
@@ -144,7 +148,10 @@ class NodeEmbeddings(Recommending):
         """Areas under the ROC curve, of the links against random pairs that are not edges."""
         known = examples[self._are_known(examples)]
         links, others = map(self._features, self._with_others(known))
-        return {"link_auc": self._full_auc(known, links, others), "link_auc_cosine": _auc(links[:, 2], others[:, 2])}
+        return {
+            "link_auc": self._full_auc(known, links, others),
+            "link_auc_cosine": _link_auc(links[:, 2], others[:, 2]),
+        }
 
     def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
         """Of the product of the two degrees."""
@@ -153,7 +160,7 @@ class NodeEmbeddings(Recommending):
         both = self._with_others(examples[self._are_known(examples)])
         # Rounded, so that equal products tie.
         links, others = (self._log_degrees[pairs].sum(axis=1).round(9) for pairs in both)
-        return {"trivial_link_auc": _auc(links, others)}
+        return {"trivial_link_auc": _link_auc(links, others)}
 
     def _details(self, examples: Array) -> dict[str, float]:
         known = self._are_known(examples)
@@ -163,7 +170,7 @@ class NodeEmbeddings(Recommending):
         details: dict[str, float] = {}
         if self.origin.graph:
             common = partial(native.look_up_pairs, *_neighbours(self.origin.graph))
-            details["link_auc_common_neighbours"] = _auc(common(links, True), common(others, True))
+            details["link_auc_common_neighbours"] = _link_auc(common(links, True), common(others, True))
         elif "holdout" in self.origin.config.get("data", ()):
             log.warning(
                 "without the prepared graph that the run was trained on, links are ranked without degrees, "
@@ -179,7 +186,7 @@ class NodeEmbeddings(Recommending):
     def prepare_to_score(self) -> None:
         _ = self._weights
 
-    def _ends(self, end: int, rows: Rows) -> Array:
+    def _ends(self, end: int, rows: RowNumbers) -> Array:
         """Vectors whose dot product is the full score."""
         by_dot, by_degree, bias = self._weights
         own = by_degree * self._log_degrees[np.asarray(rows)] + bias / 2
@@ -194,13 +201,13 @@ class NodeEmbeddings(Recommending):
         held = self.held()
         held = held if graph.facts["directed"] else np.concatenate([held, held[:, ::-1]])
 
-        def linked(rows: Array) -> Known:
+        def linked(rows: Array) -> Excluded:
             (owners, arcs), own = arcs_from(graph, rows), held[np.isin(held[:, 0], rows)]
             targets = np.concatenate([graph["targets"][arcs], rows, own[:, 1]])
             return leaving_out(rows, np.concatenate([owners, rows, own[:, 0]]), targets)
 
         self.prepare_to_score()
         ranker = Ranker(
-            self._tables, self._names[0], partial(self._ends, 0), partial(self._ends, 1), linked, self._workers
+            self._tables, self._names[0], partial(self._ends, 0), partial(self._ends, 1), linked, self._ranks
         )
         return Lists(ranker, ("source", "target", "score"), self.ids, self.ids)

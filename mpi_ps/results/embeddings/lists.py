@@ -9,7 +9,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.results.embeddings.search import Ranker
-from mpi_ps.results.listing import Columns, write_listing
+from mpi_ps.results.listing import NamedColumns, write_listing
 
 Scored = list[tuple[str, float]]
 
@@ -33,7 +33,7 @@ class Lists:
     def _parts(self, count: int, rows: Array | None) -> list[Array]:
         return self.ranker.parts(np.arange(len(self.ids)) if rows is None else rows, max(1, count))
 
-    def _columns(self, count: int, part: Array) -> Columns:
+    def _columns(self, count: int, part: Array) -> NamedColumns:
         rows, scores = self.ranker.best(part, count)
         owners, places = np.nonzero(rows >= 0)
         return {
@@ -44,4 +44,4 @@ class Lists:
         }
 
     def write(self, path: Path | None, count: int, rows: Array | None = None) -> None:
-        write_listing(path, partial(self._columns, count), self._parts(count, rows), "ranking", self.ranker.workers)
+        write_listing(path, partial(self._columns, count), self._parts(count, rows), "ranking", self.ranker.ranks)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.draft import Overrides, data_settings
+from mpi_ps.base.raw_config import Overrides, data_settings
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.graph.examples import named_rows
 from mpi_ps.data.graph.settings import LinkSettings, ScoringSettings
@@ -22,14 +23,13 @@ from mpi_ps.results.embeddings.lists import Lists, Scored
 from mpi_ps.results.embeddings.search import Ranker, leaving_out
 from mpi_ps.results.embeddings.tables import Tables
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
-from mpi_ps.results.listing import Columns, write_listing
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.listing import NamedColumns, write_listing
 
 File = str | os.PathLike[str]
 
 
 @dataclass
-class Origin:
+class ModelSource:
     """Where a model's tables come from, and what is known of them."""
 
     tables: Tables
@@ -37,7 +37,7 @@ class Origin:
     config: Mapping[str, Any] = field(default_factory=dict)
     step: int = 0
     find_graph: Callable[[], Prepared | None] = lambda: None
-    workers: Workers = field(default_factory=Workers)
+    ranks: Ranks = field(default_factory=Ranks)
 
     @cached_property
     def graph(self) -> Prepared | None:
@@ -48,9 +48,9 @@ class Origin:
 class Embeddings(NamedVectors):
     _columns: Sequence[str] = ("first", "second")  # Of a row that it scores.
 
-    def __init__(self, origin: Origin, names: Sequence[str] | None = None, ids: str = "ids") -> None:
+    def __init__(self, origin: ModelSource, names: Sequence[str] | None = None, ids: str = "ids") -> None:
         super().__init__(origin.tables, names or origin.facts["vectors"], ids)
-        self.origin, self.step, self._workers = origin, origin.step, origin.workers
+        self.origin, self.step, self._ranks = origin, origin.step, origin.ranks
 
     @cached_property
     def tables(self) -> dict[str, "Embeddings"]:
@@ -68,16 +68,16 @@ class Embeddings(NamedVectors):
 
     def neighbour_lists(self) -> Lists:
         unit, table = self.unit_rows, self._names[0]
-        ranker = Ranker(self._tables, table, unit, unit, lambda rows: leaving_out(rows, rows, rows), self._workers)
+        ranker = Ranker(self._tables, table, unit, unit, lambda rows: leaving_out(rows, rows, rows), self._ranks)
         return Lists(ranker, ("id", "neighbour", "cosine"), self.ids, self.ids)
 
     def write_neighbours(self, name: str, count: int, path: Path) -> None:
-        def columns(own: str) -> Columns:
+        def columns(own: str) -> NamedColumns:
             found = dict(self.neighbours(own, count))
-            ranks, cosines = np.arange(len(found)) + 1, np.array(list(found.values()), np.float32)
-            return {"id": [own] * len(found), "rank": ranks, "neighbour": list(found), "cosine": cosines}
+            positions, cosines = np.arange(len(found)) + 1, np.array(list(found.values()), np.float32)
+            return {"id": [own] * len(found), "rank": positions, "neighbour": list(found), "cosine": cosines}
 
-        write_listing(path, columns, [name], "ranking", self._workers)
+        write_listing(path, columns, [name], "ranking", self._ranks)
 
     def all_neighbours(self, count: int = 10) -> Iterator[tuple[str, Scored]]:
         """Each id with its `neighbours`."""
@@ -116,14 +116,14 @@ class Embeddings(NamedVectors):
         """Collective. Does what the ranks must do together, before each scores rows of its own."""
 
     def write_scores(self, data: Path, output: Path | None, overrides: Overrides) -> None:
-        def scored(names: Array) -> Columns:
+        def scored(names: Array) -> NamedColumns:
             fields, width = split_names(names), len(self._columns)
             columns = [fields[i::width] for i in range(width)]
             return dict(zip(self._columns, columns, strict=True)) | {"score": self._score_columns(columns)}
 
         self.prepare_to_score()
         settings = self._reading(overrides).model_copy(update={"weighted": False})
-        write_listing(output, scored, self._named_rows(data, settings), "scoring", self._workers)
+        write_listing(output, scored, self._named_rows(data, settings), "scoring", self._ranks)
 
     def _measure_data(self, data: Any, k: int, overrides: Overrides, required: bool) -> dict[str, float]:
         if data is not None:
@@ -152,11 +152,11 @@ class Embeddings(NamedVectors):
                 raise ConfigError("--train-share should be between 0 and 1")
             found = node_scores.read_labels(Path(labels), self, reading)
             vectors = self._rows(self.rows_of(found))
-            scores |= node_scores.classify_nodes(vectors, list(found.values()), train_share, self._workers)
+            scores |= node_scores.classify_nodes(vectors, list(found.values()), train_share, self._ranks)
         if similarity:
             scores |= word_scores.similarity(self, Path(similarity), reading)
         if analogies:
-            scores |= word_scores.analogies(self, Path(analogies), reading, restrict, self._workers)
+            scores |= word_scores.analogies(self, Path(analogies), reading, restrict, self._ranks)
         scores |= self._measure_data(data, k, overrides, required=not scores)
         if not scores:
             raise ConfigError(

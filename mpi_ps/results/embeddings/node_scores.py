@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.files.rows import shown, warn_of_lookalikes
@@ -15,7 +16,7 @@ from mpi_ps.data.graph.labels import label_head
 from mpi_ps.data.graph.settings import SIDES, ScoringSettings
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings.vectors import NamedVectors, unit_length
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.parts import collect_parts
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def _likeliest(chances: Array, label_counts: Array) -> Array:
 
 
 def classify_nodes(
-    vectors: Array, labels: list[set[str]], train_share: float, workers: Workers | None = None
+    vectors: Array, labels: list[set[str]], train_share: float, ranks: Ranks | None = None
 ) -> dict[str, float]:
     """One-vs-rest logistic regression on unit vectors, predicting as many labels as a node has."""
     from sklearn.linear_model import LogisticRegression  # A second to import, which only scoring should pay.
@@ -84,6 +85,6 @@ def classify_nodes(
             f1_score(truth[test], commonest, average="micro", zero_division=0),
         ]
 
-    scores = (workers or Workers()).collect(score, range(SPLITS), "classifying")
+    scores = collect_parts((ranks or Ranks()), score, range(SPLITS), "classifying")
     micro, macro, trivial = np.mean(scores, axis=0).tolist()
     return {"micro_f1": micro, "macro_f1": macro, "trivial_micro_f1": trivial, "labelled_nodes": len(labels)}

@@ -6,15 +6,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from mpi_ps.base.arrays import Array, runs_from
-from mpi_ps.base.draft import Overrides, data_settings
+from mpi_ps.base.raw_config import Overrides, data_settings
 from mpi_ps.data.graph.arcs import pack, unpack
 from mpi_ps.data.graph.settings import LinkSettings, PairSettings
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.lists import Lists
-from mpi_ps.results.embeddings.model import Embeddings, Origin
-from mpi_ps.results.embeddings.search import Known, Ranker, arcs_from, leaving_out
-from mpi_ps.results.embeddings.tables import Rows
+from mpi_ps.results.embeddings.model import Embeddings, ModelSource
+from mpi_ps.results.embeddings.search import Excluded, Ranker, arcs_from, leaving_out
+from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
+from mpi_ps.results.parts import collect_parts
 
 
 def _codes(pairs: Array) -> Array:
@@ -27,7 +28,7 @@ class Recommender(Recommending):
     _columns = "user", "item"
     _examples_are = "pairs"
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ModelSource) -> None:
         super().__init__(origin, ["item"])
         self.users, self.items = Embeddings(origin, ["user"], "user_ids"), self
 
@@ -68,7 +69,7 @@ class Recommender(Recommending):
             vectors[has_no_pair & np.isin(users, disliked[:, 0])] = 0
         return np.column_stack([vectors, np.ones(len(users), np.float32)])
 
-    def _targets(self, items: Rows) -> Array:
+    def _targets(self, items: RowNumbers) -> Array:
         return np.column_stack([self.unit_rows(items), self._popularity[items]])
 
     def _score_rows(self, rows: Array) -> Array:
@@ -89,13 +90,13 @@ class Recommender(Recommending):
         held = self.held()
         held = held[~np.isin(_codes(held), scored)]
 
-        def seen(users: Array) -> Known:
+        def seen(users: Array) -> Excluded:
             owners, arcs = arcs_from(graph, users)
             trained = np.column_stack([owners, graph["targets"][arcs]])
             pairs = np.concatenate([trained, self._disliked_by(users), held[np.isin(held[:, 0], users)]])
             return leaving_out(users, pairs[:, 0], pairs[:, 1])
 
-        return Ranker(self._tables, "item", self._queries, self._targets, seen, self._workers)
+        return Ranker(self._tables, "item", self._queries, self._targets, seen, self._ranks)
 
     def recommendation_lists(self) -> Lists:
         return Lists(self._ranker(np.empty(0)), ("user", "item", "score"), self.users.ids, self.ids)
@@ -117,7 +118,7 @@ class Recommender(Recommending):
         """Means over the users of the wanted pairs. A user or an item that training never saw is a miss."""
         users = np.unique(wanted >> 32)
         parts = ranker.parts(users[users < len(self.users)], k)
-        sums = np.sum(self._workers.collect(partial(self._gains, ranker, wanted, k), parts, "ranking"), axis=0)
+        sums = np.sum(collect_parts(self._ranks, partial(self._gains, ranker, wanted, k), parts, "ranking"), axis=0)
         return dict(zip(self.score_names(k), (sums / len(users)).tolist(), strict=True))
 
     def measure(self, examples: Array, k: int = 20) -> dict[str, float]:

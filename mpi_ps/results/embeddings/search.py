@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array, as_slice, even_part, runs_from
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
-from mpi_ps.results.embeddings.tables import Rows, Tables
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.embeddings.tables import RowNumbers, Tables
 
 MAX_COUNT = 1_000_000
 KEPT_BYTES = 256 << 20  # Targets that take more are read again for each part of the queries.
 QUERIES = 1920, 15360  # In a part, where the targets are kept and where they are not.
 PART_RESULTS = 1 << 20
 
-Known = tuple[Array, Array]  # Each query's start and stop in an array of the sorted rows that it leaves out.
+Excluded = tuple[Array, Array]  # Each query's start and stop in an array of the sorted rows that it leaves out.
 
 
-def leaving_out(keys: Array, owners: Array, rows: Array) -> Known:
+def leaving_out(keys: Array, owners: Array, rows: Array) -> Excluded:
     """Each query leaves out the rows whose owner is its key."""
     order = np.lexsort([rows, owners])
     bounds = [np.searchsorted(owners[order], keys, side) for side in ("left", "right")]
@@ -43,9 +43,9 @@ class Ranker:
     tables: Tables
     table: str  # Whose rows are the targets.
     queries: Callable[[Array], Array]  # The vectors of some queries,
-    targets: Callable[[Rows], Array]  # and of some targets.
-    known: Callable[[Array], Known]
-    workers: Workers
+    targets: Callable[[RowNumbers], Array]  # and of some targets.
+    known: Callable[[Array], Excluded]
+    ranks: Ranks
 
     @cached_property
     def _kept(self) -> list[tuple[range, Array]] | None:
@@ -64,7 +64,7 @@ class Ranker:
         return [queries[start : start + size] for start in range(0, len(queries), size)]
 
     def _scan(self, method: Any, queries: Array, vectors: Array, scores: Array, found: Array) -> None:
-        (bounds, known), threads = self.known(queries), min(self.workers.threads, -(-len(queries) // 64))
+        (bounds, known), threads = self.known(queries), min(self.ranks.threads, -(-len(queries) // 64))
         shares = [as_slice(even_part(len(queries), i, threads)) for i in range(threads)]
         searches = [(native.Search(vectors[own], bounds[own], known), scores[own], found[own]) for own in shares]
         with ThreadPoolExecutor(threads) as pool:
@@ -85,7 +85,7 @@ class Ranker:
         order = np.lexsort([rows, -scores])[:, : shape[1]]
         return np.take_along_axis(rows, order, 1), np.take_along_axis(scores, order, 1)
 
-    def ranks(self, queries: Array, answers: Array) -> Array:
+    def positions(self, queries: Array, answers: Array) -> Array:
         """Of each answer, which must be among those that its query leaves out. A tie takes the mean rank."""
         vectors, targets = (
             np.ascontiguousarray(own, np.float32) for own in (self.queries(queries), self.targets(answers))

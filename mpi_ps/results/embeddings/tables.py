@@ -10,7 +10,7 @@ from mpi_ps.base.pieces import Piece, places_in
 from mpi_ps.checkpoint.reader import Checkpoint
 
 T = TypeVar("T")
-Rows = range | Array
+RowNumbers = range | Array
 
 
 class Tables:
@@ -26,7 +26,7 @@ class Tables:
     def whole(self, name: str) -> Array:
         return self.held[name]
 
-    def take(self, name: str, rows: Rows) -> Array:
+    def take(self, name: str, rows: RowNumbers) -> Array:
         return self.held[name][as_slice(rows) if isinstance(rows, range) else rows]
 
     def _stretches(self, name: str) -> Iterable[range]:
@@ -44,7 +44,7 @@ class Tables:
         """Makes them independent of any file."""
 
 
-class Saved(Tables):
+class SavedTables(Tables):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__({})
         self.checkpoint = checkpoint
@@ -60,7 +60,7 @@ class Saved(Tables):
             self.held[name] = self.checkpoint.read(name)
         return self.held[name]
 
-    def take(self, name: str, rows: Rows) -> Array:
+    def take(self, name: str, rows: RowNumbers) -> Array:
         if name in self.held:
             return super().take(name, rows)
         return (
@@ -76,7 +76,7 @@ class Saved(Tables):
                 self.whole(name)
 
 
-class Live(Tables):
+class LiveTables(Tables):
     """Each rank searches its own rows. Taking any others is collective."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Live(Tables):
     def shape(self, name: str) -> tuple[int, ...]:
         return self.shapes[name]
 
-    def take(self, name: str, rows: Rows) -> Array:
+    def take(self, name: str, rows: RowNumbers) -> Array:
         if isinstance(rows, range):
             piece = next(piece for piece in self._own(name) if rows.start in piece.rows)
             return piece.data[piece.rows.index(rows.start) :][: len(rows)]

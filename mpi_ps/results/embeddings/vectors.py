@@ -12,7 +12,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.prepared import split_names
 from mpi_ps.errors import DataError
-from mpi_ps.results.embeddings.tables import Rows, Tables
+from mpi_ps.results.embeddings.tables import RowNumbers, Tables
 
 
 def unit_length(vectors: Array) -> Array:
@@ -56,11 +56,11 @@ class NamedVectors:
         self._tables, self._names, self._ids = tables, names, ids
         self.dim = sum(tables.shape(name)[1] for name in names)
 
-    def _rows(self, rows: Rows) -> Array:
+    def _rows(self, rows: RowNumbers) -> Array:
         parts = [self._tables.take(name, rows) for name in self._names]
         return parts[0] if len(parts) == 1 else np.hstack([unit_length(part) for part in parts])
 
-    def unit_rows(self, rows: Rows) -> Array:
+    def unit_rows(self, rows: RowNumbers) -> Array:
         return unit_length(self._rows(rows))
 
     def stream(self) -> Vectors:

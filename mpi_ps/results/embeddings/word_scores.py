@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from mpi_ps.base.arrays import chunks
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.dialect import DelimitedSettings
 from mpi_ps.data.files.header import Form
 from mpi_ps.data.files.paths import files_of
@@ -12,7 +13,7 @@ from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots, unit_length
-from mpi_ps.results.workers import Workers
+from mpi_ps.results.parts import collect_parts
 
 
 def _rows_by_word(ids: list[str]) -> dict[str, int]:
@@ -49,7 +50,7 @@ def similarity(model: NamedVectors, path: Path, settings: DelimitedSettings) -> 
 
 
 def analogies(
-    model: NamedVectors, path: Path, settings: DelimitedSettings, limit: int, workers: Workers
+    model: NamedVectors, path: Path, settings: DelimitedSettings, limit: int, ranks: Ranks
 ) -> dict[str, float]:
     """The share of `a b c d` lines where d is nearest to b - a + c among the `limit` commonest other words."""
     row_of, questions = _rows_by_word(model.ids[:limit]), []
@@ -74,5 +75,5 @@ def analogies(
             cosines[:, others] = np.where(spelling[others] == given[:, None], -np.inf, cosines[:, others])
         return int((spelling[cosines.argmax(axis=1)] == d).sum())
 
-    right = sum(workers.collect(answer, list(chunks(len(known), len(vectors) // 2)), "answering analogies"))
+    right = sum(collect_parts(ranks, answer, list(chunks(len(known), len(vectors) // 2)), "answering analogies"))
     return {"analogy": right / len(known), "questions": len(known), "questions_unknown": len(questions) - len(known)}

@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.results.language.scorer import Scorer, tokenise
+from mpi_ps.results.language.scorer import TextScorer, tokenise
 
 
 class LanguageModel:
-    def __init__(self, scorer: Scorer, step: int) -> None:
+    def __init__(self, scorer: TextScorer, step: int) -> None:
         self._scorer, self.step = scorer, step
         self.model, self.weights, self.words = scorer.network, scorer.weights, scorer.words
 

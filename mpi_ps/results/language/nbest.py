@@ -13,7 +13,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.rows import shown
 from mpi_ps.data.files.text import read_lines
 from mpi_ps.errors import DataError
-from mpi_ps.results.language.scorer import Scorer, tokenise
+from mpi_ps.results.language.scorer import TextScorer, tokenise
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ def _read(path: Path, encoding: str) -> Iterator[Hypothesis]:
         raise DataError(f"{path}: no hypotheses found; give a Moses n-best list")
 
 
-def rescore(model: Scorer, path: Path, name: str, weights: Named | float) -> Iterator[list[list[str]]]:
+def rescore(model: TextScorer, path: Path, name: str, weights: Named | float) -> Iterator[list[list[str]]]:
     """Yields each id's hypotheses, best first. The feature is a natural logarithm, like Moses' own."""
     features, vocabulary = model.features_beside(path), model.known_words()
     totalling = Reweighing(weights) if isinstance(weights, dict) else weights

@@ -63,7 +63,7 @@ class Reading:
     valid: str | None
 
 
-class Scorer:
+class TextScorer:
     def __init__(self, network: LanguageNetwork, weights: Weights, vocabulary: Vocabulary, reading: Reading) -> None:
         self.network, self.weights, self._vocabulary, self.reading = network, weights, vocabulary, reading
         self.words = self._vocabulary.words

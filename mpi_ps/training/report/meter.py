@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ STRAGGLER_FACTOR = 1.5  # Compute time per sample, against the median worker's.
 
 
 class RankReport(NamedTuple):
-    """Numbers alone, so that one small message holds it. The sums come first."""
+    """Numbers alone, so that one small message holds it."""
 
     loss: float
     samples: float
@@ -31,73 +30,129 @@ class RankReport(NamedTuple):
     io_seconds: float
 
 
-_SUMS = RankReport._fields.index("most_stale")
-
-
-class Span(NamedTuple):
+class Totals(NamedTuple):
     """What every rank needs to know of all the reports, so that all decide alike."""
 
     loss: float
     samples: int
     bytes_sent: int
-    clock: float  # Rank 0's.
-    longest: float
-    stop_rank: int | None
+    clock: float  # Rank 0's seconds since this job started training.
+    longest_seconds: float  # That the span took on any rank.
+    stop_rank: int | None  # The lowest rank that has a reason to stop.
 
 
-@dataclass
-class _Totals:
-    """Columns of the reports over some spans, each with a value for every rank."""
+class _Times(NamedTuple):
+    """Seconds, with a value for every rank."""
 
-    sums: Array
-    most_stale: float = 0
-    seconds_before: Array | float = 0
+    compute: Array
+    waiting: Array
+    communication: Array
+    saving: Array
+
+
+class _Tally:
+    """The reports of some spans, added up for each rank."""
+
+    def __init__(self, clocks: Array) -> None:
+        """`clocks` has a column for each rank: its seconds in all, waiting, communicating and saving."""
+        self.first_clocks = clocks
+        self.clocks = clocks
+        self.samples = np.zeros(clocks.shape[1])
+        self.bytes_sent = np.zeros(clocks.shape[1])
+        self.updates = 0.0
+        self.summed_staleness = 0.0
+        self.most_stale = 0
+
+    def add(self, columns: RankReport, clocks: Array) -> None:
+        self.clocks = clocks
+        self.samples += columns.samples
+        self.bytes_sent += columns.bytes_sent
+        self.updates += float(np.sum(columns.updates))
+        self.summed_staleness += float(np.sum(columns.staleness))
+        self.most_stale = max(self.most_stale, int(np.max(columns.most_stale)))
 
     def staleness(self) -> dict[str, float] | None:
-        *_, updates, staleness = self.sums.sum(axis=1).tolist()
-        return {"mean": staleness / updates, "max": int(self.most_stale)} if updates else None
+        if not self.updates:
+            return None
+        return {"mean": self.summed_staleness / self.updates, "max": self.most_stale}
 
-    def times(self, seconds: Array) -> Array:
-        """Computing, waiting, communicating and saving."""
-        whole, *others = seconds - self.seconds_before
-        return np.array([np.maximum(0, whole - sum(others)), *others])
+    def times(self) -> _Times:
+        whole, waiting, communication, saving = self.clocks - self.first_clocks
+        compute = np.maximum(0, whole - (waiting + communication + saving))
+        return _Times(compute, waiting, communication, saving)
 
-    def costs(self, seconds: Array) -> Array:
-        """Seconds of computing for a sample; 0 for a rank that had none."""
-        samples = self.sums[1]
-        return self.times(seconds)[0] / np.maximum(samples, 1) * (samples > 0)
+    def seconds_per_sample(self) -> Array:
+        """Of computing; 0 for a rank that had no sample."""
+        costs = self.times().compute / np.maximum(self.samples, 1)
+        return np.where(self.samples > 0, costs, 0)
+
+    def slowest_rank(self) -> int:
+        return int(self.seconds_per_sample().argmax())
+
+    def stragglers(self) -> list[int]:
+        costs = self.seconds_per_sample()
+        of_workers = costs[self.samples > 0].tolist()
+        usual = statistics.median_low(of_workers or [0])
+        return np.flatnonzero(costs > STRAGGLER_FACTOR * usual).tolist()
 
 
 class Meter:
     def __init__(self, hosts: list[str], step: int, total_steps: int, unit: str, units_per_step: float) -> None:
-        self.hosts, self.first_step, self.total_steps = hosts, step, total_steps
-        self.unit, self.units_per_step = unit, units_per_step
-        self.job, self.unrecorded = (_Totals(np.zeros((_SUMS, len(hosts)))) for _ in range(2))
-        self.seconds, self.peaks = np.zeros((4, len(hosts))), np.zeros(len(hosts))
-        self.loss: float | None = None
+        self.hosts = hosts
+        self.first_step = step
+        self.total_steps = total_steps
+        self.unit = unit
+        self.units_per_step = units_per_step
+        self.whole_job = _Tally(np.zeros((4, len(hosts))))
+        self.since_record = _Tally(self.whole_job.clocks)
+        self.peak_memory = np.zeros(len(hosts))
+        self.loss: float | None = None  # For a sample, in the last steps that had any.
 
-    def add(self, reports: Array) -> Span:
+    @property
+    def _elapsed(self) -> Array:
+        """Each rank's seconds since this job started training."""
+        return self.whole_job.clocks[0]
+
+    def add(self, reports: Array) -> Totals:
+        """Takes a `RankReport` from each rank, as the rows of an array."""
         columns = RankReport(*reports.T)
-        for totals in (self.job, self.unrecorded):
-            totals.sums += reports.T[:_SUMS]
-            totals.most_stale = max(totals.most_stale, np.max(columns.most_stale))
-        self.seconds, self.peaks = reports.T[-4:], np.asarray(columns.peak_memory)
-        loss, samples, bytes_sent = reports.T[:3].sum(axis=1).tolist()
-        self.loss, stopping = loss / samples if samples else self.loss, np.min(columns.stop_rank)
-        clock, longest = float(self.seconds[0, 0]), float(np.max(columns.span_seconds))
-        return Span(loss, int(samples), int(bytes_sent), clock, longest, None if np.isinf(stopping) else int(stopping))
+        clocks = np.array([columns.seconds, columns.wait_seconds, columns.communication_seconds, columns.io_seconds])
+        self.whole_job.add(columns, clocks)
+        self.since_record.add(columns, clocks)
+        self.peak_memory = np.asarray(columns.peak_memory)
+
+        loss = float(np.sum(columns.loss))
+        samples = int(np.sum(columns.samples))
+        if samples:
+            self.loss = loss / samples
+        stop_rank = np.min(columns.stop_rank)
+        return Totals(
+            loss=loss,
+            samples=samples,
+            bytes_sent=int(np.sum(columns.bytes_sent)),
+            clock=float(self._elapsed[0]),
+            longest_seconds=float(np.max(columns.span_seconds)),
+            stop_rank=None if np.isinf(stop_rank) else int(stop_rank),
+        )
 
     def record(self) -> dict[str, Any]:
         """For `metrics.jsonl`: what has happened since the last call."""
-        totals, self.unrecorded = self.unrecorded, _Totals(np.zeros_like(self.job.sums), 0, self.seconds)
-        times = zip(("compute", "waiting", "communication", "saving"), totals.times(self.seconds).round(4), strict=True)
-        record = {"rank_seconds": {name: values.tolist() for name, values in times}}
-        slowest, staleness = int(totals.costs(self.seconds).argmax()), totals.staleness()
-        return {"slowest_rank": slowest, **({"staleness": staleness} if staleness else {}), **record}
+        tally = self.since_record
+        self.since_record = _Tally(tally.clocks)
+        record: dict[str, Any] = {"slowest_rank": tally.slowest_rank()}
+        if staleness := tally.staleness():
+            record["staleness"] = staleness
+        times = tally.times()._asdict()
+        record["rank_seconds"] = {name: seconds.round(4).tolist() for name, seconds in times.items()}
+        return record
 
     def progress(self, state: str, step: int) -> dict[str, Any]:
-        steps_per_second = float((step - self.first_step) / self.seconds[0, 0]) if self.seconds[0, 0] else 0
-        going = steps_per_second and state != "finished"
+        """For `status.json`: how far the job is."""
+        seconds = float(self._elapsed[0])
+        steps_per_second = (step - self.first_step) / seconds if seconds else 0
+        seconds_left = 0.0
+        if steps_per_second and state != "finished":
+            seconds_left = (self.total_steps - step) / steps_per_second
         return {
             "state": state,
             "updated": time.time(),
@@ -107,31 +162,29 @@ class Meter:
             "loss": self.loss,
             "unit": self.unit,
             "rate": steps_per_second * self.units_per_step,
-            "seconds_left": (self.total_steps - step) / steps_per_second if going else 0,
+            "seconds_left": seconds_left,
         }
 
     def by_rank(self) -> dict[str, Any]:
-        _, samples, bytes_sent, *_ = self.job.sums
-        times, costs = self.job.times(self.seconds).round(4), self.job.costs(self.seconds)
+        """For `status.json`: what each rank has done in this job."""
+        tally = self.whole_job
+        times = tally.times()
         columns = {
             "rank": np.arange(len(self.hosts)),
             "host": np.array(self.hosts),
-            "samples": samples.astype(int),
-            "samples_per_second": (samples / np.maximum(self.seconds[0], 1e-9)).round(1),
-            **{
-                f"{name}_seconds": own
-                for name, own in zip(("compute", "wait", "communication", "io"), times, strict=True)
-            },
-            "bytes_sent": bytes_sent.astype(int),
-            "peak_memory": self.peaks.astype(int),
+            "samples": tally.samples.astype(int),
+            "samples_per_second": (tally.samples / np.maximum(self._elapsed, 1e-9)).round(1),
+            "compute_seconds": times.compute.round(4),
+            "wait_seconds": times.waiting.round(4),
+            "communication_seconds": times.communication.round(4),
+            "io_seconds": times.saving.round(4),
+            "bytes_sent": tally.bytes_sent.astype(int),
+            "peak_memory": self.peak_memory.astype(int),
         }
-        usual = statistics.median_low(costs[samples > 0].tolist() or [0])
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         return {
-            "staleness": self.job.staleness(),
-            "slowest_rank": int(costs.argmax()),
-            "stragglers": np.flatnonzero(costs > STRAGGLER_FACTOR * usual).tolist(),
-            "ranks": [
-                dict(zip(columns, row, strict=True))
-                for row in zip(*(own.tolist() for own in columns.values()), strict=True)
-            ],
+            "staleness": tally.staleness(),
+            "slowest_rank": tally.slowest_rank(),
+            "stragglers": tally.stragglers(),
+            "ranks": [dict(zip(columns, row, strict=True)) for row in rows],
         }

@@ -23,7 +23,8 @@ def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
 
 
 def last_record(run_dir: Path) -> dict[str, Any]:
-    return (read_metrics(run_dir) or [{}])[-1]
+    records = read_metrics(run_dir)
+    return records[-1] if records else {}
 
 
 def _lines(*records: dict[str, Any]) -> bytes:
@@ -51,7 +52,8 @@ class MetricsLog:
     def _write(self, data: bytes) -> None:
         with naming(self.path):
             while data:
-                data = data[self.stream.write(data) :]
+                written = self.stream.write(data)
+                data = data[written:]
             os.close(os.dup(self.stream.fileno()))  # NFS sends a file's changes when it is closed.
 
     def _plot(self, values: dict[str, Any], step: int) -> None:

@@ -36,35 +36,59 @@ class Outcome:
 def _ending(status: dict[str, Any], ended_by: str | None) -> str:
     if status["state"] == "stopped":
         return f"It was stopped by {status.get('stopped_by') or 'a request'}; the same command goes on."
-    return (
-        f"It was ended early by {ended_by}."
-        if status["state"] == "finished" and ended_by
-        else _ENDINGS[status["state"]]
-    )
+    if status["state"] == "finished" and ended_by:
+        return f"It was ended early by {ended_by}."
+    return _ENDINGS[status["state"]]
+
+
+def _newest_state(run_dir: Path) -> dict[str, Any]:
+    with suppress(Damaged, IndexError):
+        return Checkpoint(checkpoint_folders(run_dir)[0]).state
+    return {}
+
+
+def _record_at(records: list[dict[str, Any]], step: int) -> dict[str, Any]:
+    """The last one up to this step."""
+    earlier = [record for record in records if record["step"] <= step]
+    return earlier[-1] if earlier else {}
+
+
+def _closing_record(records: list[dict[str, Any]], of_model: dict[str, Any]) -> dict[str, Any]:
+    """The record with the kept model's test scores, or else the last with any. `of_model` is that of its step."""
+    closing = [record for record in records if any(name.startswith(_CLOSING) for name in record)]
+    if not closing:
+        return {}
+    if MODEL_STEP not in closing[-1] and of_model in closing:
+        return of_model
+    return closing[-1]
+
+
+def _mean_seconds(records: list[dict[str, Any]]) -> dict[str, float]:
+    seconds = dict.fromkeys(TIMES, 0.0)
+    for record in records:
+        if "rank_seconds" in record:
+            for name in TIMES:
+                by_rank = record["rank_seconds"][name]
+                seconds[name] += sum(by_rank) / len(by_rank)
+    return seconds
 
 
 def outcome_of(run_dir: Path) -> Outcome:
-    status, records, state = read_status(run_dir), read_metrics(run_dir), dict[str, Any]()
-    with suppress(Damaged, IndexError):
-        state = Checkpoint(checkpoint_folders(run_dir)[0]).state
+    status = read_status(run_dir)
+    records = read_metrics(run_dir)
+    state = _newest_state(run_dir)
     step = state.get("best_step") or state.get("step")
-    own: dict[str, Any] = next((record for record in reversed(records) if record["step"] <= (step or 0)), {})
-    closing = [record for record in records if any(name.startswith(_CLOSING) for name in record)]
-    test = closing[-1] if closing else {}
-    if MODEL_STEP not in test and own in closing:
-        test = own
-    scores = {name: value for name, value in own.items() if name == "loss" or name.startswith("valid_")}
+    of_model = _record_at(records, step or 0)
+    test = _closing_record(records, of_model)
+    scores = {name: value for name, value in of_model.items() if name == "loss" or name.startswith("valid_")}
     scores |= {name: value for name, value in test.items() if name.startswith(_CLOSING)}
-    by_rank = [record["rank_seconds"] for record in records if "rank_seconds" in record]
-    seconds = {name: sum(sum(times[name]) / len(times[name]) for times in by_rank) for name in TIMES}
-    ending = _ending(status, state.get("ended_by"))
     return Outcome(
         state=status["state"],
-        ending=ending,
+        ending=_ending(status, state.get("ended_by")),
         step=step,
         is_best=bool(state.get("best_step")),
         scores=scores,
         test_step=test.get(MODEL_STEP, test.get("step")),
-        seconds=seconds,
+        seconds=_mean_seconds(records),
         verdict=recorded_verdict(scores, records),
     )

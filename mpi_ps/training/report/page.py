@@ -13,7 +13,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mpi_ps.base.draft import Draft
+from mpi_ps.base.raw_config import RawConfig
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.training.report import trivial
 from mpi_ps.training.report.metrics import MODEL_STEP, read_metrics
@@ -28,6 +28,7 @@ _STYLE = (
     "td{font-weight:600}td+td,thead th{font-weight:400;color:#666}main{margin-bottom:1rem}"
     ".problem{background:#fff3cd;padding:.75rem 1rem}"
 )
+_TIME_LABELS = {"compute": "compute", "wait": "waiting", "communication": "communication", "io": "saving"}
 
 
 def _points(records: list[dict[str, Any]], name: str) -> list[tuple[int, float]]:
@@ -42,7 +43,9 @@ def _points(records: list[dict[str, Any]], name: str) -> list[tuple[int, float]]
 def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None:
     for name in names:
         if points := _points(records, name):
-            axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 30 else "", label=name.replace("_", " "))
+            steps, values = zip(*points, strict=True)
+            marker = "o" if len(points) < 30 else ""
+            axes.plot(steps, values, marker=marker, label=name.replace("_", " "))
     axes.set_xlabel("step")
     axes.locator_params(axis="x", integer=True, nbins=6)
     if len(axes.lines) > 1:
@@ -51,12 +54,7 @@ def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None
 
 def _times(axes: Axes, ranks: list[dict[str, Any]]) -> None:
     below = np.zeros(len(ranks))
-    for key, label in {
-        "compute": "compute",
-        "wait": "waiting",
-        "communication": "communication",
-        "io": "saving",
-    }.items():
+    for key, label in _TIME_LABELS.items():
         values = [rank.get(f"{key}_seconds", 0) for rank in ranks]
         axes.bar(range(len(ranks)), values, bottom=below, label=label)
         below = below + values
@@ -73,7 +71,8 @@ def _section(title: str, draw: Any, *arguments: Any) -> str:
         axes.spines[["top", "right"]].set_visible(False)
         draw(axes, *arguments)
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return f"<section><h2>{escape(title)}</h2><svg{text.getvalue().partition('<svg')[2]}</section>"
+    _, tag, rest = text.getvalue().partition("<svg")  # What comes before it is for a file of its own.
+    return f"<section><h2>{escape(title)}</h2>{tag}{rest}</section>"
 
 
 def _table(title: str, rows: Mapping[str, list[str]], headings: Sequence[str] = ()) -> str:
@@ -111,10 +110,14 @@ def _verdict(verdict: trivial.Verdict | None) -> str:
 
 def _result(outcome: Outcome) -> str:
     total = sum(outcome.seconds.values())
-    times = {name: [f"{own:,.1f} s ({own / total:.0%})"] for name, own in outcome.seconds.items() if total}
+    times = {}
+    if total:
+        times = {name: [f"{seconds:,.1f} s ({seconds / total:.0%})"] for name, seconds in outcome.seconds.items()}
     model = f"The {'best' if outcome.is_best else 'newest'} model, of step {outcome.step or 0:,}"
-    scores = _table(model, _score_rows(outcome), ["model", "trivial"] if outcome.verdict else [])
-    return f"{_verdict(outcome.verdict)}<main>{scores}{_table('Where the time went, for the mean rank', times)}</main>"
+    headings = ["model", "trivial"] if outcome.verdict else []
+    score_table = _table(model, _score_rows(outcome), headings)
+    time_table = _table("Where the time went, for the mean rank", times)
+    return f"{_verdict(outcome.verdict)}<main>{score_table}{time_table}</main>"
 
 
 def _plotted_scores(records: list[dict[str, Any]]) -> list[str]:
@@ -123,7 +126,8 @@ def _plotted_scores(records: list[dict[str, Any]]) -> list[str]:
 
 
 def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Callable[[Axes], None]]]) -> str:
-    status, records = read_status(run_dir), read_metrics(run_dir)
+    status = read_status(run_dir)
+    records = read_metrics(run_dir)
     checkpoint = open_run(run_dir) if status["last_checkpoint"] is not None else None
     sections = [
         _section("Loss", _curves, records, ["loss", "valid_loss", "test_loss"]),
@@ -131,15 +135,17 @@ def report_page(run_dir: Path, pictures: Callable[[Checkpoint], Mapping[str, Cal
         _section("Time by rank, in the last job", _times, status["ranks"]),
     ]
     for score in _plotted_scores(records):
-        sections.append(
-            _section(score.replace("_", " ").capitalize(), _curves, records, [f"valid_{score}", f"test_{score}"])
-        )
-    sections += [_section(*picture) for picture in (pictures(checkpoint) if checkpoint else {}).items()]
+        heading = score.replace("_", " ").capitalize()
+        sections.append(_section(heading, _curves, records, [f"valid_{score}", f"test_{score}"]))
+    config = ""
+    if checkpoint:
+        sections += [_section(heading, draw) for heading, draw in pictures(checkpoint).items()]
+        as_toml = tomli_w.dumps(RawConfig(checkpoint.config).values)
+        config = f"<h2>Config</h2><pre>{escape(as_toml)}</pre>"
     title = escape(run_dir.resolve().name)
     line = f"{status['state'].capitalize()} at step {status.get('step', 0):,} of {status.get('total_steps', 0):,}."
     outcome = outcome_of(run_dir)
     failure = f"<pre>{escape(status['failure'])}</pre>" if status["failure"] else ""
-    config = f"<h2>Config</h2><pre>{escape(tomli_w.dumps(Draft(checkpoint.config).values))}</pre>" if checkpoint else ""
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1><p>{escape(line)} {escape(outcome.ending)}</p>"

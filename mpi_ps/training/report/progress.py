@@ -28,7 +28,8 @@ def summary(status: dict[str, Any]) -> str:
 class Progress:
     def __init__(self, job: JobFolder, step: int, total_steps: int) -> None:
         self.job = job
-        self.started = self.last_line = time.monotonic()
+        self.started = time.monotonic()
+        self.last_line = self.started
         self.next_status = 0.0
         shown = log.isEnabledFor(logging.INFO) and on_terminal()
         form = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}"
@@ -36,18 +37,28 @@ class Progress:
 
     def show(self, status: dict[str, Any], details: Callable[[], dict[str, Any]]) -> None:
         """`details` grow with the ranks, so they are asked for only when they are written."""
-        now, last = time.monotonic(), status["state"] != "running"
-        if last or now >= self.next_status:
-            record = status | details()
-            with suppress(OSError):  # Not worth ending a job for.
-                write_json(self.job.run_dir / STATUS, record, self.job.path)
-            self.next_status = now + max(STATUS_SECONDS, 200 * min(0.05, time.monotonic() - now))
+        now = time.monotonic()
+        is_last = status["state"] != "running"
+        if is_last or now >= self.next_status:
+            self._write_status(status | details(), began=now)
         if self.bar is not None:
             self.bar.set_postfix_str(summary(status), refresh=False)
             self.bar.update(status["step"] - self.bar.n)
-        elif last or now - self.last_line >= min(6 * LINE_SECONDS, max(LINE_SECONDS, (now - self.started) / 20)):
+        elif is_last or now - self.last_line >= self._seconds_between_lines(now):
             self.last_line = now
             log.info(f"step {status['step']}/{status['total_steps']}: {summary(status)}")
+
+    def _write_status(self, status: dict[str, Any], began: float) -> None:
+        """Where that is slow, it is done less often, so that it takes half a percent of the time."""
+        with suppress(OSError):  # Not worth ending a job for.
+            write_json(self.job.run_dir / STATUS, status, self.job.path)
+        seconds = min(0.05, time.monotonic() - began)
+        self.next_status = began + max(STATUS_SECONDS, 200 * seconds)
+
+    def _seconds_between_lines(self, now: float) -> float:
+        """A long job's lines come further apart."""
+        wanted = max(LINE_SECONDS, (now - self.started) / 20)
+        return min(wanted, 6 * LINE_SECONDS)
 
     def close(self) -> None:
         if self.bar is not None:

@@ -31,15 +31,19 @@ def read_status(run_dir: Path) -> dict[str, Any]:
     beats = last_beats(run_dir)
     for rank in status["ranks"]:
         rank["activity"] = beats.get(rank["rank"], {}).get("activity")
-    return status | {"failure": failure, "last_checkpoint": next(map(step_of, checkpoint_folders(run_dir)), None)}
+    folders = checkpoint_folders(run_dir)
+    last_checkpoint = step_of(folders[0]) if folders else None
+    return status | {"failure": failure, "last_checkpoint": last_checkpoint}
 
 
 def verify_checkpoints(run_dir: Path) -> list[dict[str, Any]]:
     """Every checkpoint, newest first, with what is wrong with it."""
-    folders, found = checkpoint_folders(run_dir), []
+    folders = checkpoint_folders(run_dir)
+    if not folders and (run_dir / LAST_COMMITTED).exists():
+        raise Damaged(f"{run_dir}: its checkpoints are gone")
     if not folders:
-        lost = (run_dir / LAST_COMMITTED).exists()
-        raise Damaged(f"{run_dir}: its checkpoints are gone") if lost else DataError(f"{run_dir}: no checkpoint here")
+        raise DataError(f"{run_dir}: no checkpoint here")
+    found = []
     for folder in folders:
         entry: dict[str, Any] = {"step": step_of(folder), "path": str(folder), "problem": None}
         try:
@@ -64,9 +68,9 @@ def mark(job: JobFolder, state: str) -> None:
 
 def planned_steps(checkpoint: Checkpoint) -> int | None:
     """The length of the run that saved it. Format 1 left that to `status.json`."""
+    if total_steps := checkpoint.state.get("total_steps"):
+        return int(total_steps)
     with suppress(OSError, ValueError, KeyError):
-        return int(
-            checkpoint.state.get("total_steps")
-            or json.loads((checkpoint.folder.parents[1] / STATUS).read_bytes())["total_steps"]
-        )
+        status = json.loads((checkpoint.folder.parents[1] / STATUS).read_bytes())
+        return int(status["total_steps"])
     return None

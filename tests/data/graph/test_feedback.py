@@ -21,7 +21,7 @@ def prepared(folder, text, schema=PairSettings, ranks=1, **keys):
     options = schema(path="", **keys)
     kind, prepare = preparer(options)
     build = partial(prepare, [folder / "data.csv"], options)
-    return on_threads(ranks, lambda crew: write_prepared(folder / "out", kind, build, crew, 10**6))
+    return on_threads(ranks, lambda job_ranks: write_prepared(folder / "out", kind, build, job_ranks, 10**6))
 
 
 def named(graph, pairs):

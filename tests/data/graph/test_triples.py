@@ -19,7 +19,7 @@ def prepared(folder, text, schema=TripleSettings, ranks=1, **settings):
     (folder / "data.txt").write_text(text)
     kind, prepare = preparer(options := schema(path="", **settings))
     build = partial(prepare, [folder / "data.txt"], options)
-    return on_threads(ranks, lambda crew: write_prepared(folder / "out", kind, build, crew, 10**6))
+    return on_threads(ranks, lambda job_ranks: write_prepared(folder / "out", kind, build, job_ranks, 10**6))
 
 
 def triples_of(graph):

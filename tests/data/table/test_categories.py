@@ -6,7 +6,7 @@ from support import on_threads
 
 from mpi_ps import DataError
 from mpi_ps.data.prepared import write_prepared
-from mpi_ps.data.table.examples import Table, Terms
+from mpi_ps.data.table.examples import Preprocessing, TableDataset
 from mpi_ps.data.table.readers import prepare_table
 from mpi_ps.data.table.sources import TableSettings, any_split
 
@@ -15,21 +15,26 @@ from mpi_ps.data.table.sources import TableSettings, any_split
 def read(tmp_path_factory):
     """Each row as {feature: value}, the table, and its terms."""
 
-    def read(content, terms=None, ranks=1, **keys):
+    def read(content, preprocessing=None, ranks=1, **keys):
         folder = tmp_path_factory.mktemp("table")
         (path := folder / "table.txt").write_bytes(content.encode())
         settings = TableSettings(**{"path": str(path), "min_count": 1, "scaling": "none"} | keys)
         sources = any_split(str(path), settings, "train")
 
-        def build(shop):
-            return prepare_table(sources, settings, terms and terms.trained, shop)
+        def build(staging):
+            return prepare_table(sources, settings, preprocessing and preprocessing.trained, staging)
 
-        prepared = on_threads(ranks, lambda crew: write_prepared(folder / "out", "table", build, crew, 10**9))
-        terms = terms or Terms.of(prepared, settings)
-        table = Table(prepared, terms, str(path))
-        x, names = table.take(np.arange(len(table))).x, terms.features(range(terms.info.features))["feature"]
-        rows = [{names[i]: row[i] for i in np.flatnonzero(row)} for row in (x.toarray() if terms.info.sparse else x)]
-        return rows, table, terms
+        prepared = on_threads(ranks, lambda job_ranks: write_prepared(folder / "out", "table", build, job_ranks, 10**9))
+        preprocessing = preprocessing or Preprocessing.of(prepared, settings)
+        table = TableDataset(prepared, preprocessing, str(path))
+        x, names = (
+            table.take(np.arange(len(table))).x,
+            preprocessing.features(range(preprocessing.info.features))["feature"],
+        )
+        rows = [
+            {names[i]: row[i] for i in np.flatnonzero(row)} for row in (x.toarray() if preprocessing.info.sparse else x)
+        ]
+        return rows, table, preprocessing
 
     return read
 
@@ -59,11 +64,11 @@ def test_text_missing_values_and_lists_are_read_alike_in_any_dialect(read, conte
 
 
 def test_later_files_are_matched_by_name_and_new_or_rare_values_are_left_out(read):
-    terms = read(CLEAN, min_count=2, ignore="tags")[2]
-    later = read("CLICK,age,City\n1,2,Oslo\n0,3,Lima\n0,,Rome\n", terms, ignore="tags")[0]
+    preprocessing = read(CLEAN, min_count=2, ignore="tags")[2]
+    later = read("CLICK,age,City\n1,2,Oslo\n0,3,Lima\n0,,Rome\n", preprocessing, ignore="tags")[0]
     assert later == [{"age": 2, "city=Oslo": 1}, {"age": 3}, {"age is missing": 1}]
     with pytest.raises(DataError, match='no column "city"'):
-        read("town,age,click\nOslo,1,1\n", terms)
+        read("town,age,click\nOslo,1,1\n", preprocessing)
 
 
 def test_criteos_layout_has_its_label_first_and_may_end_in_empty_cells(read):

@@ -17,9 +17,12 @@ def read(read_table):
 
 @pytest.mark.parametrize(("no", "yes"), [("-1", "+1"), ("0", "1"), ("1", "2.0")])
 def test_libsvm_dialects_are_read_and_a_test_file_may_have_another_label_pair(read, no, yes):
-    x, y, terms = read(f"\ufeff# head\r\n{yes} qid:3 0:1 2:.5 #why: this\r\n\r\n{no}  \r\n{no}\t1:-2e0 ")
-    assert x == [[1, 0, 0.5], [0, 0, 0], [0, -2, 0]] and y == [terms.info.classes[i] for i in (1, 0, 0)]
-    assert read("1 1:3 9:7\n-1 0:1\n", terms=terms)[:2] == ([[0, 3, 0], [1, 0, 0]], terms.info.classes[::-1])
+    x, y, preprocessing = read(f"\ufeff# head\r\n{yes} qid:3 0:1 2:.5 #why: this\r\n\r\n{no}  \r\n{no}\t1:-2e0 ")
+    assert x == [[1, 0, 0.5], [0, 0, 0], [0, -2, 0]] and y == [preprocessing.info.classes[i] for i in (1, 0, 0)]
+    assert read("1 1:3 9:7\n-1 0:1\n", preprocessing=preprocessing)[:2] == (
+        [[0, 3, 0], [1, 0, 0]],
+        preprocessing.info.classes[::-1],
+    )
 
 
 def test_huge_indices_need_hashing(read):
@@ -56,8 +59,8 @@ def test_labels_that_differ_only_in_case_are_pointed_out(read, caplog):
 
 
 def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read):
-    terms = read("a,b,y\n0,10,p\n2,30,q\n", scaling="auto")[2]
-    assert read("B,A,y\n40,1,q\n", terms=terms)[:2] == ([[0, 2]], ["q"])
+    preprocessing = read("a,b,y\n0,10,p\n2,30,q\n", scaling="auto")[2]
+    assert read("B,A,y\n40,1,q\n", preprocessing=preprocessing)[:2] == ([[0, 2]], ["q"])
 
 
 @pytest.mark.parametrize(
@@ -122,10 +125,10 @@ def test_any_libsvm_rows_come_back(read, rows):
 @pytest.mark.parametrize("name", ["rownames", "Unnamed: 0", "id"])
 def test_row_numbers_are_no_feature_unless_the_model_was_trained_on_them(read, name):
     content = f"{name},x,kind\n" + "".join(f"{i + 1},0.5,{'ab'[i % 2]}\n" for i in range(6))
-    x, _, terms = read(content)
-    assert x == read(content, terms=terms)[0] == [[0.5]] * 6
-    terms.columns, terms.info.shape = [name.lower(), "x"], (2,)
-    assert read(content, terms=terms)[0][0] == [1, 0.5]
+    x, _, preprocessing = read(content)
+    assert x == read(content, preprocessing=preprocessing)[0] == [[0.5]] * 6
+    preprocessing.columns, preprocessing.info.shape = [name.lower(), "x"], (2,)
+    assert read(content, preprocessing=preprocessing)[0][0] == [1, 0.5]
 
 
 def test_a_last_column_of_measurements_is_not_taken_for_classes_in_silence(read, caplog):
@@ -142,9 +145,9 @@ def test_a_faulty_first_row_is_not_taken_for_a_second_header(read):
 
 
 def test_libffm_rows_and_rows_without_labels_are_read(read):
-    x, y, terms = read("1 0:0:1 1:2:0.5\n0 0:1:1\n")
+    x, y, preprocessing = read("1 0:0:1 1:2:0.5\n0 0:1:1\n")
     assert (x, y) == ([[1, 0, 0.5], [0, 1, 0]], ["1", "0"])
-    assert read("0:1 2:0.5\n1:1\n", terms=terms, labelled=False)[0] == x
+    assert read("0:1 2:0.5\n1:1\n", preprocessing=preprocessing, labelled=False)[0] == x
 
 
 @given(

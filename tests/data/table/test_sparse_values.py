@@ -21,5 +21,5 @@ def test_leaving_out_the_ones_keeps_the_fingerprint_that_older_runs_hold(read_ta
     read_table(libsvm([1] * 300))
     lean = open_prepared(tmp_path / ".prepared", "table")
     arrays = {name: lean[name] for name in lean.checksums} | {"values": np.ones(600, np.float32)}
-    whole = write_prepared(tmp_path / "whole", "table", lambda shop: shop.save(**arrays) or {})
+    whole = write_prepared(tmp_path / "whole", "table", lambda staging: staging.save(**arrays) or {})
     assert "values" not in lean and lean.fingerprint == whole.fingerprint

@@ -30,7 +30,7 @@ with session() as world:
     nodes = find_nodes(world, int(sys.argv[4]))
     engine = BlockEngine(task, node_team(world, nodes), nodes, trainer=Counting)
     samples = sum(world.allgather(engine.run(range(50), lambda step: 0).samples))
-    engine.settle()
+    engine.drain()
     arrays = {}
     for pieces in world.allgather(engine.pieces()):
         for piece in pieces:

@@ -80,7 +80,10 @@ def test_each_old_shard_is_opened_once_and_every_row_reaches_its_owner(
     open_file = h5py.File
     monkeypatch.setattr(h5py, "File", lambda path, **options: opened.append(path.name) or open_file(path, **options))
     new = np.zeros((600, 16), np.float32)
-    on_threads(new_ranks, lambda crew: copy_rows(match, [piece_of(new, crew.rank, new_ranks, new_by_columns)], crew))
+    on_threads(
+        new_ranks,
+        lambda job_ranks: copy_rows(match, [piece_of(new, job_ranks.rank, new_ranks, new_by_columns)], job_ranks),
+    )
     expected = np.zeros_like(new)
     expected[new_rows[new_rows >= 0]] = old[new_rows >= 0]
     np.testing.assert_array_equal(new, expected)

@@ -26,7 +26,7 @@ MOST_SCANNING = 4  # So few ranks each scan all tokens for their own pairs, whic
 MAX_MARGIN = 1 << 20
 
 
-class Stream(Protocol):
+class TokenStream(Protocol):
     length: int
 
     def tokens(self, start: int, stop: int) -> Array:
@@ -92,7 +92,7 @@ class WindowSamples:
     pass_a_step = False  # Then `length` must be whole steps.
 
     def __init__(
-        self, stream: Stream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
+        self, stream: TokenStream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
     ) -> None:
         """`counts` are those of the vocabulary; later rows in the stream are dropped."""
         self.stream, self.window, self.bags, self.seed = stream, window, bags, seed

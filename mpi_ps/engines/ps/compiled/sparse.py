@@ -3,20 +3,20 @@
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks, runs_from
-from mpi_ps.cluster.mpi.world import World
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import Batches
-from mpi_ps.data.table.examples import Table
+from mpi_ps.data.table.examples import TableDataset
 from mpi_ps.engines.ps.compiled.steps import CompiledSteps
 from mpi_ps.engines.ps.shared_memory import SharedMemory
 from mpi_ps.kernels import native
-from mpi_ps.models.linear import Linear
+from mpi_ps.models.kernel_forms import SparseForm
 from mpi_ps.models.losses import loss_name, reported
 
 EXAMPLES_AT_ONCE = 1 << 16
 SAMPLED_EXAMPLES = 4096
 
 
-def _owners(table: Table, members: int) -> Array:
+def _owners(table: TableDataset, members: int) -> Array:
     """Deals groups of features to the members by how often a sample of the examples has them.
 
     The commonest go one by one, and the rest in stretches, so that a member's rows lie on few pages.
@@ -43,16 +43,16 @@ def _most_entries(offsets: Array, examples: int) -> int:
     return int(longest.sum())
 
 
-def fits_kernel(table: Table, features: int, batches: Batches, world: World) -> bool:
+def fits_kernel(table: TableDataset, features: int, batches: Batches, ranks: Ranks) -> bool:
     if "columns" not in table.arrays or table.arrays["columns"].dtype != np.int32 or features >= 2**31:
         return False
     most = native.SPARSE_MOST_ROWS
-    return features <= most or world.on_root(lambda: _most_entries(table.arrays["offsets"], batches.largest)) <= most
+    return features <= most or ranks.on_root(lambda: _most_entries(table.arrays["offsets"], batches.largest)) <= most
 
 
-def _scaling_by_feature(table: Table) -> Array | None:
+def _scaling_by_feature(table: TableDataset) -> Array | None:
     """The kernel's form. Only the pages that hold a scaled feature take memory."""
-    if not (scaling := table.terms.sparse_scaling):
+    if not (scaling := table.preprocessing.sparse_scaling):
         return None
     by_feature = np.zeros((scaling.features[-1] + 1, 2), np.float32)
     by_feature[scaling.features] = np.column_stack([scaling.shift, scaling.factor])
@@ -60,9 +60,12 @@ def _scaling_by_feature(table: Table) -> Array | None:
 
 
 class SparseSteps(CompiledSteps):
-    def __init__(self, model: Linear, batches: Batches, table: Table, exchange: SharedMemory) -> None:
-        super().__init__(list(model.params), batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
-        (rows, width), batch, team, self.table = model.params["weight"].shape, batches.largest, self.team, table
+    def __init__(self, form: SparseForm, batches: Batches, exchange: SharedMemory) -> None:
+        super().__init__(form.names, batches, exchange, EXAMPLES_AT_ONCE * exchange.team.size)
+        table = batches.data.source()
+        assert isinstance(table, TableDataset)
+        self.table = table
+        rows, width, batch, team = form.info.features, form.outputs, batches.largest, self.team
         owners, capacity = exchange.world.on_root(
             lambda: (_owners(table, team.size), _most_entries(table.arrays["offsets"], -(-batch // team.size)))
         )
@@ -75,11 +78,11 @@ class SparseSteps(CompiledSteps):
         )
         (weight, bias, *paired), memory, factors = self.starts, exchange.shard.memory, None
         if paired:
-            rank, most = model.params["factors"].width, min(rows, team.size * shared[0].shape[3] // 3 + 1)
+            rank, most = form.factors, min(rows, team.size * shared[0].shape[3] // 3 + 1)
             factors = native.Factors(
                 memory, paired[0], rank, most, team.zeros((2, team.size, outputs * -(-rank // 8) * 8))
             )
-        loss = loss_name(model.info, width)
+        loss = loss_name(form.info, width)
         self.kernel = native.SparseSteps(
             team.gate, memory, weight, bias, rows, width, loss, owners, *shared, factors, _scaling_by_feature(table)
         )
@@ -95,4 +98,4 @@ class SparseSteps(CompiledSteps):
         loss = self.kernel.run(
             arrays["columns"], arrays.get("values"), starts, stops, targets, self.table.weights(examples), updates
         )
-        return reported(loss, self.table.terms.info)
+        return reported(loss, self.table.preprocessing.info)

@@ -41,7 +41,7 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         yield from flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
-class Draft:
+class RawConfig:
     """A config's values before they are checked, and where each came from."""
 
     def __init__(self, source: ConfigSource, overrides: Overrides = ()) -> None:
@@ -136,7 +136,7 @@ class Draft:
 def data_settings(schema: type[S], values: Mapping[str, Any], overrides: Overrides) -> S:
     """The `data` section alone."""
     reading: Any = create_model("Reading", __base__=Settings, data=(schema, ...))
-    return Draft({"data": values}, overrides).check(reading).data
+    return RawConfig({"data": values}, overrides).check(reading).data
 
 
 def _nearest(key: str, valid: list[str]) -> str:

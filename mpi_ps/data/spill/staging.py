@@ -5,12 +5,14 @@ No file has two writers at once: on NFS, nodes that write adjoining ranges of a 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from numpy.typing import DTypeLike
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.cluster.ranks import Ranks, RanksView
 from mpi_ps.data.spill.stored import ArrayWriter, Stored, concatenate, raw_bytes
 
 T = TypeVar("T")
@@ -19,72 +21,52 @@ INTERPRETER_BYTES = 100 * 10**6
 FEW_RANKS, SHARE_BYTES = 4, 4 << 20  # More ranks than these take part only if each gets so much of the files.
 
 
-class Crew(Protocol):
-    """The ranks of a job. All calls are collective. The first two give every rank the result or the error."""
+class _StagingRanks(RanksView):
+    """The first `size` ranks of the job. The others take part in every call, but do no work."""
 
-    rank: int
-    size: int
+    def __init__(self, inner: Ranks, scratch: Path, goal: Path) -> None:
+        super().__init__(inner)
+        self.scratch = scratch
+        self.goal = goal
 
-    def on_root(self, work: Callable[[], T]) -> T: ...
+    def attempt(self, work: Callable[[], T] | None) -> T | None:
+        if work is None or self.rank >= self.size:
+            return self.inner.attempt(None)
+        return self.inner.attempt(partial(self._naming_goal, work))
 
-    def on_all(self, work: Callable[[], T]) -> list[T]: ...
-
-    def deliver(self, outgoing: dict[int, T]) -> dict[int, T]:
-        """Sends each value to the rank that is its key. Returns what arrived, by sender."""
-
-
-class Alone:
-    rank, size = 0, 1
-
-    def on_root(self, work: Callable[[], T]) -> T:
-        return work()
-
-    def on_all(self, work: Callable[[], T]) -> list[T]:
-        return [work()]
-
-    def deliver(self, outgoing: dict[int, T]) -> dict[int, T]:
-        return outgoing
+    def _naming_goal(self, work: Callable[[], T]) -> T:
+        """The user does not know the scratch folder, so an error names the folder that they asked for."""
+        try:
+            return work()
+        except OSError as error:
+            if error.filename is None or self.scratch.name in str(error.filename):
+                raise OSError(error.errno, error.strerror or str(error), str(self.goal)) from error
+            raise
 
 
-class Workshop:
-    def __init__(self, scratch: Path, crew: Crew, memory: int, goal: Path) -> None:
+class Staging:
+    """Each call of `ranks.on_all` is a stage. What a rank writes in a stage, all can read after it."""
+
+    def __init__(self, scratch: Path, ranks: Ranks, memory: int, goal: Path) -> None:
         """`goal` is what `folder` will become."""
         self.scratch = scratch
         self.folder = scratch / "arrays"
         self.spill = scratch / "spill"
         self.goal = goal
-        self.crew = crew
-        self.rank = crew.rank
-        self.size = crew.size
+        self.ranks: Ranks = _StagingRanks(ranks, scratch, goal)
         self.memory = max(memory - INTERPRETER_BYTES, memory // 4)  # For arrays.
         self.checksums: dict[str, str] = {}  # Of the arrays in `folder`.
         self._contributed: dict[str, Stored] = {}
         self._files: set[Path] = set()  # All that this rank has made in `spill`.
 
-    def on_root(self, work: Callable[[], T]) -> T:
-        return self.crew.on_root(lambda: self._named(work))
-
-    def each(self, work: Callable[[], T]) -> list[T]:
-        """A stage. What a rank writes in it, all can read after it."""
-        found: list[Any] = self.crew.on_all(lambda: self._named(work) if self.rank < self.size else None)
-        return found[: self.size]
-
-    def _named(self, work: Callable[[], T]) -> T:
-        try:
-            return work()
-        except OSError as error:
-            if error.filename is None or self.scratch.name in str(error.filename):  # The user does not know it.
-                raise OSError(error.errno, error.strerror or str(error), str(self.goal)) from error
-            raise
-
     def fit_to(self, paths: Sequence[Path]) -> None:
         """Every rank sends to every other, which many would not repay on small data."""
-        size = self.on_root(lambda: sum(path.stat().st_size for path in paths))
-        self.size = min(self.size, max(FEW_RANKS, size // SHARE_BYTES))
+        total_bytes = self.ranks.on_root(lambda: sum(path.stat().st_size for path in paths))
+        self.ranks.size = min(self.ranks.size, max(FEW_RANKS, total_bytes // SHARE_BYTES))
 
     def put(self, array: Array, pile: str) -> Stored:
         """Adds an array to a file that only this rank reads."""
-        path = self.spill / f"{pile}-{self.rank}"
+        path = self.spill / f"{pile}-{self.ranks.rank}"
         self._files.add(path)
         with path.open("ab") as stream:
             stream.write(bytes(-stream.tell() % 16))  # NumPy copies an array that is not aligned before searching it.
@@ -93,7 +75,7 @@ class Workshop:
         return stored
 
     def drop(self, pile: str) -> None:
-        (self.spill / f"{pile}-{self.rank}").unlink(missing_ok=True)
+        (self.spill / f"{pile}-{self.ranks.rank}").unlink(missing_ok=True)
 
     def drop_all(self) -> None:
         """Each rank removes its own files, or rank 0 would be left with those of all."""
@@ -102,7 +84,7 @@ class Workshop:
 
     def _new_path(self, name: str) -> Path:
         """No name is used twice, so no node has an earlier file of that name in its cache."""
-        path = self.spill / f"{name}-{self.rank}-{len(self._files)}.npy"
+        path = self.spill / f"{name}-{self.ranks.rank}-{len(self._files)}.npy"
         self._files.add(path)
         return path
 
@@ -132,7 +114,7 @@ class Workshop:
     def assemble(self) -> dict[str, Stored]:
         """Collective. Joins what was contributed into the arrays of `folder`. Each is the work of one rank."""
         parts = defaultdict(list)
-        for contributed in self.each(lambda: self._contributed):
+        for contributed in self.ranks.on_all(lambda: self._contributed):
             for name, part in contributed.items():
                 parts[name].append(part)
         self._contributed = {}
@@ -140,11 +122,12 @@ class Workshop:
         def join_own() -> dict[str, tuple[Stored, str]]:
             names = sorted(parts, key=lambda name: (-sum(map(len, parts[name])), name))
             return {
-                name: concatenate(parts[name], self.folder / f"{name}.npy") for name in names[self.rank :: self.size]
+                name: concatenate(parts[name], self.folder / f"{name}.npy")
+                for name in names[self.ranks.rank :: self.ranks.size]
             }
 
         arrays = {}
-        for joined in self.each(join_own):
+        for joined in self.ranks.on_all(join_own):
             for name, (stored, checksum) in joined.items():
                 arrays[name] = stored
                 self.checksums[name] = checksum
@@ -153,9 +136,9 @@ class Workshop:
     def discard(self, name: str) -> None:
         """Collective. Leaves an assembled array out of the result."""
         if self.checksums.pop(name, None):
-            self.on_root(lambda: (self.folder / f"{name}.npy").rename(self._new_path(name)))
+            self.ranks.on_root(lambda: (self.folder / f"{name}.npy").rename(self._new_path(name)))
 
     def share(self, name: str, dtype: DTypeLike, rows: Iterable[Array]) -> Stored:
         """Collective. Joins the ranks' rows into a working array that all can read."""
-        parts = self.each(lambda: self.write(name, dtype, rows))
-        return self.on_root(lambda: concatenate(parts, self._new_path(name))[0])
+        parts = self.ranks.on_all(lambda: self.write(name, dtype, rows))
+        return self.ranks.on_root(lambda: concatenate(parts, self._new_path(name))[0])

@@ -12,9 +12,9 @@ from mpi_ps.base.files import discard_temporaries
 T = TypeVar("T")
 
 
-class Helper(threading.Thread):
+class BackgroundThread(threading.Thread):
     def __init__(self, work: Callable[[], Any]) -> None:
-        super().__init__(name="helper", daemon=True)
+        super().__init__(name="background", daemon=True)
         self.work = work
         self.clock: int | None = None  # Of its time on a CPU.
         self.outcome: Future[Any] = Future()
@@ -40,10 +40,10 @@ class Helper(threading.Thread):
 
 def promptly(work: Callable[[], T]) -> T:
     """Runs the work so that an exception from a signal's handler ends it at once."""
-    helper = Helper(work)
+    background = BackgroundThread(work)
     try:
-        while not helper.done_within(0.1):
+        while not background.done_within(0.1):
             pass
-        return helper.outcome.result()
+        return background.outcome.result()
     finally:
-        helper.cancel()
+        background.cancel()

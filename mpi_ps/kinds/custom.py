@@ -8,24 +8,24 @@ from mpi_ps.base import rng
 from mpi_ps.base.plugins import allow, is_loaded, load_class, require_allowed
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
-from mpi_ps.kinds.families.served import ModelSettings
+from mpi_ps.kinds.families.served_config import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
 from mpi_ps.models.contract import Model
 
 
-class OwnSettings(ModelSettings):
+class CustomSettings(ModelSettings):
     kind: str
     """`"module:Class"`, a subclass of `mpi_ps.Model`."""
     options: dict[str, Any] = {}
     """Keyword arguments for the class."""
 
 
-class OwnConfig(TableConfig):
-    model: OwnSettings
+class CustomConfig(TableConfig):
+    model: CustomSettings
 
 
-class Own(TableKind[OwnConfig]):
-    schema = OwnConfig
+class Custom(TableKind[CustomConfig]):
+    schema = CustomConfig
     needs_labels = False
 
     def _model_class(self) -> Callable[..., Model]:
