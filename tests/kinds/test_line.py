@@ -36,10 +36,12 @@ def test_planted_communities_are_found(line, ranks, engine, servers, order):
     assert line.metrics()[-1]["samples"] == pytest.approx(2_000_000 * (1 + (order == "both")), rel=1e-3)
 
 
-@pytest.mark.parametrize(("ranks", "engine"), [(0, "blocks"), (2, "columns")])
-def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
+# The column engine damps a row that one batch touches often, which in so small a table is every row.
+@pytest.mark.parametrize(("ranks", "engine", "tolerance"), [(0, "blocks", 0.065), (2, "columns", 0.15)])
+def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine, tolerance):
     """With enough dimensions, vertex . context = log(w_uv / (k * out_u * noise_v))."""
     weights = np.random.default_rng(0).integers(1, 9, (20, 20))
+    weights[:, :5] *= 4  # With degrees so uneven, a wrong power of the noise shows.
     (tmp_path / "g").write_text("".join(f"{u} {v} {w}\n" for (u, v), w in np.ndenumerate(weights)))
     line.train(
         ranks,
@@ -54,7 +56,8 @@ def test_scores_reach_their_closed_form(line, tmp_path, ranks, engine):
     noise = (weights.sum(axis=0) + weights.sum(axis=1) - weights.diagonal()) ** 0.75
     expected = np.log(weights / (5 * weights.sum(axis=1, keepdims=True) * noise / noise.sum()))
     arrays, rows = line.arrays(), np.argsort(np.array(mpi_ps.load(line.dir).ids, int))
-    assert np.abs(arrays["vertex"][rows] @ arrays["context"][rows].T - expected).mean() < 0.2 * expected.std()
+    misses = arrays["vertex"][rows] @ arrays["context"][rows].T - expected
+    assert np.abs(misses).mean() < tolerance
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

@@ -39,13 +39,26 @@ def test_the_structure_is_learned_and_ranks_are_filtered_by_every_split(triples,
     expected = {"mrr": np.mean(1 / places)} | {f"hits_at_{k}": np.mean(places <= k) for k in (1, 3, 10)}
     expected |= {"triples": len(places) // 2, "triples_unknown": 2, "triples_seen": 0}
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=2e-3)
-    # Chance is 0.025. DistMult cannot tell a head from a tail, and TransE must lay 40 groups along one line.
-    assert found["hits_at_10"] > {"distmult": 0.6, "transe": 0.4}.get(score, 0.9)
+    # Chance is 0.025. DistMult cannot tell a head from a tail. TransE must lay 40 groups along one line, and reaches
+    # 0.48 when plain PyTorch trains it on a full softmax.
+    assert found["hits_at_10"] > {"distmult": 0.6, "transe": 0.45}.get(score, 0.9)
     recorded = next(record for record in triples.metrics() if record["step"] == model.step)
     assert triples.score("--data", facts / "valid.tsv")["mrr"] == pytest.approx(recorded["valid_mrr"], abs=1e-9)
     assert model.score([("e5", "r1", "e17")]) == pytest.approx(
         all_scores(model, score, "e5", model.relations["r1"])[model.index["e17"]], abs=1e-4
     )
+
+
+def test_transe_learns_relations_that_are_translations(triples, tmp_path):
+    """The groups are corners of a cube, and relation r leads along its edge r."""
+    head, relation, member = np.random.default_rng(0).integers([320, 3, 10], size=(12_000, 3)).T
+    group, edge = head // 10, 1 << relation
+    rows = np.column_stack([head, relation, (group | edge) * 10 + member])[group & edge == 0]
+    rows = np.random.default_rng(0).permutation(np.unique(rows, axis=0))
+    np.savetxt(tmp_path / "test.tsv", rows[:300], "e%d\tr%d\te%d")
+    np.savetxt(tmp_path / "train.tsv", rows[300:], "e%d\tr%d\te%d")
+    triples.train(3, model__score="transe", data__path=tmp_path / "train.tsv", data__test=tmp_path / "test.tsv")
+    assert triples.score()["hits_at_10"] > 0.95
 
 
 @pytest.mark.parametrize("ranks", [0, 3])
