@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from itertools import accumulate, starmap
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -19,79 +18,140 @@ from mpi_ps.kernels import native
 if TYPE_CHECKING:  # Importing it starts MPI.
     from mpi4py import MPI
 
-SPIN_SECONDS = 200e-6
+SPIN_SECONDS = 200e-6  # How long a member that has its core to itself spins at a barrier.
+CACHE_LINE_BYTES = 64
+ROW_WIDTH = 16  # A member's row of int64 is this wide, so no two members write to one cache line.
+TURNS = 2  # `share` alternates between buffers: one is written while the other is still read.
 
 
 def find_nodes(world: World, ranks_per_node: int | None) -> list[int]:
-    """For each rank, the first rank of its node."""
+    """Collective. For each rank, the first rank of its node."""
     from mpi4py import MPI
 
-    shared = world.comm.Split_type(MPI.COMM_TYPE_SHARED, world.rank)
-    members = shared.allgather(world.rank)
-    first = members[shared.rank - shared.rank % ranks_per_node] if ranks_per_node else members[0]
-    shared.Free()
-    return world.allgather(first)
+    machine = world.comm.Split_type(MPI.COMM_TYPE_SHARED, world.rank)
+    machine_ranks = machine.allgather(world.rank)
+    node_start = 0
+    if ranks_per_node:
+        node_start = machine.rank - machine.rank % ranks_per_node
+    machine.Free()
+    return world.allgather(machine_ranks[node_start])
+
+
+def ranks_on_this_node(world: World, nodes: list[int]) -> list[int]:
+    """`nodes` comes from `find_nodes`."""
+    return [rank for rank, node in enumerate(nodes) if node == nodes[world.rank]]
 
 
 def node_team(world: World, nodes: list[int]) -> Team:
-    return Team(world, [rank for rank, node in enumerate(nodes) if node == nodes[world.rank]], on_one_node=True)
+    return Team(world, ranks_on_this_node(world, nodes), on_one_node=True)
+
+
+def _buffer_offsets(lengths: list[int], row_bytes: list[int]) -> list[int]:
+    """The byte at which each array starts in a buffer, and lastly the bytes that all need."""
+    offsets = [0]
+    end = 0
+    for length, size in zip(lengths, row_bytes, strict=True):
+        end += length * size
+        end += -end % CACHE_LINE_BYTES  # The next array starts on a cache line.
+        offsets.append(end)
+    return offsets
 
 
 class Team:
+    """Every method is collective over the members, except `wait`."""
+
     def __init__(self, world: World, ranks: list[int], on_one_node: bool = False) -> None:
-        """Collective over the world; a rank in no team gives an empty list, and is a team of its own."""
-        self.world, self.ranks = world, ranks or [world.rank]
-        self.index, self.size = self.ranks.index(world.rank), len(self.ranks)
+        """Collective over the world. A rank in no team gives an empty list, and stands alone."""
+        self.world = world
+        self.ranks = ranks or [world.rank]
+        self.index = self.ranks.index(world.rank)
+        self.size = len(self.ranks)
+        self.on_one_node = on_one_node
         self.comm = cast("MPI.Intracomm", world.comm.Split(self.ranks[0], self.index))
         self.windows: list[MPI.Win] = []
-        self.meanwhile: Callable[[], object] = lambda: None  # Other work that must go on while this rank waits.
-        self.on_one_node, self.turn, self.boards = on_one_node, 0, np.empty((2, self.size, 0), np.uint8)
+        # Other work that must go on while this rank waits.
+        self.meanwhile: Callable[[], object] = lambda: None
+        # What `share` writes to, by turn and member. It grows when the arrays do not fit.
+        self.buffers = np.empty((TURNS, self.size, 0), np.uint8)
+        self.turn = 0
         if on_one_node:
-            counters, self.lengths = self.zeros((self.size, 16), np.int64), self.zeros((2, self.size, 16), np.int64)
-            counters[self.index] = 0
-            self.wait(self.comm.Ibarrier())
-            self.gate = native.Gate(
-                counters, self.index, SPIN_SECONDS * (not world.crowded), EAGER_SECONDS[world.crowded]
-            )
-            world.gates.append(self.gate)
+            self._set_up_shared_memory()
+
+    def _set_up_shared_memory(self) -> None:
+        arrival_counts = self.zeros((self.size, ROW_WIDTH), np.int64)
+        # The lengths of the arrays in `buffers`, by turn, member and array.
+        self.lengths = self.zeros((TURNS, self.size, ROW_WIDTH), np.int64)
+        arrival_counts[self.index] = 0
+        self.wait(self.comm.Ibarrier())
+        crowded = self.world.crowded
+        spin_seconds = 0.0 if crowded else SPIN_SECONDS
+        self.gate = native.Gate(arrival_counts, self.index, spin_seconds, EAGER_SECONDS[crowded])
+        self.world.gates.append(self.gate)
 
     def wait(self, request: MPI.Request, for_transfer: bool = False) -> None:
-        self.world.until(lambda: (self.meanwhile(), request.Test())[1], self.world.pause(for_transfer))
+        def poll() -> bool:
+            self.meanwhile()
+            return request.Test()
+
+        self.world.until(poll, self.world.pause(for_transfer))
 
     def barrier(self) -> None:
-        if self.size > 1 and not self.on_one_node:
+        if self.size == 1:
+            return
+        if not self.on_one_node:
             self.wait(self.comm.Ibarrier())
-        elif self.size > 1 and not self.gate.arrive():
-            # The probe keeps this rank's earlier messages moving.
-            self.world.until(lambda: (self.meanwhile(), self.comm.Iprobe(), self.gate.is_open())[2])
+        elif not self.gate.arrive():
+            self.world.until(self._poll_gate)
+
+    def _poll_gate(self) -> bool:
+        self.meanwhile()
+        self.comm.Iprobe()  # This keeps the rank's earlier messages moving.
+        return self.gate.is_open()
 
     def share(self, *arrays: Array) -> list[list[Array]]:
-        """On one node: for each array, every member's, which may differ in length. They hold until the next call."""
+        """For each array, every member's, through the shared memory of one node.
+
+        The members' arrays may differ in length. The results are valid until the next call.
+        """
         if self.size == 1:
             return [[array] for array in arrays]
         row_bytes = [math.prod(array.shape[1:]) * array.itemsize for array in arrays]
-
-        def starts(lengths: list[int]) -> list[int]:
-            sizes = (-(-length * size // 64) * 64 for length, size in zip(lengths, row_bytes, strict=True))
-            return [0, *accumulate(sizes)]
-
-        def views(member: int, lengths: list[int]) -> list[Array]:
-            board = self.boards[self.turn, member]
-            places = zip(arrays, lengths, starts(lengths), strict=False)
-            return [np.ndarray((length, *array.shape[1:]), array.dtype, board, at) for array, length, at in places]
-
-        own = [len(array) for array in arrays]
+        lengths = [len(array) for array in arrays]
+        offsets = _buffer_offsets(lengths, row_bytes)
         while True:
-            self.turn = 1 - self.turn  # A member may write the next while others still read the last.
-            self.lengths[self.turn, self.index, : len(own)] = own
-            if starts(own)[-1] <= self.boards.shape[2]:
-                for view, array in zip(views(self.index, own), arrays, strict=True):
+            self.turn = 1 - self.turn
+            capacity = self.buffers.shape[2]
+            self.lengths[self.turn, self.index, : len(arrays)] = lengths
+            if offsets[-1] <= capacity:
+                views = self._views(self.index, arrays, lengths, offsets)
+                for view, array in zip(views, arrays, strict=True):
                     view[...] = array
             self.barrier()
-            everyones = self.lengths[self.turn, :, : len(own)].tolist()
-            if (most := max(starts(lengths)[-1] for lengths in everyones)) <= self.boards.shape[2]:
-                return [list(parts) for parts in zip(*starmap(views, enumerate(everyones)), strict=True)]
-            self.boards = self.zeros((2, self.size, 2 * most), np.uint8)
+            all_lengths = self.lengths[self.turn, :, : len(arrays)].tolist()
+            all_offsets = [_buffer_offsets(theirs, row_bytes) for theirs in all_lengths]
+            needed = max(theirs[-1] for theirs in all_offsets)
+            if needed <= capacity:
+                break
+            # Some member's arrays did not fit. All see that, and try again with room to spare.
+            self.buffers = self.zeros((TURNS, self.size, 2 * needed), np.uint8)
+        by_member = []
+        for member in range(self.size):
+            by_member.append(self._views(member, arrays, all_lengths[member], all_offsets[member]))
+        return [list(by_array) for by_array in zip(*by_member, strict=True)]
+
+    def _views(
+        self,
+        member: int,
+        templates: Sequence[Array],
+        lengths: list[int],
+        offsets: list[int],
+    ) -> list[Array]:
+        """The arrays in a member's buffer. The templates give their types and row shapes."""
+        buffer = self.buffers[self.turn, member]
+        return [
+            np.ndarray((length, *template.shape[1:]), template.dtype, buffer, offset)
+            for template, length, offset in zip(templates, lengths, offsets, strict=False)
+        ]
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         """An array that all members see. Its pages are zero when they are first touched."""
@@ -100,30 +160,41 @@ class Team:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self.size == 1 or not size:
             return aligned_zeros(shape, dtype)
-        if size > (free := shared_memory_limit()) and self.index == 0:  # It would end in a bus error.
+        allocates = self.index == 0
+        free = shared_memory_limit()
+        if allocates and size > free:  # Going on would end in a bus error.
             raise ConfigError(
-                f"{size / 1e6:,.0f} MB of shared memory is needed on {self.world.host}, and /dev/shm has "
-                f"{free / 1e6:,.0f}; enlarge it, or set cluster.ranks_per_node = 1"
+                f"{size / 1e6:,.0f} MB of shared memory is needed on {self.world.host}, "
+                f"and /dev/shm has {free / 1e6:,.0f}; enlarge it, or set cluster.ranks_per_node = 1"
             )
-        window = MPI.Win.Allocate_shared(size + 64 if self.index == 0 else 0, comm=self.comm)
+        window_bytes = size + CACHE_LINE_BYTES if allocates else 0
+        window = MPI.Win.Allocate_shared(window_bytes, comm=self.comm)
         window.Lock_all(MPI.MODE_NOCHECK)
         self.windows.append(window)
-        raw = np.asarray(window.Shared_query(0)[0])
-        skip = -raw.ctypes.data % 64
-        return raw[skip : skip + size].view(dtype).reshape(shape)
+        memory, _ = window.Shared_query(0)
+        raw = np.asarray(memory)
+        start = -raw.ctypes.data % CACHE_LINE_BYTES
+        return raw[start : start + size].view(dtype).reshape(shape)
 
     def gather(self, array: Array) -> list[Array]:
-        """Every member's array, on every member. They may differ in length."""
+        """Every member's array, on every member, by messages. They may differ in length."""
         if self.size == 1:
             return [array]
-        length, lengths = np.array([len(array)]), np.empty(self.size, np.int64)
+        length = np.array([len(array)])
+        lengths = np.empty(self.size, np.int64)
         self.wait(self.comm.Iallgather(length, lengths))
-        arrays = [
-            array if i == self.index else np.empty((n, *array.shape[1:]), array.dtype) for i, n in enumerate(lengths)
-        ]
-        others = [i for i in range(self.size) if i != self.index]
-        requests = [self.comm.Irecv(part, i) for i in others for part in message_parts(arrays[i])]
-        for request in requests + [self.comm.Isend(part, i) for i in others for part in message_parts(array)]:
+
+        arrays = [array] * self.size
+        others = [member for member in range(self.size) if member != self.index]
+        requests = []
+        for member in others:
+            arrays[member] = np.empty((lengths[member], *array.shape[1:]), array.dtype)
+            for part in message_parts(arrays[member]):
+                requests.append(self.comm.Irecv(part, member))
+        for member in others:
+            for part in message_parts(array):
+                requests.append(self.comm.Isend(part, member))
+        for request in requests:
             self.wait(request, for_transfer=True)
         return arrays
 
@@ -131,8 +202,11 @@ class Team:
         """Replaces a contiguous array by its sum over the members."""
         from mpi4py import MPI
 
-        for part in chunks(array.size if self.size > 1 else 0, array.itemsize):
-            self.wait(self.comm.Iallreduce(MPI.IN_PLACE, array.reshape(-1)[part]), for_transfer=True)
+        if self.size == 1:
+            return
+        values = array.reshape(-1)
+        for part in chunks(array.size, array.itemsize):
+            self.wait(self.comm.Iallreduce(MPI.IN_PLACE, values[part]), for_transfer=True)
 
     def close(self) -> None:
         for window in self.windows:

@@ -1,8 +1,9 @@
-"""The ranks of a job: waiting without burning a core, and failing together."""
+"""The ranks of an MPI job. They wait without keeping a core busy, and they fail together."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import pickle
 import socket
@@ -29,34 +30,54 @@ T = TypeVar("T")
 Requests = list["MPI.Request"]
 
 MAX_MESSAGE_BYTES = 1 << 30  # MPI before 4.0 counts in 32 bits.
-SHORT_MESSAGE_BYTES = 504
+LENGTH_BYTES = 8  # A broadcast starts with the length of its value, as an int64.
+SHORT_MESSAGE_BYTES = 504  # A value up to this long travels with its length, in one message.
 DELIVERY_TAG = 90
-EAGER_SECONDS = {False: 0.02, True: 0.001}  # Before a wait starts to sleep, by whether ranks share cores.
+FIRST_EXCHANGE_TAG = 100
+
+# How long a wait polls before it starts to sleep. The key is `World.crowded`.
+EAGER_SECONDS = {False: 0.02, True: 0.001}
 BUSY_POLL_SECONDS = 30e-6  # A poll that takes longer has moved data.
+STAY_AWAKE_SECONDS = 10 * BUSY_POLL_SECONDS  # After such a poll.
+SLEEP_SHARE = 0.02  # Of the time already waited.
+MAX_SLEEP_SECONDS = 0.01
+MAX_TRANSFER_SLEEP_SECONDS = 0.002
 
 
 class Pause:
-    """Polls eagerly at first, then sleeps for a small share of the time already waited.
+    """Call it between two polls. It only yields the core at first, and later it sleeps.
 
-    MPI moves a large message only while it is called, so there is no sleep soon after a poll that moved some.
+    MPI moves a large message only while it is being called. So a pause that is `for_transfer`
+    does not sleep soon after a poll that moved data.
     """
 
-    def __init__(self, eager_seconds: float = EAGER_SECONDS[True], for_transfer: bool = False) -> None:
-        self.eager_seconds, self.for_transfer, self.awake_until = eager_seconds, for_transfer, 0.0
+    def __init__(
+        self,
+        eager_seconds: float = EAGER_SECONDS[True],
+        for_transfer: bool = False,
+    ) -> None:
+        self.eager_seconds = eager_seconds
+        self.for_transfer = for_transfer
+        self.awake_until = 0.0
         self.reset()
 
     def reset(self) -> None:
-        self.since = self.polled = time.perf_counter()
+        """Starts a new wait."""
+        now = time.perf_counter()
+        self.wait_start = now
+        self.poll_start = now
 
     def __call__(self) -> None:
         now = time.perf_counter()
-        if self.for_transfer and now - self.polled > BUSY_POLL_SECONDS:
-            self.awake_until = now + 10 * BUSY_POLL_SECONDS
-        if now - self.since < self.eager_seconds or now < self.awake_until:
+        if self.for_transfer and now - self.poll_start > BUSY_POLL_SECONDS:
+            self.awake_until = now + STAY_AWAKE_SECONDS
+        waited = now - self.wait_start
+        if waited < self.eager_seconds or now < self.awake_until:
             os.sched_yield()
         else:
-            time.sleep(min((now - self.since) / 50, 0.002 if self.for_transfer else 0.01))
-        self.polled = time.perf_counter()
+            longest = MAX_TRANSFER_SLEEP_SECONDS if self.for_transfer else MAX_SLEEP_SECONDS
+            time.sleep(min(waited * SLEEP_SHARE, longest))
+        self.poll_start = time.perf_counter()
 
 
 def message_parts(array: Array) -> list[Array]:
@@ -64,34 +85,65 @@ def message_parts(array: Array) -> list[Array]:
     if not array.flags.c_contiguous:
         raise ValueError("only contiguous arrays can be sent")
     raw = array.reshape(-1).view("u1")
-    return [raw[start : start + MAX_MESSAGE_BYTES] for start in range(0, len(raw), MAX_MESSAGE_BYTES)]
+    starts = range(0, len(raw), MAX_MESSAGE_BYTES)
+    return [raw[start : start + MAX_MESSAGE_BYTES] for start in starts]
 
 
 def complete(requests: Sequence[MPI.Request]) -> bool:
+    """Whether all the requests have completed. Asking also lets MPI make progress."""
+    # Testall is a class method. Reaching it through a request saves importing MPI here.
     return not requests or requests[0].Testall(requests)
 
 
 class World(Ranks):
+    """All ranks of the job. Its collectives poll, since the blocking ones of MPI spin."""
+
     def __init__(self, comm: MPI.Intracomm) -> None:
         super().__init__(threads=1)
         self.comm = comm
-        self.rank, self.size = comm.rank, comm.size
+        self.rank = comm.rank
+        self.size = comm.size
         self.host = socket.gethostname()
-        self.job: JobFolder | None = None  # Set once this job has claimed a run folder.
-        self.owns_run_dir: Callable[[], bool] = lambda: False
-        self.background: BackgroundThread | None = None  # A thread that does this rank's work while the main one waits.
         self.crowded = True  # Whether ranks may share a core.
-        self.waited = 0.0  # Seconds spent waiting for other ranks to arrive,
-        self.communicated = 0.0  # and moving data or waiting for it.
-        self.polls = 0  # Grows while this rank waits, which tells waiting from being stuck.
-        self.tags = itertools.count(100)  # For exchanges that overlap others. All ranks take them in one order.
-        self.gates: list[native.Gate] = []  # They count their own waits and polls.
+        # For exchanges that overlap others. All ranks take these tags in the same order.
+        self.tags = itertools.count(FIRST_EXCHANGE_TAG)
+
+        # Both are set once this job has claimed a run folder.
+        self.job: JobFolder | None = None
+        self.owns_run_dir: Callable[[], bool] = lambda: False
+
+        # A thread that does this rank's work while the main thread waits.
+        self.background: BackgroundThread | None = None
+        self.waited = 0.0  # Seconds spent waiting for other ranks to arrive.
+        self.communicated = 0.0  # Seconds spent moving data or waiting for it.
+        self.polls = 0  # It grows while this rank waits, which tells waiting from being stuck.
+        self.gates: list[native.Gate] = []  # The teams' barriers. Each counts its waits and polls.
 
     def share_cores(self) -> None:
-        """Collective. Finds how many threads this rank may use, and whether it must share a core."""
+        """Collective. Finds how many threads this rank may use, and whether it shares a core."""
         places = self.allgather((self.host, nodes.usable_cores()))
-        self.threads = nodes.own_cores(self.rank, places)
+        self.threads = nodes.share_of_cores(self.rank, places)
         self.crowded = nodes.is_crowded(self.rank, places)
+
+    # The run folder.
+
+    @property
+    def job_folder(self) -> JobFolder:
+        assert self.job, "no run folder is claimed"
+        return self.job
+
+    def dispossessed(self) -> Error:
+        """The error for a job that has lost its run folder."""
+        return TrainingError(
+            f"{self.job_folder.run_dir} was deleted, moved or taken by another job; this job stops, and leaves it alone"
+        )
+
+    def require_run_dir(self) -> None:
+        """Call it inside `together`."""
+        if not self.owns_run_dir():
+            raise self.dispossessed()
+
+    # Waiting.
 
     def pause(self, for_transfer: bool = False) -> Pause:
         return Pause(EAGER_SECONDS[self.crowded], for_transfer)
@@ -102,23 +154,8 @@ class World(Ranks):
     def polls_made(self) -> int:
         return self.polls + sum(gate.polls for gate in self.gates)
 
-    @property
-    def job_folder(self) -> JobFolder:
-        assert self.job, "no run folder is claimed"
-        return self.job
-
-    def dispossessed(self) -> Error:
-        return TrainingError(
-            f"{self.job_folder.run_dir} was deleted, moved or taken by another job; this job stops, and leaves it alone"
-        )
-
-    def require_run_dir(self) -> None:
-        """Call it inside `together`."""
-        if not self.owns_run_dir():
-            raise self.dispossessed()
-
     def until(self, done: Callable[[], object], pause: Pause | None = None) -> None:
-        """Blocking MPI calls spin, which starves the other ranks on a shared core; this one backs off."""
+        """Polls until `done` returns true. The pauses leave a shared core to the other ranks."""
         start = time.perf_counter()
         pause = pause or self.pause()
         self.polls += 1
@@ -138,97 +175,145 @@ class World(Ranks):
         self.until(lambda: complete(requests), self.pause(for_transfer=True))
 
     def barrier(self, comm: MPI.Comm | None = None) -> None:
-        self.wait((comm or self.comm).Ibarrier())
+        comm = comm or self.comm
+        self.wait(comm.Ibarrier())
 
-    def _collect(self, value: Any, everywhere: bool) -> list[Any]:
-        if self.size == 1:
-            return [value]
-        mine = b"" if value is None else pickle.dumps(value)
-        size, sizes = np.array([len(mine)]), np.zeros(self.size, np.int64)
-        self.wait((self.comm.Iallgather if everywhere else self.comm.Igather)(size, sizes))
-        joined = np.empty(sizes.sum(), np.uint8)
-        self.wait((self.comm.Iallgatherv if everywhere else self.comm.Igatherv)(mine, (joined, sizes.tolist())))
-        parts = np.split(joined, sizes.cumsum()[:-1]) if everywhere or self.is_root else []
-        return [pickle.loads(part.data) if len(part) else None for part in parts]
+    # Collectives on Python values, which are pickled.
 
     def allgather(self, value: T) -> list[T]:
-        """For control values between ranks, which are pickled. Unlike mpi4py's own, it does not spin."""
         return self._collect(value, everywhere=True)
 
     def gather(self, value: T) -> list[T]:
-        """Empty on all but rank 0."""
         return self._collect(value, everywhere=False)
 
-    def gather_numbers(self, numbers: Array) -> Array:
-        """On rank 0, a row from each rank."""
-        own, table = np.array(numbers, np.float64), np.empty((self.size * self.is_root, len(numbers)))
-        self.wait(self.comm.Igather(own, table))
-        return table
+    def _collect(self, value: Any, everywhere: bool) -> list[Any]:
+        """Gathers the sizes of the pickles, and then the pickles. None is sent as no bytes."""
+        if self.size == 1:
+            return [value]
+        gather_sizes = self.comm.Iallgather if everywhere else self.comm.Igather
+        gather_bytes = self.comm.Iallgatherv if everywhere else self.comm.Igatherv
+        pickled = b"" if value is None else pickle.dumps(value)
+        size = np.array([len(pickled)])
+        sizes = np.zeros(self.size, np.int64)
+        self.wait(gather_sizes(size, sizes))
+        joined = np.empty(sizes.sum(), np.uint8)
+        self.wait(gather_bytes(pickled, (joined, sizes.tolist())))
+        if not everywhere and not self.is_root:
+            return []
+        parts = np.split(joined, sizes.cumsum()[:-1])
+        return [pickle.loads(part.data) if len(part) else None for part in parts]
 
     def broadcast(self, value: T, root: int = 0) -> T:
+        """The first message holds the length and all of a short value. A long value follows it."""
         if self.size == 1:
             return value
-        data = pickle.dumps(value) if self.rank == root else b""
-        head = np.zeros(8 + SHORT_MESSAGE_BYTES, np.uint8)  # The length, and all of a short value.
-        head[:8].view(np.int64)[0] = len(data)
-        head[8 : 8 + len(data)] = np.frombuffer(data[:SHORT_MESSAGE_BYTES], np.uint8)
-        self.wait(self.comm.Ibcast(head, root))
-        size = int(head[:8].view(np.int64)[0])
-        whole = head[8 : 8 + size]
-        if size > SHORT_MESSAGE_BYTES:
-            whole = np.frombuffer(bytearray(data), np.uint8) if data else np.empty(size, np.uint8)
-            self.transfer(*(self.comm.Ibcast(part, root) for part in message_parts(whole)))
-        return value if self.rank == root else pickle.loads(whole.data)
+        is_sender = self.rank == root
+        pickled = pickle.dumps(value) if is_sender else b""
+        first_message = np.zeros(LENGTH_BYTES + SHORT_MESSAGE_BYTES, np.uint8)
+        length_field = first_message[:LENGTH_BYTES].view(np.int64)
+        short_field = first_message[LENGTH_BYTES:]
+        length_field[0] = len(pickled)
+        short_field[: len(pickled)] = np.frombuffer(pickled[:SHORT_MESSAGE_BYTES], np.uint8)
+        self.wait(self.comm.Ibcast(first_message, root))
+
+        length = int(length_field[0])
+        whole = short_field[:length]
+        if length > SHORT_MESSAGE_BYTES:
+            whole = np.empty(length, np.uint8)
+            if is_sender:
+                whole[:] = np.frombuffer(pickled, np.uint8)
+            requests = [self.comm.Ibcast(part, root) for part in message_parts(whole)]
+            self.transfer(*requests)
+        return value if is_sender else pickle.loads(whole.data)
 
     def deliver(self, outgoing: Mapping[int, T]) -> dict[int, T]:
-        """Sends each value, pickled, to the rank that is its key. Returns what arrived, by sender."""
-        messages = {
-            rank: np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
-            for rank, value in outgoing.items()
-            if rank != self.rank
-        }
-        sizes = np.zeros(self.size, np.int64)
-        sizes[list(messages)] = [len(message) for message in messages.values()]
-        their_sizes = np.empty_like(sizes)
-        self.wait(self.comm.Ialltoall(sizes, their_sizes))
-        buffers = {rank: np.empty(their_sizes[rank], np.uint8) for rank in np.flatnonzero(their_sizes).tolist()}
-        self.transfer(*self.exchange(list(messages.items()), list(buffers.items()), DELIVERY_TAG))
-        arrived = {rank: pickle.loads(buffer.data) for rank, buffer in buffers.items()}
+        """The value for this rank itself is not copied, and comes last in the result."""
+        messages = []
+        sizes_sent = np.zeros(self.size, np.int64)
+        for receiver, value in outgoing.items():
+            if receiver != self.rank:
+                pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+                messages.append((receiver, np.frombuffer(pickled, np.uint8)))
+                sizes_sent[receiver] = len(pickled)
+        sizes_received = np.empty_like(sizes_sent)
+        self.wait(self.comm.Ialltoall(sizes_sent, sizes_received))
+
+        senders = np.flatnonzero(sizes_received).tolist()
+        buffers = [(sender, np.empty(sizes_received[sender], np.uint8)) for sender in senders]
+        self.transfer(*self.exchange(messages, buffers, DELIVERY_TAG))
+        arrived = {sender: pickle.loads(buffer.data) for sender, buffer in buffers}
         if self.rank in outgoing:
             arrived[self.rank] = outgoing[self.rank]
         return arrived
-
-    def largest(self, number: int) -> int:
-        from mpi4py import MPI
-
-        own, result = np.array([number]), np.empty(1, np.int64)
-        self.wait(self.comm.Iallreduce(own, result, MPI.MAX))
-        return int(result[0])
-
-    def sum_in_order(self, array: Array) -> Array:
-        """The sum over the ranks, rounded alike on every MPI library: each rank adds up one part."""
-        if self.size == 1 or not array.size:
-            return array.copy()
-        parts = np.resize(array, (self.size, -(-array.size // self.size)))
-        arrived = np.empty_like(parts)
-        self.wait(self.comm.Ialltoall(parts, arrived))
-        own = arrived.sum(axis=0)
-        self.transfer(self.comm.Iallgather(own, parts))
-        return parts.reshape(-1)[: array.size].reshape(array.shape)
-
-    def first_where(self, condition: bool) -> int | None:
-        """The lowest rank on which it holds."""
-        lowest = -self.largest(-self.rank if condition else -self.size)
-        return None if lowest == self.size else lowest
 
     def first_given(self, value: T | None) -> T | None:
         """The value of the lowest rank that has one."""
         rank = self.first_where(value is not None)
         return None if rank is None else self.broadcast(value, rank)
 
+    # Collectives on numbers.
+
+    def gather_numbers(self, numbers: Array) -> Array:
+        """On rank 0, a row from each rank. On the others, no rows."""
+        row = np.array(numbers, np.float64)
+        row_count = self.size if self.is_root else 0
+        table = np.empty((row_count, len(numbers)))
+        self.wait(self.comm.Igather(row, table))
+        return table
+
+    def largest(self, number: int) -> int:
+        from mpi4py import MPI
+
+        sent = np.array([number])
+        result = np.empty(1, np.int64)
+        self.wait(self.comm.Iallreduce(sent, result, MPI.MAX))
+        return int(result[0])
+
+    def first_where(self, condition: bool) -> int | None:
+        """The lowest rank on which the condition holds."""
+        candidate = self.rank if condition else self.size
+        lowest = -self.largest(-candidate)
+        return None if lowest == self.size else lowest
+
+    def sum_in_order(self, array: Array) -> Array:
+        """The sum over the ranks. Each adds up one part, so every MPI library rounds alike."""
+        if self.size == 1 or not array.size:
+            return array.copy()
+        part_size = math.ceil(array.size / self.size)
+        parts = np.resize(array, (self.size, part_size))  # The padding is cut off at the end.
+        arrived = np.empty_like(parts)
+        self.wait(self.comm.Ialltoall(parts, arrived))
+        summed_part = arrived.sum(axis=0)
+        self.transfer(self.comm.Iallgather(summed_part, parts))
+        total = parts.reshape(-1)[: array.size]
+        return total.reshape(array.shape)
+
+    # Messages between pairs of ranks.
+
+    def exchange(
+        self,
+        outgoing: Sequence[tuple[int, Array]],
+        incoming: Sequence[tuple[int, Array]],
+        tag: int,
+    ) -> Requests:
+        """Starts to send and receive each (rank, array). Keep the arrays until all complete."""
+        requests = []
+        for sender, array in incoming:
+            for part in message_parts(array):
+                requests.append(self.comm.Irecv(part, sender, tag))
+        for receiver, array in outgoing:
+            for part in message_parts(array):
+                requests.append(self.comm.Isend(part, receiver, tag))
+        return requests
+
+    # Failing together.
+
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If the block fails with a user-facing error on any rank, every rank raises it. No collectives inside."""
+        """If the block raises an `Error` or an `OSError` on any rank, every rank raises it.
+
+        The block must hold no collective, since a rank that has failed would not reach it.
+        """
         failure: Error | None = None
         try:
             yield
@@ -236,13 +321,14 @@ class World(Ranks):
             failure = error
         except OSError as error:
             failure = from_os_error(error)
-        if first := self.first_given(failure):
-            first.agreed = True
-            raise first
+        first_failure = self.first_given(failure)
+        if first_failure:
+            first_failure.agreed = True
+            raise first_failure
 
     @contextmanager
     def alike(self) -> Iterator[None]:
-        """For a block that does the same on every rank, so that a user-facing error in it is raised on all."""
+        """For a block that does the same on every rank, so that all raise any `Error` in it."""
         try:
             yield
         except Error as error:
@@ -252,12 +338,3 @@ class World(Ranks):
     def attempt(self, work: Callable[[], T] | None) -> T | None:
         with self.together():
             return work() if work else None
-
-    def exchange(
-        self, outgoing: Sequence[tuple[int, Array]], incoming: Sequence[tuple[int, Array]], tag: int
-    ) -> Requests:
-        """Starts sends and receives of (rank, array); the arrays must live until the requests complete."""
-        receives = [self.comm.Irecv(part, rank, tag) for rank, array in incoming for part in message_parts(array)]
-        return receives + [
-            self.comm.Isend(part, rank, tag) for rank, array in outgoing for part in message_parts(array)
-        ]

@@ -1,11 +1,16 @@
-"""Writes the Slurm script that trains a run to its end, over as many wall-time limits as that takes."""
+"""Writes the Slurm script that trains a run, and requeues itself until the run is finished."""
 
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from mpi_ps.cluster.slurm.scheduler import parse_time
 from mpi_ps.errors import ConfigError
+
+SIGNAL_LEAD_SECONDS = 120  # Slurm is asked for a signal this long before the time limit.
+# Slurm may send that signal a minute early. So a shorter job relies on its clock instead.
+MIN_SIGNALLED_JOB_SECONDS = 600
 
 _BODY = """
 # Launchers differ in the signals that they pass on, so this shell asks for a stop through the run folder.
@@ -52,64 +57,92 @@ class BatchJob:
     ranks_per_node: int = 1
     cpus_per_rank: int = 1
     time: str = "1:00:00"
-    mpirun: list[str] | None = None  # Its path and options; without it, srun.
+    mpirun: list[str] | None = None  # Its path and options. Without them, srun starts the ranks.
     mpi: str | None = None  # srun's --mpi.
     container: str | None = None
-    sweep: list[list[str]] = field(default_factory=list)  # The key=value settings of each task of an array.
-    options: list[str] = field(default_factory=list)
+    # For a job array, the key=value settings of each task.
+    sweep: list[list[str]] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)  # More options for sbatch.
     max_requeues: int = 200
 
-    def _task_count(self) -> list[str]:
-        """mpirun is given SLURM_NTASKS, which Slurm 23.02.0 to 23.02.4 sets only for a job that has --ntasks."""
-        names = {option.partition("=")[0] for option in self.options}
-        if not self.mpirun or "--ntasks" in names:
-            return []
-        if names & {"--nodes", "--ntasks-per-node"}:
+    def script(self) -> str:
+        lines = ["#!/bin/bash"]
+        lines += [f"#SBATCH {directive}" for directive in self._directives()]
+        lines.append("")
+        lines += self._variables()
+        body = _BODY.format(launch=self._launch_command(), max_requeues=self.max_requeues)
+        return "\n".join(lines) + "\n" + body
+
+    def _directives(self) -> list[str]:
+        """The options for sbatch. The user's come last, so that they override ours."""
+        limit_seconds = self._time_limit_seconds()
+        self._check_options()
+        job_name = re.sub(r"[^A-Za-z0-9_.-]", "_", self.name)
+        directives = [f"--job-name={job_name}", f"--nodes={self.nodes}"]
+        if self._needs_task_count():
+            directives.append(f"--ntasks={self.nodes * self.ranks_per_node}")
+        directives.append(f"--ntasks-per-node={self.ranks_per_node}")
+        directives.append(f"--cpus-per-task={self.cpus_per_rank}")
+        directives.append(f"--time={self.time}")
+        if self.sweep:
+            directives.append(f"--array=0-{len(self.sweep) - 1}")
+            directives.append("--output=%x-%A_%a.out")
+        else:
+            directives.append("--output=%x-%j.out")
+        directives.append("--open-mode=append")
+        directives.append("--requeue")
+        if limit_seconds >= MIN_SIGNALLED_JOB_SECONDS:
+            directives.append(f"--signal=B:USR1@{SIGNAL_LEAD_SECONDS}")
+        return directives + self.options
+
+    def _time_limit_seconds(self) -> float:
+        if re.fullmatch(r"(\d+-)?\d+(:\d+)*", self.time):
+            with suppress(ValueError):
+                seconds = parse_time(self.time)
+                if seconds > 0:
+                    return seconds
+        raise ConfigError(f"--time {self.time!r}: write it as Slurm does, such as 90, 4:00:00 or 2-00:00")
+
+    def _check_options(self) -> None:
+        for option in self.options:
+            if not re.fullmatch(r"--[a-z][a-z-]*(=[^\s'\"\\#]+)?", option):
+                raise ConfigError(f"sbatch option {option!r}: write it as --name=value, with no spaces or quotes")
+
+    def _needs_task_count(self) -> bool:
+        """Whether we must add --ntasks.
+
+        mpirun is given SLURM_NTASKS, and Slurm 23.02.0 to 23.02.4 set that only with --ntasks.
+        """
+        option_names = {option.partition("=")[0] for option in self.options}
+        if not self.mpirun or "--ntasks" in option_names:
+            return False
+        if option_names & {"--nodes", "--ntasks-per-node"}:
             raise ConfigError(
                 "--launcher mpirun needs the number of ranks; give the job's size as --nodes and --ranks-per-node, "
                 "or add --sbatch=--ntasks=N"
             )
-        return [f"--ntasks={self.nodes * self.ranks_per_node}"]
+        return True
 
-    def _directives(self) -> list[str]:
-        try:
-            if not re.fullmatch(r"(\d+-)?\d+(:\d+)*", self.time) or not (seconds := int(parse_time(self.time))):
-                raise ValueError
-        except ValueError:
-            raise ConfigError(f"--time {self.time!r}: write it as Slurm does, such as 90, 4:00:00 or 2-00:00") from None
-        for option in self.options:
-            if not re.fullmatch(r"--[a-z][a-z-]*(=[^\s'\"\\#]+)?", option):
-                raise ConfigError(f"sbatch option {option!r}: write it as --name=value, with no spaces or quotes")
-        return [
-            f"--job-name={re.sub(r'[^A-Za-z0-9_.-]', '_', self.name)}",
-            f"--nodes={self.nodes}",
-            *self._task_count(),
-            f"--ntasks-per-node={self.ranks_per_node}",
-            f"--cpus-per-task={self.cpus_per_rank}",
-            f"--time={self.time}",
-            *([f"--array=0-{len(self.sweep) - 1}"] if self.sweep else []),
-            f"--output=%x-{'%A_%a' if self.sweep else '%j'}.out",
-            "--open-mode=append",
-            "--requeue",
-            # Slurm may send it a minute early. A short job relies on its own clock instead.
-            *(["--signal=B:USR1@120"] if seconds >= 600 else []),
-            *self.options,
-        ]
-
-    def script(self) -> str:
-        lines = ["#!/bin/bash", *(f"#SBATCH {directive}" for directive in self._directives()), ""]
-        inside = ["apptainer", "exec", self.container] if self.container else []
-        lines += [f"run_dir={shlex.quote(self.run_dir)}", f"train=({shlex.join(inside + self.train)})"]
+    def _variables(self) -> list[str]:
+        """The lines of shell that set `run_dir` and `train`."""
+        command = self.train
+        if self.container:
+            command = ["apptainer", "exec", self.container, *command]
+        lines = [f"run_dir={shlex.quote(self.run_dir)}", f"train=({shlex.join(command)})"]
         if self.sweep:
-            count, settings = len(self.sweep[0]), (f"--set={setting}" for task in self.sweep for setting in task)
-            lines += [
-                f"sweep=({shlex.join(settings)})",
-                f'train+=("${{sweep[@]:{count} * SLURM_ARRAY_TASK_ID:{count}}}")',
-                "run_dir+=/task-$SLURM_ARRAY_TASK_ID",
-            ]
+            # One shell array holds the settings of all tasks, and each task takes its slice.
+            settings = [f"--set={setting}" for task in self.sweep for setting in task]
+            per_task = len(self.sweep[0])
+            lines.append(f"sweep=({shlex.join(settings)})")
+            lines.append(f'train+=("${{sweep[@]:{per_task} * SLURM_ARRAY_TASK_ID:{per_task}}}")')
+            lines.append("run_dir+=/task-$SLURM_ARRAY_TASK_ID")
+        return lines
+
+    def _launch_command(self) -> str:
         if self.mpirun:
-            launch = f'{shlex.join(self.mpirun)} -n "$SLURM_NTASKS"'
-        else:  # Some Slurm versions do not pass sbatch's --cpus-per-task on.
-            launch = 'srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}"'
-            launch += f" --mpi={shlex.quote(self.mpi)}" if self.mpi else ""
-        return "\n".join(lines) + "\n" + _BODY.format(launch=launch, max_requeues=self.max_requeues)
+            return f'{shlex.join(self.mpirun)} -n "$SLURM_NTASKS"'
+        # Some Slurm versions do not pass sbatch's --cpus-per-task on to srun.
+        command = 'srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}"'
+        if self.mpi:
+            command += f" --mpi={shlex.quote(self.mpi)}"
+        return command

@@ -1,4 +1,8 @@
-"""Signs of life. The ranks of a node see each other's in shared memory, and its first rank writes them to one file."""
+"""Heartbeats: each rank regularly says that it is alive, and what it is doing.
+
+The ranks of a node see each other's beats in shared memory. The node's first rank also writes
+them to one file, for the other nodes and for `mpi-ps status`.
+"""
 
 import json
 import os
@@ -10,17 +14,18 @@ import numpy as np
 
 from mpi_ps.base.files import naming
 from mpi_ps.base.job_folder import job_folders
-from mpi_ps.cluster.mpi.team import Team, find_nodes
+from mpi_ps.cluster.mpi.team import Team, find_nodes, ranks_on_this_node
 from mpi_ps.cluster.mpi.world import World
 
-Beat = dict[str, Any]
+Beat = dict[str, Any]  # One line of JSON. `Heartbeats._publish` gives its keys.
 
 BEAT_BYTES = 384  # Beats are rewritten in place, so that they need no free space.
-MAX_TEXT = 140  # Characters of a host's name, and of an activity.
+MAX_TEXT_LENGTH = 140  # Of a host's name, and of an activity.
+FILE_MODE = 0o666  # Before the umask.
 
 
 def _parsed(line: bytes) -> Beat | None:
-    """None for one that is being written."""
+    """None for a beat that is being written."""
     with suppress(ValueError, TypeError):
         return dict(json.loads(line))
     return None
@@ -33,62 +38,78 @@ def _beats_in(path: Path) -> list[Beat | None]:
 
 
 def last_beats(run_dir: Path) -> dict[int, Beat]:
-    """By rank, those of the job that runs in this folder, or that was killed there."""
-    paths = [path for folder in job_folders(run_dir) for path in folder.glob("node-*.jsonl")]
-    return {beat["rank"]: beat for path in paths for beat in _beats_in(path) if beat}
+    """By rank, the last beats of the job that runs in this folder, or that was killed there."""
+    paths: list[Path] = []
+    for folder in job_folders(run_dir):
+        paths += folder.glob("node-*.jsonl")
+    by_rank = {}
+    for path in paths:
+        for beat in _beats_in(path):
+            if beat:
+                by_rank[beat["rank"]] = beat
+    return by_rank
 
 
 class Heartbeats:
-    """Each rank listens to the next one on its node, and each node's first rank also to that of the next node."""
+    """Sends this rank's beats, and listens to its neighbours'.
+
+    Each rank listens to the next rank of its node. A node's first rank also listens to the first
+    rank of the next node.
+    """
 
     def __init__(self, world: World, folder: Path | None, ranks_per_node: int | None) -> None:
         """Collective. Without a folder that they share, the nodes do not hear each other."""
         nodes = find_nodes(world, ranks_per_node)
         self.world = world
-        self.team = Team(world, [rank for rank, node in enumerate(nodes) if node == nodes[world.rank]])
-        self.board = self.team.zeros((self.team.size, BEAT_BYTES), np.uint8)
+        self.team = Team(world, ranks_on_this_node(world, nodes))
+        self.node_beats = self.team.zeros((self.team.size, BEAT_BYTES), np.uint8)  # A line each.
         self.count = 0
-        self.own_file: Path | None = None
-        self.next_file: Path | None = None
-        self.descriptor: int | None = None
+        self.node_file: Path | None = None
+        self.next_node_file: Path | None = None
+        self.descriptor: int | None = None  # Of `node_file`, once it is open.
         if folder and self.team.index == 0:
-            firsts = sorted(set(nodes))
-            following = firsts[(firsts.index(world.rank) + 1) % len(firsts)]
-            self.own_file = folder / f"node-{world.rank}.jsonl"
-            if following != world.rank:
-                self.next_file = folder / f"node-{following}.jsonl"
-        self._post()
+            first_ranks = sorted(set(nodes))
+            node_index = first_ranks.index(world.rank)
+            next_node = first_ranks[(node_index + 1) % len(first_ranks)]
+            self.node_file = folder / f"node-{world.rank}.jsonl"
+            if next_node != world.rank:
+                self.next_node_file = folder / f"node-{next_node}.jsonl"
+        self._publish()
         self.team.barrier()
 
-    def _post(self) -> None:
-        world = self.world
+    def _publish(self) -> None:
+        """Puts a new beat into the node's shared memory."""
         self.count += 1
         beat = {
-            "rank": world.rank,
+            "rank": self.world.rank,
             "beat": self.count,
-            "host": world.host[:MAX_TEXT],
+            "host": self.world.host[:MAX_TEXT_LENGTH],
             "pid": os.getpid(),
-            "activity": world.activity[:MAX_TEXT],
+            "activity": self.world.activity[:MAX_TEXT_LENGTH],
         }
-        line = json.dumps(beat).encode()[: BEAT_BYTES - 1].ljust(BEAT_BYTES - 1) + b"\n"
-        self.board[self.team.index] = np.frombuffer(line, np.uint8)
+        width = BEAT_BYTES - 1  # The last byte ends the line.
+        text = json.dumps(beat).encode()
+        line = text[:width].ljust(width) + b"\n"
+        self.node_beats[self.team.index] = np.frombuffer(line, np.uint8)
 
     def beat(self) -> None:
-        self._post()
-        if self.own_file:
-            with naming(self.own_file):
-                if self.descriptor is None:
-                    self.descriptor = os.open(self.own_file, os.O_WRONLY | os.O_CREAT, 0o666)
-                os.pwrite(self.descriptor, self.board.tobytes(), 0)
-                os.close(os.dup(self.descriptor))  # NFS sends a file's changes when it is closed.
+        self._publish()
+        if not self.node_file:
+            return
+        with naming(self.node_file):
+            if self.descriptor is None:
+                self.descriptor = os.open(self.node_file, os.O_WRONLY | os.O_CREAT, FILE_MODE)
+            os.pwrite(self.descriptor, self.node_beats.tobytes(), 0)
+            os.close(os.dup(self.descriptor))  # NFS sends a file's changes when it is closed.
 
     def heard(self) -> list[Beat]:
         """The last beats of the ranks that this one listens to."""
         beats = []
         if self.team.size > 1:
-            beats.append(_parsed(self.board[(self.team.index + 1) % self.team.size].tobytes()))
-        if self.next_file:
-            beats += _beats_in(self.next_file)[:1]
+            next_member = (self.team.index + 1) % self.team.size
+            beats.append(_parsed(self.node_beats[next_member].tobytes()))
+        if self.next_node_file:
+            beats += _beats_in(self.next_node_file)[:1]
         return [beat for beat in beats if beat]
 
     def close_file(self) -> None:

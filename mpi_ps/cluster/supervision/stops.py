@@ -1,4 +1,4 @@
-"""Every reason to save and stop before the end: signals, a file, a closed output, and the time limits."""
+"""Every reason to save and stop early: signals, a file, a closed output, and the time limits."""
 
 import math
 import os
@@ -20,62 +20,97 @@ from mpi_ps.errors import EXIT_RESUMABLE, Error
 T = TypeVar("T")
 
 STOP = "stop"  # Creating this file in the run folder works like a signal.
-STOP_FILE_VARIABLE = "MPI_PS_STOP_FILE"  # Names a file in which the process that started the ranks gives a reason.
-WORKING, FAILED = "working", "failed"
+# It names a file in which the process that started the ranks gives a reason to stop.
+STOP_FILE_VARIABLE = "MPI_PS_STOP_FILE"
+
+MIN_EXTENSION_SECONDS = 30  # A time limit that seems to move by less has not been extended.
 GRACE_SECONDS = 0.4  # Work that ends within this is not thrown away for a stop.
+CHECK_INTERVAL_SECONDS = 0.05  # Between two checks for a stop, while work runs in a thread.
+
+# The states of a rank's work. Work that has ended well has the state None.
+WORKING = "working"
+FAILED = "failed"
 
 
 class Stopped(Error):
     """Raised on every rank at once, by a stop in work that cannot be saved."""
 
-    exit_code, agreed = EXIT_RESUMABLE, True
+    exit_code = EXIT_RESUMABLE
+    agreed = True
 
 
-def own_reason() -> str | None:
-    """Why this process should stop."""
-    return next(iter(signals.received), "a closed output" if console.closed else None)
+def process_stop_reason() -> str | None:
+    """The name of the first signal that this process got, or else that its output is closed."""
+    if signals.received:
+        return next(iter(signals.received))
+    if console.closed:
+        return "a closed output"
+    return None
 
 
 class Stops:
-    def __init__(self, world: World, run_dir: Path, deadline: float = math.inf, margin: float = 60) -> None:
-        """`deadline` is the user's own, by time.monotonic. `margin` is kept before Slurm's limit."""
-        self.world, self.file, self.deadline, self.margin = world, run_dir / STOP, deadline, margin
-        self.asked: str | None = None
-        self.wall_time: float | None = None
-        self.limit = 0.0
+    """Tells one rank whether the job should stop. Times are those of `time.monotonic`."""
+
+    def __init__(
+        self,
+        world: World,
+        run_dir: Path,
+        deadline: float = math.inf,
+        margin: float = 60,
+    ) -> None:
+        """The user sets `deadline`. `margin` is the seconds to keep free before Slurm's limit."""
+        self.world = world
+        self.stop_file = run_dir / STOP
+        self.deadline = deadline
+        self.margin = margin
+        self.file_reason: str | None = None  # It is kept, since the stop file is removed.
+        self.slurm_limit = 0.0  # When Slurm ends the job.
+        self.slurm_deadline: float | None = None  # The limit less the margin, once it is known.
+
+    def reason(self, needed: float) -> str | None:
+        """Call it between spans. `needed` is the seconds that one more span and a save take."""
+        if self.world.is_root and self._out_of_time(needed):
+            return "the time limit"
+        return self.requested()
 
     def requested(self) -> str | None:
-        """What this rank knows of; rank 0 also looks for the files."""
-        if self.world.is_root and not self.asked:
-            if self._has_stop_file():
-                with suppress(OSError):  # Then the next job stops too, and loses nothing by it.
-                    self.world.job_folder.remove(self.file)
-                self.asked = f"the file {STOP} in the run folder"
-            elif (path := os.environ.get(STOP_FILE_VARIABLE)) and Path(path).exists():
-                self.asked = Path(path).read_text()
-        return own_reason() or self.asked
+        """Any reason but time that this rank knows of. Only rank 0 looks for the files."""
+        if self.world.is_root and not self.file_reason:
+            self.file_reason = self._reason_from_files()
+        return process_stop_reason() or self.file_reason
 
-    def _has_stop_file(self) -> bool:
-        refresh(self.file.parent)  # It is usually made on another node.
-        return self.file.exists() and self.world.owns_run_dir()
+    def _reason_from_files(self) -> str | None:
+        refresh(self.stop_file.parent)  # The file is usually made on another node.
+        if self.stop_file.exists() and self.world.owns_run_dir():
+            with suppress(OSError):  # Then the next job stops too, and loses nothing by it.
+                self.world.job_folder.remove(self.stop_file)
+            return f"the file {STOP} in the run folder"
+        path = os.environ.get(STOP_FILE_VARIABLE)
+        if path and Path(path).exists():
+            return Path(path).read_text()
+        return None
 
     def _out_of_time(self, needed: float) -> bool:
         now = time.monotonic()
-        if self.wall_time is None or now + needed >= self.wall_time:  # Asked again, as a limit can be extended.
-            left = seconds_left()
-            if self.wall_time is None or (left is not None and now + left > self.limit + 30):
-                left = math.inf if left is None else left
-                self.limit = now + left
-                self.wall_time = now + max(left / 2, left - self.margin)  # A margin must not swallow a short job.
-        return now + needed >= min(self.deadline, self.wall_time)
+        if self.slurm_deadline is None:
+            self.slurm_deadline = self._note_slurm_limit(now, seconds_left())
+        elif now + needed >= self.slurm_deadline:
+            left = seconds_left()  # Ask again before stopping, since a limit can be extended.
+            if left is not None and now + left > self.slurm_limit + MIN_EXTENSION_SECONDS:
+                self.slurm_deadline = self._note_slurm_limit(now, left)
+        return now + needed >= min(self.deadline, self.slurm_deadline)
 
-    def reason(self, needed: float) -> str | None:
-        """Between spans. `needed` is the time that one more of them, and a save, would take."""
-        return "the time limit" if self.world.is_root and self._out_of_time(needed) else self.requested()
+    def _note_slurm_limit(self, now: float, left: float | None) -> float:
+        """Returns the time by which the job must have stopped."""
+        if left is None:
+            left = math.inf
+        self.slurm_limit = now + left
+        usable = max(left / 2, left - self.margin)  # The margin takes at most half of a short job.
+        return now + usable
 
 
 class StoppableRanks(RanksView):
-    """The job's ranks, for work that cannot be saved. A stop on any rank ends the work, and raises `Stopped`."""
+    """The job's ranks, for work that cannot be saved. A stop on any rank raises `Stopped`."""
 
     def __init__(self, stops: Stops) -> None:
         super().__init__(stops.world)
@@ -84,32 +119,39 @@ class StoppableRanks(RanksView):
         self.worked_seconds = 0.0
 
     def attempt(self, work: Callable[[], T] | None) -> T | None:
-        """The work runs in another thread, while this one agrees with the other ranks on whether to go on."""
-        began = time.monotonic()
+        """The work runs in another thread, while this one agrees with the ranks whether to stop."""
+        start = time.monotonic()
         thread = BackgroundThread(work) if work else None
         self.world.background = thread
         try:
             while self._job_state(thread) == WORKING:
-                self._stop_if_asked(self.worked_seconds + time.monotonic() - began)
-            has_ended = thread is not None and self.world.background is None
-            return self.world.attempt(thread.outcome.result if thread and has_ended else None)
+                self._stop_if_asked(self.worked_seconds + time.monotonic() - start)
+            if thread and self.world.background is None:  # This rank's work has ended.
+                return self.world.attempt(thread.outcome.result)
+            # This rank has no work, or is still at it while a lower rank has failed.
+            return self.world.attempt(None)
         finally:
             self.world.background = None
-            self.worked_seconds += time.monotonic() - began
+            self.worked_seconds += time.monotonic() - start
             if thread:
                 thread.cancel()
 
     def _job_state(self, thread: BackgroundThread | None) -> str | None:
-        """That of the lowest rank that has not ended well, so that an error does not wait for later ranks."""
-        state = None
-        if thread and not thread.done_within(0.05):
-            state = WORKING
-        elif thread:
-            self.world.background = None
-            state = FAILED if thread.outcome.exception() else None
-        return self.world.first_given(state)
+        """The state of the lowest rank that has one. So an error does not wait for higher ranks."""
+        return self.world.first_given(self._rank_state(thread))
+
+    def _rank_state(self, thread: BackgroundThread | None) -> str | None:
+        if not thread:
+            return None
+        if not thread.done_within(CHECK_INTERVAL_SECONDS):
+            return WORKING
+        self.world.background = None
+        return FAILED if thread.outcome.exception() else None
 
     def _stop_if_asked(self, worked_seconds: float) -> None:
-        reason = self.stops.requested() if worked_seconds > GRACE_SECONDS else None
-        if first_reason := self.world.first_given(reason):
+        reason = None
+        if worked_seconds > GRACE_SECONDS:
+            reason = self.stops.requested()
+        first_reason = self.world.first_given(reason)
+        if first_reason:
             raise Stopped(first_reason)

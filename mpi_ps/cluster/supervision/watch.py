@@ -1,7 +1,5 @@
-"""Ends a job that would otherwise hang. Each rank watches its own main thread, and another rank's heartbeat."""
+"""Ends a job that would otherwise hang. Each rank watches itself, and another rank's heartbeat."""
 
-import os
-import subprocess
 import sys
 import threading
 import time
@@ -11,127 +9,180 @@ from pathlib import Path
 
 from mpi_ps.base.files import refresh
 from mpi_ps.base.settings import seconds
-from mpi_ps.cluster.mpi.session import FAILED, FAILURE, abort, abort_unless_agreed, record_failure
+from mpi_ps.cluster.mpi.session import FAILURE, abort, abort_unless_agreed, record_failure
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.cluster.supervision.claim import Claim
 from mpi_ps.cluster.supervision.heartbeats import Heartbeats
+from mpi_ps.cluster.supervision.kill_reporter import KillReporter
 from mpi_ps.errors import StorageError, TrainingError
 
-IDLE_SHARE = 0.01  # Of a core; a main thread that uses less is blocked.
-
-# A killed process cannot speak for itself. This shell does, if the pipe from it closes unannounced. As in `abort`,
-# only the first to fail is heard, and nobody once the job's folder is gone.
-_WITNESS = f"""trap '' USR1 USR2 TERM INT
-while read -r line; do [ "$line" = done ] && exit; last=$line; done
-set -C
-{{ true > "$1/{FAILED}"; }} 2>/dev/null || exit
-printf 'mpi-ps: error: %s\\n' "$last" >&2
-printf '%s\\n' "$last" > "$1/{FAILURE}" && mv -f -- "$1/{FAILURE}" "$2/{FAILURE}\""""
+IDLE_SHARE = 0.01  # Of a core. A thread that uses less is not working.
+MAX_INTERVAL_SECONDS = 2.0  # Between two checks.
+CHECKS_PER_TIMEOUT = 8  # A short timeout makes the interval shorter.
+WAITING_GRACE_CHECKS = 4  # A rank that waits for others lets the stuck one report first.
 
 
 class Watch(threading.Thread):
-    def __init__(self, world: World, beats: Heartbeats, settings: ClusterSettings, claim: Claim | None) -> None:
+    """A thread that sends this rank's heartbeats, and aborts the job if it finds a problem."""
+
+    def __init__(
+        self,
+        world: World,
+        beats: Heartbeats,
+        settings: ClusterSettings,
+        claim: Claim | None,
+    ) -> None:
         super().__init__(name="watch", daemon=True)
         self.world = world
         self.beats = beats
         self.settings = settings
         self.claim = claim
-        self.interval = min(2.0, seconds(settings.timeout) / 8)
-        self.main = threading.current_thread()
+        self.interval = min(MAX_INTERVAL_SECONDS, seconds(settings.timeout) / CHECKS_PER_TIMEOUT)
+        self.this_rank = f"rank {world.rank} on {world.host}"
+        self.main_thread = threading.current_thread()
         self.main_clock = time.pthread_getcpuclockid(threading.get_ident())
         self.ended = threading.Event()
-        self.unchanged: dict[str, tuple[object, float]] = {}
-        self.witness: subprocess.Popen[bytes] | None = None
+        # By name, a watched value and the seconds for which it has not changed.
+        self.last_seen: dict[str, tuple[object, float]] = {}
         beats.beat()
+        self.kill_reporter: KillReporter | None = None
         if world.size > 1 and claim:
-            # It shares this rank's link to the launcher, which so notices a death only after it has spoken.
-            shared = [int(os.environ["PMI_FD"])] if "PMI_FD" in os.environ else []
-            command = ["sh", "-c", _WITNESS, "mpi-ps-witness", str(claim.job.path), str(claim.job.run_dir)]
-            self.witness = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, pass_fds=shared)
-        self._brief_witness()
-
-    def _tell_witness(self, line: str) -> None:
-        if self.witness and self.witness.stdin:
-            with suppress(OSError):
-                self.witness.stdin.write(f"{line}\n".encode())
-
-    def _brief_witness(self) -> None:
-        world = self.world
-        self._tell_witness(f"rank {world.rank} on {world.host} was killed; it was last seen {world.activity}")
-
-    def _still_for(self, name: str, value: object) -> float:
-        """How long a value has not changed. It counts looks, not time, so a suspended job wakes up innocent."""
-        last, still = self.unchanged.get(name, (None, 0.0))
-        self.unchanged[name] = value, still + self.interval if value == last else 0.0
-        return self.unchanged[name][1]
-
-    def _where(self) -> str:
-        frame = sys._current_frames()[(self.world.background or self.main).ident or 0]  # noqa: SLF001
-        return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}"
-
-    def _own_problem(self, worked: bool) -> str | None:
-        world, settings = self.world, self.settings
-        moved = ""
-        with suppress(OSError):
-            moved = Path(f"/proc/self/task/{(world.background or self.main).native_id}/io").read_text()
-        me = f"rank {world.rank} on {world.host}"
-        signs = world.background or world.polls_made(), world.activity, moved, worked and self.beats.count
-        if self._still_for("main", signs) >= seconds(settings.timeout):
-            blocked = f"has been blocked for {settings.timeout} (cluster.timeout)"
-            return f"{me} {blocked} while {world.activity}, at {self._where()}"
-        waiting = self._still_for("polls", world.background or world.polls_made()) == 0
-        # A rank that waits for others gives the one that is stuck time to speak first.
-        if self._still_for("activity", world.activity) >= seconds(settings.busy_timeout) + 4 * self.interval * waiting:
-            return (
-                f"{me} has been {world.activity} for {settings.busy_timeout} (cluster.busy_timeout), at {self._where()}"
-            )
-        if self.claim and world.is_root and not self.claim.renew():
-            return str(world.dispossessed())
-        return None
-
-    def _neighbour_problem(self) -> str | None:
-        for beat in self.beats.heard():
-            if self._still_for(f"rank {beat['rank']}", beat) >= seconds(self.settings.timeout):
-                silence = f"has not responded for {self.settings.timeout} (cluster.timeout)"
-                return f"rank {beat['rank']} on {beat['host']} {silence}; it was last seen {beat['activity']}"
-        return None
-
-    def _cpu_seconds(self) -> float:
-        background = self.world.background
-        with suppress(OSError):  # The background thread has just ended.
-            return time.clock_gettime(background.clock if background and background.clock else self.main_clock)
-        return 0.0
+            self.kill_reporter = KillReporter(claim.job)
+        self._update_kill_message()
 
     def run(self) -> None:
-        used = self._cpu_seconds()
+        cpu_before = self._cpu_seconds()
         while not self.ended.wait(self.interval):
-            self._brief_witness()
+            self._update_kill_message()
             with suppress(OSError):
                 self.beats.beat()
-            before, used = used, self._cpu_seconds()
-            worked = abs(used - before) > IDLE_SHARE * self.interval
-            if problem := self._own_problem(worked) or self._neighbour_problem():
+            cpu_now = self._cpu_seconds()
+            # The difference can be negative, when the work has moved to another thread.
+            used_cpu = abs(cpu_now - cpu_before) > IDLE_SHARE * self.interval
+            cpu_before = cpu_now
+            problem = (
+                self._blocked_problem(used_cpu)
+                or self._busy_problem()
+                or self._claim_problem()
+                or self._neighbour_problem()
+            )
+            if problem:
                 abort(self.world, problem, TrainingError.exit_code)
 
     def stop(self) -> None:
         self.ended.set()
         if self.is_alive():
             self.join()
-        self._tell_witness("done")
-        if self.witness:
-            self.witness.communicate()
+        if self.kill_reporter:
+            self.kill_reporter.close()
+
+    def _update_kill_message(self) -> None:
+        if self.kill_reporter:
+            message = f"{self.this_rank} was killed; it was last seen {self.world.activity}"
+            self.kill_reporter.set_message(message)
+
+    # The checks. Each returns the message for its problem, or None.
+
+    def _blocked_problem(self, used_cpu: bool) -> str | None:
+        """The rank neither polls, nor changes its activity, nor reads or writes, nor computes."""
+        io_counters = self._io_counters()
+        cpu_sign = self.beats.count if used_cpu else None  # The count is new at every check.
+        signs_of_life = (self._polling_sign(), self.world.activity, io_counters, cpu_sign)
+        if self._unchanged_for("signs of life", signs_of_life) < seconds(self.settings.timeout):
+            return None
+        return (
+            f"{self.this_rank} has been blocked for {self.settings.timeout} (cluster.timeout) "
+            f"while {self.world.activity}, at {self._current_line()}"
+        )
+
+    def _busy_problem(self) -> str | None:
+        """One activity takes too long."""
+        limit = seconds(self.settings.busy_timeout)
+        is_waiting = self._unchanged_for("polls", self._polling_sign()) == 0
+        if is_waiting:
+            limit += WAITING_GRACE_CHECKS * self.interval
+        if self._unchanged_for("activity", self.world.activity) < limit:
+            return None
+        return (
+            f"{self.this_rank} has been {self.world.activity} for {self.settings.busy_timeout} "
+            f"(cluster.busy_timeout), at {self._current_line()}"
+        )
+
+    def _claim_problem(self) -> str | None:
+        """The job has lost its run folder. Rank 0 finds that out as it renews the claim."""
+        if self.claim and self.world.is_root and not self.claim.renew():
+            return str(self.world.dispossessed())
+        return None
+
+    def _neighbour_problem(self) -> str | None:
+        """A rank that this one listens to has stopped beating."""
+        timeout = self.settings.timeout
+        for beat in self.beats.heard():
+            neighbour = f"rank {beat['rank']}"
+            if self._unchanged_for(neighbour, beat) >= seconds(timeout):
+                return (
+                    f"{neighbour} on {beat['host']} has not responded for {timeout} "
+                    f"(cluster.timeout); it was last seen {beat['activity']}"
+                )
+        return None
+
+    # What the checks look at.
+
+    def _unchanged_for(self, name: str, value: object) -> float:
+        """For how many seconds a value has not changed. Call it once a check for each name.
+
+        It counts checks and does not read a clock, so the time that a job is suspended is left out.
+        """
+        previous, unchanged_seconds = self.last_seen.get(name, (None, 0.0))
+        if value == previous:
+            unchanged_seconds += self.interval
+        else:
+            unchanged_seconds = 0.0
+        self.last_seen[name] = (value, unchanged_seconds)
+        return unchanged_seconds
+
+    def _working_thread(self) -> threading.Thread:
+        return self.world.background or self.main_thread
+
+    def _polling_sign(self) -> object:
+        """A value that changes while this rank waits for others.
+
+        The main thread also polls while a background thread works. Those polls do not count.
+        """
+        return self.world.background or self.world.polls_made()
+
+    def _io_counters(self) -> str:
+        with suppress(OSError):
+            return Path(f"/proc/self/task/{self._working_thread().native_id}/io").read_text()
+        return ""
+
+    def _cpu_seconds(self) -> float:
+        background = self.world.background
+        clock = self.main_clock
+        if background and background.clock:
+            clock = background.clock
+        with suppress(OSError):  # The background thread has just ended.
+            return time.clock_gettime(clock)
+        return 0.0
+
+    def _current_line(self) -> str:
+        frames = sys._current_frames()  # noqa: SLF001
+        frame = frames[self._working_thread().ident or 0]
+        return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}"
 
 
 @contextmanager
 def watching(settings: ClusterSettings, world: World, claim: Claim | None = None) -> Iterator[None]:
-    """Watches the job for the length of the block."""
-    beats = Heartbeats(world, claim.job.path if claim else None, settings.ranks_per_node)
+    """Collective. Watches the job for the length of the block."""
+    job_path = claim.job.path if claim else None
+    beats = Heartbeats(world, job_path, settings.ranks_per_node)
     watch = None
     try:
         with world.together():
             watch = Watch(world, beats, settings, claim)
-        watch.start()  # Only now is every node's file there. NFS would remember that one was not.
+        # Every node's file exists now. An earlier look would make NFS remember one as missing.
+        watch.start()
         yield
         world.barrier()
     finally:
@@ -142,15 +193,15 @@ def watching(settings: ClusterSettings, world: World, claim: Claim | None = None
 
 
 def _still_holds(claim: Claim, error: BaseException, world: World) -> bool:
-    """If all ranks have the error, rank 0 looks for all of them. A later look would find that it has let go."""
     if isinstance(error, StorageError) and error.agreed:
+        # Rank 0 looks for all. A slower rank could look after rank 0 has released the claim.
         return world.broadcast(world.is_root and claim.holds())
     return claim.holds()
 
 
 @contextmanager
 def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
-    """Claims the run folder and watches the job for the length of the block."""
+    """Collective. Claims the run folder and watches the job for the length of the block."""
     claim: Claim = world.on_root(lambda: Claim(run_dir))
     refresh(claim.job.path)
     world.job = claim.job
@@ -161,7 +212,8 @@ def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterato
             yield
     except BaseException as error:
         failure = error
-        if isinstance(error, OSError | StorageError) and not _still_holds(claim, error, world):
+        is_file_error = isinstance(error, OSError | StorageError)
+        if is_file_error and not _still_holds(claim, error, world):
             failure = world.dispossessed()
             failure.agreed = getattr(error, "agreed", False)
         abort_unless_agreed(failure, world)
