@@ -1,11 +1,12 @@
 """Loads a checkpoint into the ranks of a job, with few file operations.
 
-On another rank count, each rank needs some rows of nearly every shard. If all opened all of those, the file system
-would meet ranks x shards opens. So one rank reads each shard, front to back, and sends the rows to where they belong.
+On another rank count, each rank needs some rows of nearly every shard. If every rank opened all
+of those, the opens would grow as ranks times shards. So one rank reads each shard, front to back,
+and sends the rows to the ranks that need them.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -15,94 +16,125 @@ import numpy as np
 from mpi_ps.base.arrays import Array, even_part
 from mpi_ps.base.files import naming
 from mpi_ps.base.pieces import Piece, common_rows, positions_in
-from mpi_ps.checkpoint.reader import Checkpoint, Overlap
+from mpi_ps.checkpoint.overlap import Overlap
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.mpi.world import World
 
-FEW = 4  # Up to this many ranks, or shards for each rank, every rank reads for itself.
+# With up to this many ranks, or this many shards for each rank, every rank reads for itself.
+DIRECT_READ_LIMIT = 4
 ROUND_BYTES = 32 << 20  # About the most that a rank reads, sends or receives at a time.
 
 
 @dataclass
-class _Parcel:
+class _LoadedRows:
+    """Some rows of an overlap, on their way to the rank that asked for them."""
+
     overlap: Overlap
     rows: range
     values: Array
 
 
-def _bytes_of(checkpoint: Checkpoint, overlaps: Iterable[Overlap]) -> int:
+def _total_bytes(checkpoint: Checkpoint, overlaps_by_rank: Mapping[int, list[Overlap]]) -> int:
     total = 0
-    for overlap in overlaps:
-        name = overlap.box.name
-        row_values = math.prod(checkpoint.shape(name)[2:]) * len(overlap.columns)
-        total += len(overlap.rows) * row_values * checkpoint.dtype(name).itemsize
+    for overlaps in overlaps_by_rank.values():
+        for overlap in overlaps:
+            name = overlap.box.name
+            values_per_row = len(overlap.columns) * math.prod(checkpoint.shape(name)[2:])
+            total += len(overlap.rows) * values_per_row * checkpoint.dtype(name).itemsize
     return total
 
 
 class _ShardReader:
     """Reads one shard for the ranks that have asked for parts of it."""
 
-    def __init__(self, checkpoint: Checkpoint, shard: str, stream: BinaryIO, asked: dict[int, list[Overlap]]) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        shard: str,
+        stream: BinaryIO,
+        overlaps_by_rank: Mapping[int, list[Overlap]],
+    ) -> None:
         self.checkpoint = checkpoint
         self.shard = shard
         self.stream = stream
-        self.by_array: dict[str, list[tuple[int, Overlap]]] = {}
-        for rank, overlaps in asked.items():
+        self.requests_by_array: dict[str, list[tuple[int, Overlap]]] = {}
+        for rank, overlaps in overlaps_by_rank.items():
             for overlap in overlaps:
-                self.by_array.setdefault(overlap.box.name, []).append((rank, overlap))
+                self.requests_by_array.setdefault(overlap.box.name, []).append((rank, overlap))
 
-    def _read(self, name: str, stored_rows: range) -> Array:
-        start, shape = self.checkpoint.layouts[self.shard, name]
-        values = np.empty((len(stored_rows), *shape[1:]), self.checkpoint.dtype(name))
+    def read_round(self, round_index: int, rounds: int) -> dict[int, list[_LoadedRows]]:
+        """Reads one round's share of each array. Returns what to send, by rank."""
+        by_rank: dict[int, list[_LoadedRows]] = {}
+        for name in self.requests_by_array:
+            _, stored_shape = self.checkpoint.layouts[self.shard, name]
+            window = even_part(stored_shape[0], round_index, rounds)
+            for rank, loaded in self._requested_rows(name, window):
+                by_rank.setdefault(rank, []).append(loaded)
+        return by_rank
+
+    def _requested_rows(self, name: str, window: range) -> Iterator[tuple[int, _LoadedRows]]:
+        """What each rank wants of a window, which is a range of rows of the shard's dataset."""
+        values = self._read(name, window)
+        for rank, overlap in self.requests_by_array[name]:
+            box = overlap.box
+            # The part of the box that lies in the window, counted from the box's first row.
+            start = max(0, window.start - box.offset)
+            stop = max(0, window.stop - box.offset)
+            rows_in_window = box.rows[start:stop]
+            rows = common_rows(overlap.rows, rows_in_window)
+            if not rows:
+                continue
+            offset_in_window = box.offset + start - window.start
+            positions = positions_in(rows_in_window, rows, offset_in_window)
+            columns = overlap.columns_in(box.first_column, values.shape)
+            yield rank, _LoadedRows(overlap, rows, values[positions, *columns])
+
+    def _read(self, name: str, window: range) -> Array:
+        first_byte, stored_shape = self.checkpoint.layouts[self.shard, name]
+        values = np.empty((len(window), *stored_shape[1:]), self.checkpoint.dtype(name))
+        row_bytes = values[:1].nbytes
         with naming(self.checkpoint.folder / self.shard):
-            self.stream.seek(start + stored_rows.start * values[:1].nbytes)
-            values.reshape(-1)[:] = np.frombuffer(self.stream.read(values.nbytes), values.dtype)
+            self.stream.seek(first_byte + window.start * row_bytes)
+            data = self.stream.read(values.nbytes)
+        values.reshape(-1)[:] = np.frombuffer(data, values.dtype)
         return values
-
-    def parcels(self, index: int, rounds: int) -> Iterator[tuple[int, _Parcel]]:
-        """Of one round's part of each array, with the ranks that they go to."""
-        for name, wanted in self.by_array.items():
-            _, shape = self.checkpoint.layouts[self.shard, name]
-            window = even_part(shape[0], index, rounds)
-            values = self._read(name, window)
-            for rank, overlap in wanted:
-                box = overlap.box
-                first = max(0, window.start - box.offset)
-                in_window = box.rows[first : max(0, window.stop - box.offset)]
-                if rows := common_rows(overlap.rows, in_window):
-                    places = positions_in(in_window, rows, box.offset + first - window.start)
-                    yield rank, _Parcel(overlap, rows, values[places, *overlap.columns_in(box.first_column, shape)])
 
 
 def _load_shards(
-    checkpoint: Checkpoint, shards: list[str], needs: dict[str, list[Overlap]], pieces: list[Piece], world: World
+    checkpoint: Checkpoint,
+    shards: list[str],
+    needs: dict[str, list[Overlap]],
+    pieces: list[Piece],
+    world: World,
 ) -> None:
-    """Collective. Rank i reads the i-th of the shards."""
-    requests = {rank: needs[shard] for rank, shard in enumerate(shards) if shard in needs}
-    asked = world.deliver(requests)
-    incoming = sum(_bytes_of(checkpoint, overlaps) for overlaps in requests.values())
-    outgoing = sum(_bytes_of(checkpoint, overlaps) for overlaps in asked.values())
-    rounds = math.ceil(world.largest(max(incoming, outgoing)) / ROUND_BYTES)
+    """Collective. Rank i reads `shards[i]`. `needs` is what this rank's pieces need, by shard."""
+    requests_sent = {rank: needs[shard] for rank, shard in enumerate(shards) if shard in needs}
+    requests_received = world.deliver(requests_sent)
+    incoming_bytes = _total_bytes(checkpoint, requests_sent)
+    outgoing_bytes = _total_bytes(checkpoint, requests_received)
+    most_bytes = world.largest(max(incoming_bytes, outgoing_bytes))
+    rounds = math.ceil(most_bytes / ROUND_BYTES)
     with ExitStack() as stack:
         reader = None
         with world.together():
-            if asked:
-                stream = stack.enter_context((checkpoint.folder / shards[world.rank]).open("rb"))
-                reader = _ShardReader(checkpoint, shards[world.rank], stream, asked)
-        for index in range(rounds):
-            by_rank: dict[int, list[_Parcel]] = {}
+            if requests_received:
+                shard = shards[world.rank]
+                stream = stack.enter_context((checkpoint.folder / shard).open("rb"))
+                reader = _ShardReader(checkpoint, shard, stream, requests_received)
+        for round_index in range(rounds):
+            outgoing = {}
             with world.together():
                 if reader:
-                    for rank, parcel in reader.parcels(index, rounds):
-                        by_rank.setdefault(rank, []).append(parcel)
-            for parcels in world.deliver(by_rank).values():
-                for parcel in parcels:
-                    parcel.overlap.place(pieces, parcel.rows, parcel.values)
+                    outgoing = reader.read_round(round_index, rounds)
+            for from_one_rank in world.deliver(outgoing).values():
+                for loaded in from_one_rank:
+                    loaded.overlap.place(pieces, loaded.rows, loaded.values)
 
 
 def load_pieces(checkpoint: Checkpoint, pieces: list[Piece], world: World) -> None:
     """Collective. Fills this rank's pieces."""
     needs = checkpoint.overlaps(pieces)
-    if world.size <= FEW or world.largest(len(needs)) <= FEW:
+    if world.size <= DIRECT_READ_LIMIT or world.largest(len(needs)) <= DIRECT_READ_LIMIT:
         with world.together():
             checkpoint.fill(pieces)
         return

@@ -1,4 +1,11 @@
-"""A run's checkpoints as a job sees them: saved behind training, committed by a rename, then pruned."""
+"""Saves a job's checkpoints, and finds the one to resume from.
+
+A save has three stages, and training waits only for the first:
+
+1. Each rank writes its pieces to a shard in a temporary folder.
+2. Each rank seals its shard: it checks the shard, and forces it to the disk.
+3. Rank 0 commits: it writes the index, renames the folder, and prunes older checkpoints.
+"""
 
 import logging
 import shutil
@@ -42,17 +49,26 @@ class Store:
     """Methods are collective unless they say otherwise."""
 
     def __init__(self, run_dir: Path, settings: CheckpointSettings, world: World) -> None:
-        self.run_dir, self.settings, self.world = run_dir, settings, world
-        self.background = ThreadPoolExecutor(1, "checkpoint")
+        self.run_dir = run_dir
+        self.settings = settings
+        self.world = world
+        self.committed: int | None = None  # The step of the newest checkpoint.
+
+        # The save in progress.
+        self.background = ThreadPoolExecutor(max_workers=1, thread_name_prefix="checkpoint")
         self.sealing: Future[ShardRecord] | None = None
         self.committing: Future[None] | None = None
         self.header: dict[str, Any] = {}
-        self.committed: int | None = None
-        self.started = self.longest_save = 0.0  # From the start of a save to its commit.
+        self.save_start = 0.0
+
+        self.longest_save = 0.0  # Seconds from the start of a save to its commit.
         self.copy_seconds = 0.0  # How long the last save held up training.
         self.stalled = 0.0  # Seconds that training has waited for checkpoints.
 
+    # Resuming.
+
     def open(self, folder: Path) -> Checkpoint:
+        """Rank 0 reads the index, and the ranks share the work of verifying the shards."""
         checkpoint = self.world.on_root(lambda: Checkpoint(folder))
         with self.world.together():
             refresh(folder)
@@ -61,129 +77,157 @@ class Store:
 
     def newest(self) -> Checkpoint | None:
         """The checkpoint to resume from, or None for a run that never saved one."""
-        marker = self.run_dir / LAST_COMMITTED
-        folders, recorded = self.world.on_root(
-            lambda: (checkpoint_folders(self.run_dir), marker.read_text().strip() if marker.exists() else None)
-        )
-        if not folders and recorded is None:
+        folders, recorded_step = self.world.on_root(self._look_for_checkpoints)
+        if not folders and recorded_step is None:
             return None
         checkpoint = newest_good(self.run_dir, folders, self.open)
-        if recorded and recorded.isdigit() and int(recorded) > step_of(folders[0]):
-            log.warning(f"checkpoint step-{recorded} is missing; falling back to {checkpoint.folder.name}")
+        if recorded_step and recorded_step.isdigit() and int(recorded_step) > step_of(folders[0]):
+            log.warning(f"checkpoint step-{recorded_step} is missing; falling back to {checkpoint.folder.name}")
         self.committed = checkpoint.step
         return checkpoint
 
+    def _look_for_checkpoints(self) -> tuple[list[Path], str | None]:
+        """Rank 0 alone. Their folders, and the step that LAST_COMMITTED records."""
+        folders = checkpoint_folders(self.run_dir)
+        record = self.run_dir / LAST_COMMITTED
+        if not record.exists():
+            return folders, None
+        return folders, record.read_text().strip()
+
     def clear_after(self, step: int) -> None:
-        """Sets aside damaged checkpoints that this run is about to redo."""
+        """Sets aside the damaged checkpoints after `step`, which this run is about to redo."""
+        self.world.on_root(lambda: self._set_aside_after(step))
 
-        def clear() -> None:
-            job = self.world.job_folder
-            for folder in (self.run_dir / "checkpoints").glob("step-*.tmp"):  # Format 2 and before left them there.
-                job.remove(folder)
-            for folder in checkpoint_folders(self.run_dir):
-                if step_of(folder) > step:
-                    aside = folder.with_name(f"damaged-{folder.name}")
-                    job.remove(aside)
-                    job.move(folder, aside)
+    def _set_aside_after(self, step: int) -> None:
+        """Rank 0 alone."""
+        job = self.world.job_folder
+        # Runs in format 2 and before may have unfinished checkpoints here.
+        for folder in (self.run_dir / "checkpoints").glob("step-*.tmp"):
+            job.remove(folder)
+        for folder in checkpoint_folders(self.run_dir):
+            if step_of(folder) > step:
+                aside = folder.with_name(f"damaged-{folder.name}")
+                job.remove(aside)
+                job.move(folder, aside)
 
-        self.world.on_root(clear)
+    # Saving.
 
     @property
-    def _temporary(self) -> Path:
-        return self._unfinished(self.header["state"]["step"])
+    def _saving_step(self) -> int:
+        return self.header["state"]["step"]
 
-    def _unfinished(self, step: int) -> Path:
+    def _temporary_folder(self, step: int) -> Path:
         return self.world.job_folder.path / f"step-{step}.tmp"
 
     def save(self, pieces: list[Piece], header: dict[str, Any]) -> None:
-        """Returns once the pieces are copied out; `advance` completes the checkpoint."""
+        """Returns once the pieces are copied out. Later calls of `advance` complete the save."""
         self.advance(wait=True)
-        self.started, self.header = time.perf_counter(), header
-        waited = self.world.waited
-        with self._guarded():
+        self.save_start = time.perf_counter()
+        self.header = header
+        waited_before = self.world.waited
+        folder = self._temporary_folder(self._saving_step)
+        with self._abandoning_on_error():
             if self.world.is_root:
-                self.begin(header["state"]["step"])
-        with self._guarded():
-            record = write_shard(self._temporary / f"shard-{self.world.rank}.h5", pieces)
-        self.sealing = self.background.submit(seal_shard, self._temporary, record)
-        self._count_stall(self.started, waited)
-        self.copy_seconds = time.perf_counter() - self.started
+                self.begin(self._saving_step)
+        with self._abandoning_on_error():
+            record = write_shard(folder / f"shard-{self.world.rank}.h5", pieces)
+        self.sealing = self.background.submit(seal_shard, folder, record)
+        self._count_stall(self.save_start, waited_before)
+        self.copy_seconds = time.perf_counter() - self.save_start
 
     def advance(self, wait: bool) -> None:
-        """Commits the checkpoint in progress if every shard is on disk; with `wait`, sees it through."""
-        start, waited = time.perf_counter(), self.world.waited
-        if self.sealing and self._finished(self.sealing, wait):
-            with self._guarded():
+        """Moves a save on if all ranks have finished its stage. With `wait`, completes the save."""
+        start = time.perf_counter()
+        waited_before = self.world.waited
+        if self.sealing and self._done_on_all_ranks(self.sealing, wait):
+            with self._abandoning_on_error():
                 record = self.sealing.result()
             records = self.world.gather(record)
-            self.sealing, self.committing = None, self.background.submit(self._commit, records)
-        if self.committing and self._finished(self.committing, wait):
-            with self._guarded():
+            self.committing = self.background.submit(self._commit_if_root, records)
+            self.sealing = None
+        if self.committing and self._done_on_all_ranks(self.committing, wait):
+            with self._abandoning_on_error():
                 self.committing.result()
-            self.committing, self.committed = None, self.header["state"]["step"]
-            self.longest_save = max(self.longest_save, time.perf_counter() - self.started)
-        self._count_stall(start, waited)
+            self.committing = None
+            self.committed = self._saving_step
+            self.longest_save = max(self.longest_save, time.perf_counter() - self.save_start)
+        self._count_stall(start, waited_before)
 
-    def _count_stall(self, start: float, waited: float) -> None:
+    def _count_stall(self, start: float, waited_before: float) -> None:
         self.stalled += time.perf_counter() - start
-        self.world.waited = waited  # All of it counts as I/O, also the wait for other ranks' writes.
+        # The wait for other ranks' writes is part of the stall, and must not be counted twice.
+        self.world.waited = waited_before
 
-    def _finished(self, future: Future[Any], wait: bool) -> bool:
+    def _done_on_all_ranks(self, stage: Future[Any], wait: bool) -> bool:
         if wait:
-            self.world.until(future.done)
-        return wait or self.world.first_where(not future.done()) is None
+            self.world.until(stage.done)
+            return True  # The collective that follows waits for the other ranks.
+        first_busy_rank = self.world.first_where(not stage.done())
+        return first_busy_rank is None
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _abandoning_on_error(self) -> Iterator[None]:
+        """Like `World.together`. An error also removes the unfinished checkpoint, and says so."""
         try:
             with self.world.together():
                 yield
         except Error as error:
+            # No rank may still be writing when the folder is removed.
             self.background.shutdown()
             self.world.barrier()
             if not self.world.owns_run_dir():
                 cause = self.world.dispossessed()
-                error.args, error.exit_code = cause.args, cause.exit_code
+                error.args = cause.args
+                error.exit_code = cause.exit_code
                 raise
+            folder = self._temporary_folder(self._saving_step)
             if self.world.is_root:
-                shutil.rmtree(self._temporary, ignore_errors=True)
-            kept = "none was saved before" if self.committed is None else f"step-{self.committed} is intact"
-            error.args = (f"cannot save {self._temporary.stem} ({kept}): {error}",)
+                shutil.rmtree(folder, ignore_errors=True)
+            kept = "none was saved before"
+            if self.committed is not None:
+                kept = f"step-{self.committed} is intact"
+            error.args = (f"cannot save {folder.stem} ({kept}): {error}",)
             raise
 
-    def _commit(self, records: list[ShardRecord]) -> None:
+    def _commit_if_root(self, records: list[ShardRecord]) -> None:
         if self.world.is_root:
             self.commit(records, self.header)
 
     def begin(self, step: int) -> Path:
         """Rank 0 alone. Makes the folder that the shards go into."""
         self.world.require_run_dir()
-        folder = self._unfinished(step)
+        folder = self._temporary_folder(step)
         folder.mkdir(exist_ok=True)
         return folder
 
     def commit(self, records: list[ShardRecord], header: dict[str, Any]) -> None:
-        """Rank 0 alone, once every shard is sealed."""
+        """Rank 0 alone, once every shard is sealed. Makes the checkpoint visible and durable."""
         job = self.world.job_folder
         step = header["state"]["step"]
+        temporary = self._temporary_folder(step)
         folder = checkpoint_folder(self.run_dir, step)
-        write_index(self._unfinished(step), records, header)
-        for path in self.run_dir.glob("*.jsonl"):  # No crash may leave a checkpoint whose metrics are missing.
+        write_index(temporary, records, header)
+        # No crash may leave a checkpoint whose metrics are missing.
+        for path in self.run_dir.glob("*.jsonl"):
             sync(path)
-        if job.make_folder(folder.parent):
+        was_missing = job.make_folder(folder.parent)
+        if was_missing:
             sync(self.run_dir)
         # Rename last: a reader must never see a partial checkpoint.
-        self._unfinished(step).rename(folder)
+        temporary.rename(folder)
         sync(folder.parent)
         job.write_text(self.run_dir / LAST_COMMITTED, f"{step}\n")
         self._prune()
 
     def _prune(self) -> None:
+        """Rank 0 alone. Keeps the newest checkpoints, and any that they name as the best."""
         folders = checkpoint_folders(self.run_dir)
+        newest = folders[: self.settings.keep]
+        older = folders[self.settings.keep :]
         best_steps = set()
-        for folder in folders[: self.settings.keep]:
+        for folder in newest:
             with suppress(Damaged):
                 best_steps.add(Checkpoint(folder).state["best_step"])
-        for folder in folders[self.settings.keep :]:
+        for folder in older:
             if step_of(folder) not in best_steps:
                 self.world.job_folder.remove(folder)
