@@ -3,10 +3,14 @@
 import ast
 import inspect
 import json
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from mpi_ps.base.raw_config import section_type
 from mpi_ps.cluster.slurm.batch_script import BatchJob
@@ -22,68 +26,115 @@ that the file leaves out; `mpi-ps init KIND` writes a file with good settings.
 
 `scripts/generate.py` writes this page from the schema.
 """
+SECTIONS = ("run", "data", "model", "train", "optimizer", "schedule", "cluster", "checkpoint")
+TABLE_HEAD = "| key | type | default | meaning |\n| --- | --- | --- | --- |\n"
+TOML_TYPE_NAMES = {"array": "list", "object": "table"}  # Where they differ from JSON Schema's.
 
 
-def _description(section: type[BaseModel], name: str) -> str:
-    """The string below the key. Were pydantic to collect these, every rank would start a tenth slower."""
-    owner = next(own for own in section.__mro__ if name in inspect.get_annotations(own))
-    body = ast.parse(inspect.getsource(owner)).body[0].body
-    key = next(i for i, line in enumerate(body) if isinstance(line, ast.AnnAssign) and line.target.id == name)
-    return " ".join(body[key + 1].value.value.split())
+def _description(section: type[BaseModel], key: str) -> str:
+    """The string below the key in the source. If pydantic collected these, every rank would start a tenth slower."""
+    declaring_class = next(base for base in section.__mro__ if key in inspect.get_annotations(base))
+    [definition] = ast.parse(inspect.getsource(declaring_class)).body
+    for statement, following in pairwise(definition.body):
+        if isinstance(statement, ast.AnnAssign) and statement.target.id == key:
+            text = following.value.value
+            return " ".join(text.split())
+    raise LookupError(f"{declaring_class.__name__}.{key} has no description")
+
+
+def _as_code(value: Any) -> str:
+    return f"`{json.dumps(value)}`"
 
 
 def _type(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
-        return " or ".join(_type(option) for option in schema["anyOf"] if option.get("type") != "null")
-    if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
-        return ", ".join(f"`{json.dumps(choice)}`" for choice in choices)
-    most = schema.get("maximum", schema.get("le"))
-    return {"array": "list", "object": "table"}.get(schema["type"], schema["type"]) + (
-        f" up to {most:,.0f}" if most else ""
-    )
+        options = [option for option in schema["anyOf"] if option.get("type") != "null"]
+        return " or ".join(map(_type, options))
+    if "enum" in schema:
+        return ", ".join(map(_as_code, schema["enum"]))
+    if "const" in schema:
+        return _as_code(schema["const"])
+    name = TOML_TYPE_NAMES.get(schema["type"], schema["type"])
+    maximum = schema.get("maximum", schema.get("le"))
+    if maximum:
+        return f"{name} up to {maximum:,.0f}"
+    return name
 
 
-def _rows(settings: type[BaseModel], defaults: Any, prefix: str) -> list[str]:
-    rows, schemas = [], settings.model_json_schema()["properties"]
-    for name, field in settings.model_fields.items():
-        value = getattr(defaults, name, field.default)
-        default = "required" if field.is_required() else "" if value in (None, [], {}) else f"`{json.dumps(value)}`"
-        rows.append(f"| `{prefix}{name}` | {_type(schemas[name])} | {default} | {_description(settings, name)} |")
-        if inner := section_type(field.annotation):
-            rows += _rows(inner, None, f"{prefix}{name}.*.")
+def _default(field: FieldInfo, value: Any) -> str:
+    if field.is_required():
+        return "required"
+    if value in (None, [], {}):
+        return ""
+    return _as_code(value)
+
+
+def _rows(section: type[BaseModel], defaults: Any, prefix: str) -> list[str]:
+    """A table row for each key of the section, and of the sections inside it."""
+    schemas = section.model_json_schema()["properties"]
+    rows = []
+    for key, field in section.model_fields.items():
+        key_type = _type(schemas[key])
+        default = _default(field, getattr(defaults, key, field.default))
+        meaning = _description(section, key)
+        rows.append(f"| `{prefix}{key}` | {key_type} | {default} | {meaning} |\n")
+        inner_section = section_type(field.annotation)
+        if inner_section:
+            rows += _rows(inner_section, None, f"{prefix}{key}.*.")
     return rows
 
 
-def config_reference() -> str:
-    page, kinds_of = INTRODUCTION, dict[str, dict[str, list[str]]]()
+def _tables(section_name: str) -> dict[tuple[str, ...], list[str]]:
+    """The section's rows, grouped by the kinds that have them, so that each row is listed once."""
+    kinds_by_row = defaultdict(list)
     for kind in KINDS:
-        for section, field in kind_named(kind).schema.model_fields.items():
-            for row in _rows(section_type(field.annotation), field.default, ""):
-                kinds_of.setdefault(section, {}).setdefault(row, []).append(kind)
-    for section in ("run", "data", "model", "train", "optimizer", "schedule", "cluster", "checkpoint"):
-        page += f"\n## [{section}]\n"
-        for kinds in dict.fromkeys(map(tuple, kinds_of[section].values())):
-            page += f"\nFor {'every kind' if len(kinds) == len(KINDS) else ', '.join(f'`{k}`' for k in kinds)}:\n\n"
-            page += "| key | type | default | meaning |\n| --- | --- | --- | --- |\n"
-            page += "".join(f"{row}\n" for row, own in kinds_of[section].items() if tuple(own) == kinds)
+        field = kind_named(kind).schema.model_fields.get(section_name)
+        if field is None:
+            continue
+        for row in _rows(section_type(field.annotation), field.default, ""):
+            kinds_by_row[row].append(kind)
+
+    rows_by_kinds = defaultdict(list)
+    for row, kinds in kinds_by_row.items():
+        rows_by_kinds[tuple(kinds)].append(row)
+    return rows_by_kinds
+
+
+def _kinds_in_words(kinds: tuple[str, ...]) -> str:
+    if len(kinds) == len(KINDS):
+        return "every kind"
+    return ", ".join(f"`{kind}`" for kind in kinds)
+
+
+def config_reference() -> str:
+    page = INTRODUCTION
+    for section_name in SECTIONS:
+        page += f"\n## [{section_name}]\n"
+        for kinds, rows in _tables(section_name).items():
+            page += f"\nFor {_kinds_in_words(kinds)}:\n\n"
+            page += TABLE_HEAD + "".join(rows)
     return page
 
 
 def templates() -> dict[str, BatchJob]:
-    line, mlp = ["mpi-ps", "train", "line.toml"], ["mpi-ps", "train", "mlp.toml", "--set=cluster.servers=4"]
-    shared: dict[str, Any] = {"ranks_per_node": 16, "time": "4:00:00", "mpi": "pmi2"}
+    line = ["mpi-ps", "train", "line.toml"]
+    mlp = ["mpi-ps", "train", "mlp.toml", "--set=cluster.servers=4"]
+    sweep = [[f"model.dim={dim}"] for dim in (64, 128, 256)]
+    job = partial(BatchJob, ranks_per_node=16, time="4:00:00", mpi="pmi2")
     return {
-        "one-node": BatchJob(line, "runs/line", **shared),
-        "many-nodes": BatchJob(line, "runs/line", nodes=8, **shared),
-        "dedicated-servers": BatchJob(mlp, "runs/mlp", nodes=5, **shared | {"ranks_per_node": 4, "cpus_per_rank": 4}),
-        "array-sweep": BatchJob(line, "runs/sweep", sweep=[[f"model.dim={dim}"] for dim in (64, 128, 256)], **shared),
-        "container": BatchJob(line, "runs/line", nodes=2, container="mpi-ps.sif", **shared),
+        "one-node": job(line, "runs/line"),
+        "many-nodes": job(line, "runs/line", nodes=8),
+        "dedicated-servers": job(mlp, "runs/mlp", nodes=5, ranks_per_node=4, cpus_per_rank=4),
+        "array-sweep": job(line, "runs/sweep", sweep=sweep),
+        "container": job(line, "runs/line", nodes=2, container="mpi-ps.sif"),
     }
 
 
 def generated() -> dict[Path, str]:
-    scripts = {ROOT / "slurm" / f"{name}.sbatch": job.script() for name, job in templates().items()}
-    return {ROOT / "docs" / "config.md": config_reference(), **scripts}
+    files = {ROOT / "docs" / "config.md": config_reference()}
+    for name, job in templates().items():
+        files[ROOT / "slurm" / f"{name}.sbatch"] = job.script()
+    return files
 
 
 if __name__ == "__main__":
