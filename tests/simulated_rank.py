@@ -13,23 +13,27 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.blocks import BlockEngine, choose_layout
 from mpi_ps.engines.embedding.capacity import ROWS_PER_RANK, STEP_SAMPLES_PER_RANK
 from mpi_ps.engines.embedding.cells import CellTrainer
-from mpi_ps.engines.embedding.samples.edges import EdgeSamples, pace
+from mpi_ps.engines.embedding.samples.arcs import RankArcs
+from mpi_ps.engines.embedding.samples.edges import EdgeSamples
 from mpi_ps.engines.embedding.samples.epochs import EpochSamples
+from mpi_ps.engines.embedding.samples.passes import fewest_passes
 from mpi_ps.engines.embedding.samples.routing import route
 from mpi_ps.engines.embedding.samples.windows import WindowSamples
 from mpi_ps.engines.embedding.task import Task
 
-MODELS = "skip-gram", "LINE, order 2", "LINE, order 1", "triples"
+MODELS = ("skip-gram", "LINE, order 2", "LINE, order 1", "triples")
+ONE_TABLE_MODELS = ("LINE, order 1", "triples")
 DIM = 16
+NEGATIVES = 5
 WINDOW = 5
 
 
-class Done:
+class CompleteRequest:
     def Testall(self, requests):
         return True
 
 
-class Echo:
+class EchoCommunicator:
     """A communicator whose other ranks send what they are sent."""
 
     rank = 1
@@ -40,20 +44,20 @@ class Echo:
 
     def Isend(self, values, rank, tag):
         self.messages += 1
-        return Done()
+        return CompleteRequest()
 
     def Irecv(self, values, rank, tag):
-        return Done()
+        return CompleteRequest()
 
     def Ialltoall(self, sent, received):
         self.messages += self.size
         received[:] = sent
-        return Done()
+        return CompleteRequest()
 
     def Ialltoallv(self, sent, received):
         self.messages += self.size
         received[0][:] = sent[0]
-        return Done()
+        return CompleteRequest()
 
 
 class Untrained(CellTrainer):
@@ -61,7 +65,7 @@ class Untrained(CellTrainer):
         return 0.0
 
 
-class Text:
+class RandomTokens:
     """The same random tokens over and over, in one line."""
 
     def __init__(self, rows, length):
@@ -72,7 +76,7 @@ class Text:
         return np.resize(self.cycle, stop - start)
 
 
-class Graph(dict):
+class PartialGraph(dict):
     """A graph too large to store, of which one rank's share of the arcs exists."""
 
     def __init__(self, nodes, share, ranks):
@@ -81,21 +85,27 @@ class Graph(dict):
 
 
 class OfOneShare:
+    """Samples of a `PartialGraph`. The share is routed as in a real job, and comes back as this rank's arcs."""
+
+    has_relations = False
+
     def for_blocks(self, layout, world):
-        pairs, _, _ = route(world, self.graph.share, None, layout.rank_keys(self.graph.share))
-        return self._feed(lambda: [(pairs, None)], self.graph.facts["arcs"], layout, world.rank)
+        share = self.graph.share
+        pairs, _, _ = route(world, share, None, layout.rank_keys(share))
+
+        def parts():
+            relations = np.zeros(len(pairs), np.float32) if self.has_relations else None
+            return [(pairs, relations)]
+
+        return self._feed(RankArcs(parts, self.graph.facts["arcs"]), layout, world.rank)
 
 
-class Edges(OfOneShare, EdgeSamples):
+class SimulatedEdges(OfOneShare, EdgeSamples):
     pass
 
 
-class Triples(OfOneShare, EpochSamples):
-    def _feed(self, own, total, layout, rank):
-        def with_relations():
-            return [(pairs, np.zeros(len(pairs), np.float32)) for pairs, _ in own()]
-
-        return super()._feed(with_relations, total, layout, rank)
+class SimulatedTriples(OfOneShare, EpochSamples):
+    has_relations = True
 
 
 @dataclass
@@ -106,30 +116,35 @@ class SimulatedRank:
 
     def __post_init__(self):
         rows = ROWS_PER_RANK * self.ranks
-        target = "source" if self.model in ("LINE, order 1", "triples") else "target"
-        self.task = Task("source", target, rows, DIM, 5, None, None, 0)
-        layout = choose_layout(self.task, self.ranks, apart=True)
-        passes, _ = pace(layout, rows)
+        target = "source" if self.model in ONE_TABLE_MODELS else "target"
+        self.task = Task("source", target, rows, DIM, NEGATIVES, noise=None, samples=None, seed=0)
+        self.task.samples = self._samples(rows)
+        self.comm = EchoCommunicator(self.ranks)
+
+    def _samples(self, rows):
+        layout = choose_layout(self.task, self.ranks, spans_nodes=True)
+        passes = fewest_passes(layout, rows)
         share = self.cell_samples * layout.cells_per_rank
         length = passes * share * self.ranks
         batch = STEP_SAMPLES_PER_RANK * self.ranks
         if self.model == "skip-gram":
-            text = Text(rows, length // (WINDOW + 1))
-            self.task.samples = WindowSamples(text, np.ones(rows), 0, WINDOW, False, batch // (WINDOW + 1), 0)
-        else:
-            kind = Triples if self.model == "triples" else Edges
-            self.task.samples = kind(Graph(rows, share, self.ranks), length, batch, DIM, 0, fixed_passes=passes)
-        self.comm = Echo(self.ranks)
+            pairs_per_token = WINDOW + 1
+            stream = RandomTokens(rows, length // pairs_per_token)
+            step_tokens = batch // pairs_per_token
+            counts = np.ones(rows)
+            return WindowSamples(stream, counts, threshold=0, window=WINDOW, bags=False, batch=step_tokens, seed=0)
+        samples_type = SimulatedTriples if self.model == "triples" else SimulatedEdges
+        graph = PartialGraph(rows, share, self.ranks)
+        return samples_type(graph, length, batch, DIM, seed=0, fixed_passes=passes)
 
     def start(self):
         team = SimpleNamespace(world=World(self.comm), size=1, index=0, zeros=aligned_zeros)
-        self.engine = BlockEngine(self.task, team, range(self.ranks), trainer=Untrained)
+        self.engine = BlockEngine(self.task, team, nodes=range(self.ranks), trainer_type=Untrained)
 
     def run_pass(self):
         """Returns how many samples the rank drew."""
         samples = self.task.samples
-        samples_per_pass = samples.length // self.engine.feed.passes
-        whole_steps, rest = divmod(samples_per_pass, samples.batch)
-        if not whole_steps:
-            samples.batch = rest
-        return self.engine.run(range(max(1, whole_steps)), lambda step: 0.0).samples
+        units_per_pass = samples.length // self.engine.feed.passes
+        samples.batch = min(samples.batch, units_per_pass)  # A short pass is one step.
+        steps = range(units_per_pass // samples.batch)
+        return self.engine.run(steps, lambda step: 0.0).samples

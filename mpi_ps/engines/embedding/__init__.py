@@ -1,1 +1,1 @@
-"""The engines of embeddings: blocks that rotate, and columns."""
+"""The engines that train embeddings: by blocks of rows, by bags, and by columns. `strategy.py` chooses one."""

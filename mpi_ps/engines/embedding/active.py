@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # Importing it starts MPI.
 
 
 class Subworld(World):
-    """Some ranks with collectives of their own. Their waits count in the whole world, which the job watches."""
+    """Some ranks of a world. Their waits count in the whole world, because that is the one that the job watches."""
 
     def __init__(self, comm: MPI.Intracomm, whole: World) -> None:
         super().__init__(comm)
@@ -37,7 +37,8 @@ def split_off(world: World, members: Sequence[int]) -> World | None:
     if world.rank not in members:
         world.comm.Split(MPI.UNDEFINED)
         return None
-    return Subworld(cast("MPI.Intracomm", world.comm.Split(0, world.rank)), world)
+    comm = cast("MPI.Intracomm", world.comm.Split(0, world.rank))
+    return Subworld(comm, world)
 
 
 def release(part: World, whole: World) -> None:
@@ -46,12 +47,12 @@ def release(part: World, whole: World) -> None:
 
 
 class OnSomeRanks(Engine):
-    """On a rank that is no member it does nothing, and so no member ever waits for that rank."""
+    """An engine that only its members run. Any other rank does nothing, so no member ever waits for it."""
 
     def __init__(
         self, world: World, members: Sequence[int], total_steps: int, build: Callable[[World], Engine]
     ) -> None:
-        """Collective. The members call `build` with their own world."""
+        """Collective. The members call `build` with a world of the members alone."""
         self.world = world
         self.total_steps = total_steps
         self.active = split_off(world, members)

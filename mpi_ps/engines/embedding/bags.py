@@ -1,4 +1,9 @@
-"""The engine for bags of rows, which lie in many blocks: the ranks of one node train whole tables that they share."""
+"""The bag engine, for CBOW: the ranks of one node train whole tables in shared memory.
+
+A bag is a sample with several sources. Those lie in many blocks, so the block engine cannot train it.
+A step is cut into short rounds. In each, a rank copies the rows that another rank wants too, and trains its copies.
+The kernel then merges the copies in a fixed order.
+"""
 
 from typing import Protocol, cast
 
@@ -9,27 +14,53 @@ from mpi_ps.base.arrays import Array, as_slice, even_part
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.engines.contract import Engine, Rate, Stats
-from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, needs_damping, padded
+from mpi_ps.engines.embedding.sizes import ALIAS_WORDS, ceil_div, padded
+from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, needs_damping
 from mpi_ps.kernels import native
 
-ROUND_BAGS = (64, 2048)  # The least and the most for one rank. A longer round has more rows in common, and is staler.
+# The bags of one rank in a round. In a longer round the ranks want more of the same rows, and their copies are staler.
+LEAST_ROUND_BAGS = 64
+MOST_ROUND_BAGS = 2048
+ROWS_PER_BAG = 4  # Within those limits, the ranks together train one bag in a round for so many rows of the table.
+
+TABLES = 2  # The sources and the targets.
+MARK_SETS = 2  # A rank marks the rows of the next round while others still read the marks of the last.
 
 
-class Bags(Protocol):
+class BagSamples(Protocol):
+    """What this engine needs of its samples, besides `Samples`."""
+
     window: int
-    per_token: float
+    per_token: float  # The bags that a token gives, on average.
 
-    def bags_between(self, start: int, stop: int) -> tuple[Array, Array]: ...
+    def bags_between(self, start: int, stop: int) -> tuple[Array, Array]:
+        """The source rows of these tokens' bags, and for each bag where its sources are and what its target is."""
 
 
-def round_shape(task: Task, ranks: int) -> tuple[int, int]:
-    """The rounds of a step, and the most rows that a rank may have to copy in one."""
-    samples = cast(Bags, task.samples)
-    size, tokens = min(ROUND_BAGS[1], max(ROUND_BAGS[0], task.rows // (4 * ranks))), -(-task.samples.batch // ranks)
-    rounds = max(1, round(tokens * samples.per_token / size))
-    most = tokens // rounds + 1
-    touched = most + max(2 * samples.window, (most // native.GROUP_SIZE + 1) * task.negatives)
-    return rounds, min(task.rows, touched) if ranks > 1 else 0
+def _rounds_per_step(task: Task, ranks: int) -> int:
+    samples = cast(BagSamples, task.samples)
+    round_bags = task.rows // (ROWS_PER_BAG * ranks)
+    round_bags = min(MOST_ROUND_BAGS, max(LEAST_ROUND_BAGS, round_bags))
+    step_bags = ceil_div(task.samples.batch, ranks) * samples.per_token
+    return max(1, round(step_bags / round_bags))
+
+
+def _most_copies(task: Task, ranks: int, rounds: int) -> int:
+    """The most rows of one table that a rank may have to copy in a round."""
+    if ranks == 1:
+        return 0
+    samples = cast(BagSamples, task.samples)
+    bags = ceil_div(task.samples.batch, ranks) // rounds + 1
+    sources = bags + 2 * samples.window
+    negatives = (bags // native.GROUP_SIZE + 1) * task.negatives
+    return min(task.rows, max(sources, bags + negatives))
+
+
+def _frozen_flags(task: Task, table: str, copy_rows: int) -> Array | None:
+    """The flags of a table that is followed by so many rows for copies."""
+    if table not in task.frozen:
+        return None
+    return np.pad(task.frozen[table], (0, copy_rows))
 
 
 class BagEngine(Engine):
@@ -37,36 +68,52 @@ class BagEngine(Engine):
         self.task = task
         self.team = team
         self.total_steps = task.total_steps
-        self.rounds, capacity = round_shape(task, team.size)
-        self.tables = team.zeros((2, task.rows + team.size * capacity, padded(task.dim)))
-        self.alias, noise = team.zeros((task.rows, 2), np.uint32), task.noise(range(task.rows))
+        self.rounds = _rounds_per_step(task, team.size)
+
+        # Each rank's copies are further rows at the end of the tables.
+        copies_per_rank = _most_copies(task, team.size, self.rounds)
+        copy_rows = team.size * copies_per_rank
+        self.tables = team.zeros((TABLES, task.rows + copy_rows, padded(task.dim)))
+
+        self.alias = team.zeros((task.rows, ALIAS_WORDS), np.uint32)
+        noise = task.noise(range(task.rows))
         if team.index == 0:
             native.build_alias(noise, self.alias)
         self.damped = needs_damping(task, noise)
-        marks = team.zeros((2, team.size, 2, native.BAG_MARK_WORDS), np.uint64)
-        copied = team.zeros((team.size, 2, capacity + 1, 2), np.int32)
+
+        # Which rows each rank wants, and which it has copied. kernels/bags.pxi explains the axes.
+        marks = team.zeros((MARK_SETS, team.size, TABLES, native.BAG_MARK_WORDS), np.uint64)
+        copied = team.zeros((team.size, TABLES, copies_per_rank + 1, 2), np.int32)
         batch = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
-        flags = [task.frozen.get(table) for table in (task.source, task.target)]
-        batch.freeze(*(None if own is None else np.pad(own, (0, team.size * capacity)) for own in flags))
+        frozen_sources = _frozen_flags(task, task.source, copy_rows)
+        frozen_targets = _frozen_flags(task, task.target, copy_rows)
+        batch.freeze(frozen_sources, frozen_targets)
         self.kernel = native.BagRounds(team.gate, batch, self.tables, task.rows, marks, copied)
+
         for piece in self.pieces():
             task.initialise(piece)
 
     def pieces(self) -> list[Piece]:
         task = self.task
+        shape = (task.rows, task.dim)
         rows = even_part(task.rows, self.team.index, self.team.size)
-        tables = zip([task.source, task.target], self.tables, strict=True)
-        return [Piece(name, (task.rows, task.dim), rows, table[as_slice(rows), : task.dim]) for name, table in tables]
+        pieces = []
+        for name, table in zip([task.source, task.target], self.tables, strict=True):
+            pieces.append(Piece(name, shape, rows, table[as_slice(rows), : task.dim]))
+        return pieces
 
     def run(self, steps: range, rate: Rate) -> Stats:
-        stats, task, team = Stats(), self.task, self.team
-        team.barrier()  # Others may still be filling their rows.
+        task = self.task
+        team = self.team
+        samples = cast(BagSamples, task.samples)
+        stats = Stats()
+        team.barrier()  # Other ranks may still be filling their rows.
         for step in steps:
             start, stop = task.units(step)
             part = even_part(stop - start, team.index, team.size)
-            members, bags = cast(Bags, task.samples).bags_between(start + part.start, start + part.stop)
+            sources, bags = samples.bags_between(start + part.start, start + part.stop)
             rates = np.array([rate(step + round_ / self.rounds) for round_ in range(self.rounds)])
             key = rng.key(task.seed, "negatives", step, team.index)
-            stats.loss += self.kernel.run(members, bags, self.alias, key, rates, self.damped)
+            stats.loss += self.kernel.run(sources, bags, self.alias, key, rates, self.damped)
             stats.samples += len(bags)
         return stats

@@ -1,17 +1,18 @@
 """How many ranks the data can keep busy without a loss of quality. No MPI here.
 
 R ranks cut the samples into 2R² cells, or 4R² with one table. Every cell must be visited often, or the model follows
-the cells that came last; and a visit must have enough samples, or it is all overhead. So the samples must grow as R².
+the cells that came last. A visit must have enough samples, or it is all overhead. So the samples must grow as R².
 """
 
 import math
 
 from mpi_ps.engines.embedding.task import Task
 
-FEW_RANKS = 4  # So few lose no quality on small data, as long as each has `LEAST_ROWS`.
+# So few ranks lose no quality on small data, as long as each has `LEAST_ROWS`.
+FEW_RANKS = 4
 LEAST_ROWS = 64
-# For each of more ranks. Negatives come from the blocks in hand, and a small block is a poor sample of the table.
-# CBOW has no blocks, but in a small table its ranks would all want the same rows.
+# More ranks each need this many rows. Negatives come from the blocks in hand, and a small block is a poor sample of
+# the table. CBOW has no blocks, but in a small table its ranks would all want the same rows.
 ROWS_PER_RANK = 256
 STEP_SAMPLES_PER_RANK = 4096  # With fewer, a step's fixed costs outweigh a rank's training.
 LARGEST_STEP = 1 << 26
@@ -21,7 +22,7 @@ def most_ranks(task: Task) -> int:
     by_rows = task.rows // ROWS_PER_RANK
     if task.samples.bags:
         return max(FEW_RANKS, by_rows)
-    cells_per_pair_of_ranks = 4 if task.source == task.target else 2
+    cells_per_pair_of_ranks = 4 if task.has_one_table else 2
     by_samples = math.isqrt(task.samples.most_cells() // cells_per_pair_of_ranks)
     few = min(FEW_RANKS, task.rows // LEAST_ROWS)
     return max(1, few, min(by_rows, by_samples))
@@ -30,4 +31,5 @@ def most_ranks(task: Task) -> int:
 def largest_default_step(task: Task, usual: int, samples_per_unit: float = 1.0) -> int:
     """`usual` units, or more for data so large that a step must keep hundreds of ranks busy."""
     samples = STEP_SAMPLES_PER_RANK * most_ranks(task)
-    return max(usual, min(LARGEST_STEP, int(samples / samples_per_unit)))
+    units = int(samples / samples_per_unit)
+    return max(usual, min(LARGEST_STEP, units))

@@ -13,8 +13,10 @@ from mpi_ps.engines.embedding.blocks import BlockEngine, choose_layout
 from mpi_ps.engines.embedding.capacity import most_ranks
 from mpi_ps.engines.embedding.columns import ColumnEngine
 from mpi_ps.engines.embedding.forecast import add_bags, add_blocks, add_columns
+from mpi_ps.engines.embedding.side_by_side import SideBySide
+from mpi_ps.engines.embedding.sizes import ALIAS_BYTES, FLOAT_BYTES, padded
 from mpi_ps.engines.embedding.subwords import Ngrams, SubwordEngine
-from mpi_ps.engines.embedding.task import SideBySide, Task, padded
+from mpi_ps.engines.embedding.task import Task
 from mpi_ps.engines.embedding.timing import compute_seconds
 from mpi_ps.errors import ConfigError
 
@@ -61,7 +63,7 @@ def choose_strategy(workload: Workload, allocation: Allocation) -> Strategy:
 
 def _default_engine(workload: Workload, ranks: int) -> Literal["blocks", "columns"]:
     task = workload.tasks[0]
-    model_bytes = 2 * task.rows * task.dim * 4
+    model_bytes = 2 * task.rows * task.dim * FLOAT_BYTES
     is_large_cbow = task.samples.bags and model_bytes > LARGE_MODEL_BYTES
     if workload.servers or (is_large_cbow and ranks > 1):
         return "columns"
@@ -121,7 +123,7 @@ class _EmbeddingStrategy(Strategy):
 
     def shared_bytes(self) -> float:
         """That the fullest node needs in /dev/shm."""
-        table_bytes = sum(task.rows * (4 * padded(task.dim) * (1 + len(task.state)) + 8) for task in self.tasks)
+        table_bytes = sum(task.rows * (task.row_bytes + ALIAS_BYTES) for task in self.tasks)
         return self.workload.node_bytes + self._tables_on_a_node() * table_bytes
 
     def start(self, world: World) -> Engine:
@@ -149,7 +151,7 @@ class _EmbeddingStrategy(Strategy):
                 forecast.mapped[rank] += workload.node_bytes
         for task in self.tasks:
             rows = sum(task.rows_of(table) for table in task.tables)
-            forecast.checkpoint_bytes += rows * task.dim * 4 * (1 + len(task.state))
+            forecast.checkpoint_bytes += rows * task.dim * FLOAT_BYTES * task.layer_count
             self._add_engine(forecast, task)
         if workload.ngrams:
             self._add_ngrams(forecast, workload.ngrams)
@@ -157,10 +159,10 @@ class _EmbeddingStrategy(Strategy):
 
     def _add_ngrams(self, forecast: Forecast, ngrams: Ngrams) -> None:
         task = self.tasks[0]
-        forecast.checkpoint_bytes += 4 * task.dim * (task.rows + len(ngrams.buckets))
+        forecast.checkpoint_bytes += FLOAT_BYTES * task.dim * (task.rows + len(ngrams.buckets))
         first_ranks = range(0, len(self.members), self.ranks_per_node)
         words_per_step = min(task.rows, task.samples.batch)  # At most: as if no word came twice in a step.
-        sent = 8 * padded(task.dim) * words_per_step * (1 - 1 / len(first_ranks))
+        sent = 2 * FLOAT_BYTES * padded(task.dim) * words_per_step * (1 - 1 / len(first_ranks))
         for rank in first_ranks:
             forecast.send(rank, sent, share_off_node=1)
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,171 +16,174 @@ from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.vector_files import load_vectors
-from mpi_ps.engines.embedding.ranking import RankingTask
+from mpi_ps.engines.embedding.old_tables import OldTable, find_old_tables
+from mpi_ps.engines.embedding.sizes import FLOAT_BYTES
 from mpi_ps.engines.embedding.task import Task
-from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
 log = logging.getLogger(__name__)
 
-_IDS = {"user": "user_ids", "relation": "relation_ids", "reverse_relation": "relation_ids"}
+_ID_LISTS = {"user": "user_ids", "relation": "relation_ids", "reverse_relation": "relation_ids"}
 
 
 def ids_of(table: str) -> str:
     """The name of the list that has a table's ids."""
-    return _IDS.get(table, "ids")
+    return _ID_LISTS.get(table, "ids")
+
+
+def _id_list_of_array(name: str) -> str:
+    """Like `ids_of`, and also for the optimiser's arrays, which are named optimizer/TABLE/STATE."""
+    table = name.split("/")[1] if "/" in name else name
+    return ids_of(table)
 
 
 @dataclass
 class Match:
-    source: Checkpoint | Prepared
-    tables: dict[str, tuple[str, int]]  # new table -> (old table, its first column)
-    # By list of ids: each old row's new one, or -1; and the old ids that follow those of the data.
-    new_rows: dict[str, Array] = field(default_factory=dict)
-    kept: dict[str, Array] = field(default_factory=dict)
+    """Where the old rows go in the new tables."""
 
-    def read(self, name: str, rows: slice) -> Array:
-        return self.source.read(name, rows) if isinstance(self.source, Checkpoint) else self.source[name][rows]
+    source: Checkpoint | Prepared
+    tables: dict[str, OldTable]  # By the name of the new table.
+    new_rows: dict[str, Array] = field(default_factory=dict)  # By list of ids: each old row's new one, or -1.
+    kept: dict[str, Array] = field(default_factory=dict)  # By list of ids: the old ids that follow those of the data.
+
+    def read(self, old_name: str, rows: slice) -> Array:
+        if isinstance(self.source, Checkpoint):
+            return self.source.read(old_name, rows)
+        return self.source[old_name][rows]
+
+    def new_rows_in(self, table: str) -> Array:
+        return self.new_rows[_id_list_of_array(table)]
 
     def old_rows(self) -> dict[str, Array]:
-        """By table, the rows that are copied."""
-        return {table: self.new_rows[_list_for(table)] for table in self.tables}
-
-
-def _pair_tables(source: Checkpoint | Prepared, path: Path, tasks: list[Task]) -> dict[str, tuple[str, int]]:
-    first = tasks[0]
-    if isinstance(source, Prepared):
-        whole = source.facts["dim"]
-        dim = whole // len(tasks) if whole == first.dim * len(tasks) else whole
-        tables = {task.source: ("vectors", i * dim % whole) for i, task in enumerate(tasks)}
-        if isinstance(first, RankingTask):
-            tables = {first.target: ("vectors", 0)}
-    elif "vectors" not in source.facts:
-        raise ConfigError(f"model.init_from: {path} is not an embedding run; give one, or a word2vec file")
-    elif isinstance(first, RankingTask) and first.target in source.arrays:
-        if (score := source.config["model"].get("score", first.score)) != first.score:
-            raise ConfigError(
-                f'model.init_from: {path} has model.score = "{score}"; set that, or start from its export'
-            )
-        dim, tables = source.shape(first.target)[1], {name: (name, 0) for name in first.tables}
-        tables |= {name: (name, 0) for name in source.arrays if name.startswith("optimizer/")}
-    elif isinstance(first, RankingTask) or "user_ids" in source.arrays:
-        raise ConfigError(f"model.init_from: {path} is a run of another kind; start from its exported vectors")
-    else:
-        old = list(zip(source.facts["vectors"], source.facts["contexts"], strict=True))
-        dim, tables = source.shape(old[0][0])[1], {}
-        for task in tasks:
-            shared = task.source == task.target
-            vectors, contexts = min(old, key=lambda pair: (pair[0] == pair[1]) != shared)
-            tables |= {task.target: (contexts, 0)} if vectors != contexts else {}
-            tables[task.source] = vectors, 0
-    if dim != first.dim:
-        raise ConfigError(
-            f"model.init_from: {path} has vectors of length {dim}, not {first.dim}; set model.dim to match"
-        )
-    return tables
-
-
-def _list_for(piece_name: str) -> str:
-    return ids_of(piece_name.split("/")[1] if "/" in piece_name else piece_name)
+        """By new table, its rows that have old values."""
+        return {table: self.new_rows_in(table) for table in self.tables}
 
 
 def match_rows(
-    path: Path, ids: Mapping[str, Array], tasks: list[Task], keep: bool, cache: Path, encoding: str
+    path: Path, ids: Mapping[str, Array], tasks: list[Task], keep_missing: bool, cache: Path, encoding: str
 ) -> Match:
+    """`ids` has the data's lists of ids. With `keep_missing`, old ids that the data lacks get rows after those."""
     source = open_run(path) if path.is_dir() else load_vectors(path, encoding, cache)
-    match = Match(source, _pair_tables(source, path, tasks))
-    for name in dict.fromkeys(map(_list_for, match.tables)):
-        names, old_ids = native.NameTable(), match.read(name, slice(None))
-        count = len(names.number(ids[name], name_spans(ids[name]), True))
-        match.new_rows[name] = rows = names.number(old_ids, name_spans(old_ids), keep)
-        match.kept[name], shared = names.joined(np.arange(count, len(names))), int(((rows >= 0) & (rows < count)).sum())
-        if not shared and name == "ids":
-            raise DataError(f"{path}: none of its ids is in the data; check model.init_from")
-        missing = f"{len(rows) - shared:,} {'kept though the data lacks them' if keep else 'dropped'}"
-        log.info(f"warm start from {path}: {shared:,} {name.replace('_', ' ')} kept, {count - shared:,} new, {missing}")
+    match = Match(source, find_old_tables(source, path, tasks))
+    id_lists = dict.fromkeys(_id_list_of_array(table) for table in match.tables)
+    for id_list in id_lists:
+        _match_ids(match, path, id_list, ids[id_list], keep_missing)
     return match
 
 
+def _match_ids(match: Match, path: Path, id_list: str, data_ids: Array, keep_missing: bool) -> None:
+    """Adds one list of ids to the match."""
+    old_ids = match.read(id_list, slice(None))
+    names = native.NameTable()
+    data_count = len(names.number(data_ids, name_spans(data_ids), True))
+    new_rows = names.number(old_ids, name_spans(old_ids), keep_missing)
+    match.new_rows[id_list] = new_rows
+    match.kept[id_list] = names.joined(np.arange(data_count, len(names)))
+
+    is_in_data = (new_rows >= 0) & (new_rows < data_count)
+    shared = int(is_in_data.sum())
+    if not shared and id_list == "ids":
+        raise DataError(f"{path}: none of its ids is in the data; check model.init_from")
+    noun = id_list.replace("_", " ")
+    new = data_count - shared
+    missing = len(new_rows) - shared
+    outcome = "kept though the data lacks them" if keep_missing else "dropped"
+    log.info(f"warm start from {path}: {shared:,} {noun} kept, {new:,} new, {missing:,} {outcome}")
+
+
 @dataclass(frozen=True)
-class _Owner:
+class _PieceOwner:
     """Where one piece of a new table is."""
 
     rank: int
     index: int  # Among that rank's pieces.
     rows: range
-    columns: slice  # Of the old table.
+    old_columns: slice
 
 
-# For one rank: the index of one of its pieces, some places in that, and their values.
-_OldRows = list[tuple[int, Array, Array]]
+@dataclass
+class _RowsForPiece:
+    """Old values on their way to the rank that has their new rows."""
+
+    index: int  # Among that rank's pieces.
+    places: Array  # In the piece.
+    values: Array
+
+
+def copy_rows(match: Match, pieces: list[Piece], ranks: Ranks) -> None:
+    """Collective. Fills this rank's pieces with the old values."""
+    pieces = [piece for piece in pieces if piece.name in match.tables]
+    if not isinstance(match.source, Checkpoint):
+        ranks.on_all(partial(_read_directly, match, pieces))
+        return
+    copies = [piece for piece in pieces if piece.copy]
+    originals = [piece for piece in pieces if not piece.copy]
+    ranks.on_all(partial(_read_directly, match, copies))  # A table that every rank holds whole was saved by one.
+    _send_to_owners(match, match.source, originals, ranks)
 
 
 def _old_columns(match: Match, piece: Piece) -> slice:
-    first = match.tables[piece.name][1] + piece.first_column
+    first = match.tables[piece.name].first_column + piece.first_column
     return slice(first, first + piece.data.shape[1])
 
 
-def _read_own_rows(match: Match, pieces: list[Piece]) -> None:
-    """For tables that are in one file."""
+def _read_directly(match: Match, pieces: list[Piece]) -> None:
+    """For old tables that are in one file: this rank reads all rows, and keeps those of its pieces."""
     for piece in pieces:
-        old_name = match.tables[piece.name][0]
-        new_rows = match.new_rows[_list_for(piece.name)]
-        for part in chunks(len(new_rows), piece.shape[1] * 4):
+        old_name = match.tables[piece.name].name
+        old_columns = _old_columns(match, piece)
+        new_rows = match.new_rows_in(piece.name)
+        for part in chunks(len(new_rows), piece.shape[1] * FLOAT_BYTES):
             found, places = places_in(piece.rows, new_rows[part])
-            piece.data[places] = match.read(old_name, part)[found, _old_columns(match, piece)]
-
-
-def _stored_parts(source: Checkpoint, name: str) -> list[range]:
-    """A table's rows, in parts that are small, and do not cross from one shard's rows into another's."""
-    row_bytes = source.shape(name)[1] * 4
-    stored = dict.fromkeys(box.rows for box in source.boxes[name])
-    return [rows[part] for rows in stored for part in chunks(len(rows), row_bytes)]
-
-
-def _pack(match: Match, name: str, rows: range, owners: list[_Owner], parcels: dict[int, _OldRows]) -> None:
-    """Reads some rows of the old table, and adds each to the parcel for the rank that owns it now."""
-    if not rows:
-        return
-    values = match.read(match.tables[name][0], as_slice(rows))
-    new_rows = match.new_rows[_list_for(name)][as_slice(rows)]
-    for owner in owners:
-        found, places = places_in(owner.rows, new_rows)
-        if len(found):
-            parcels.setdefault(owner.rank, []).append((owner.index, places, values[found, owner.columns]))
-
-
-def _owners(match: Match, pieces: list[Piece], ranks: Ranks) -> dict[str, list[_Owner]]:
-    """Collective. By table."""
-    own = [
-        (piece.name, _Owner(ranks.rank, index, piece.rows, _old_columns(match, piece)))
-        for index, piece in enumerate(pieces)
-    ]
-    owners = defaultdict(list)
-    for name, owner in chain.from_iterable(ranks.on_all(lambda: own)):
-        owners[name].append(owner)
-    return owners
+            values = match.read(old_name, part)
+            piece.data[places] = values[found, old_columns]
 
 
 def _send_to_owners(match: Match, source: Checkpoint, pieces: list[Piece], ranks: Ranks) -> None:
     """Collective. A rank's new rows are in all the old shards, so each part of those is read once and sent on."""
-    for name, owners in _owners(match, pieces, ranks).items():
-        parts = _stored_parts(source, match.tables[name][0])
-        for first in range(0, len(parts), ranks.size):
-            rows = parts[first + ranks.rank] if first + ranks.rank < len(parts) else range(0)
-            parcels: dict[int, _OldRows] = {}
-            ranks.on_all(partial(_pack, match, name, rows, owners, parcels))
-            for parcel in ranks.deliver(parcels).values():
-                for index, places, values in parcel:
-                    pieces[index].data[places] = values
+    for table, owners in _find_owners(match, pieces, ranks).items():
+        parts = _stored_parts(source, match.tables[table].name)
+        for first in range(0, len(parts), ranks.size):  # Each rank reads one part at a time.
+            index = first + ranks.rank
+            old_rows = parts[index] if index < len(parts) else range(0)
+            outgoing: dict[int, list[_RowsForPiece]] = {}
+            ranks.on_all(partial(_read_for_owners, match, table, old_rows, owners, outgoing))
+            for arrived in ranks.deliver(outgoing).values():
+                for rows in arrived:
+                    pieces[rows.index].data[rows.places] = rows.values
 
 
-def copy_rows(match: Match, pieces: list[Piece], ranks: Ranks) -> None:
-    """Collective."""
-    pieces = [piece for piece in pieces if piece.name in match.tables]
-    if not isinstance(match.source, Checkpoint):
-        ranks.on_all(partial(_read_own_rows, match, pieces))
+def _find_owners(match: Match, pieces: list[Piece], ranks: Ranks) -> dict[str, list[_PieceOwner]]:
+    """Collective. By new table, where all of its pieces are."""
+    on_this_rank = []
+    for index, piece in enumerate(pieces):
+        owner = _PieceOwner(ranks.rank, index, piece.rows, _old_columns(match, piece))
+        on_this_rank.append((piece.name, owner))
+    owners = defaultdict(list)
+    for on_one_rank in ranks.on_all(lambda: on_this_rank):
+        for table, owner in on_one_rank:
+            owners[table].append(owner)
+    return owners
+
+
+def _stored_parts(source: Checkpoint, old_name: str) -> list[range]:
+    """An old table's rows, in parts that are small, and do not cross from one shard's rows into another's."""
+    row_bytes = source.shape(old_name)[1] * FLOAT_BYTES
+    rows_of_shards = dict.fromkeys(box.rows for box in source.boxes[old_name])
+    return [rows[part] for rows in rows_of_shards for part in chunks(len(rows), row_bytes)]
+
+
+def _read_for_owners(
+    match: Match, table: str, old_rows: range, owners: list[_PieceOwner], outgoing: dict[int, list[_RowsForPiece]]
+) -> None:
+    """Reads some old rows of a table, and adds each to `outgoing` under the rank that has its new row."""
+    if not old_rows:
         return
-    # A table that every rank holds whole was saved by one of them.
-    ranks.on_all(partial(_read_own_rows, match, [piece for piece in pieces if piece.copy]))
-    _send_to_owners(match, match.source, [piece for piece in pieces if not piece.copy], ranks)
+    values = match.read(match.tables[table].name, as_slice(old_rows))
+    new_rows = match.new_rows_in(table)[as_slice(old_rows)]
+    for owner in owners:
+        found, places = places_in(owner.rows, new_rows)
+        if len(found):
+            rows = _RowsForPiece(owner.index, places, values[found, owner.old_columns])
+            outgoing.setdefault(owner.rank, []).append(rows)

@@ -14,17 +14,19 @@ EPOCHS = 12
 
 def triples_task(entities, arcs):
     graph = SimpleNamespace(facts={"nodes": entities, "arcs": arcs})
-    return Task("entity", "entity", entities, 64, 5, None, EpochSamples(graph, EPOCHS * arcs, 1000, 64, 0), 0)
+    samples = EpochSamples(graph, length=EPOCHS * arcs, batch=1000, dim=64, seed=0)
+    return Task("entity", "entity", entities, dim=64, negatives=5, noise=None, samples=samples, seed=0)
 
 
-@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("spans_nodes", [False, True])
 @pytest.mark.parametrize("arcs", [10**5, 10**7, 10**10])
-def test_every_cell_is_well_filled_and_visited_each_epoch_on_as_many_ranks_as_train(arcs, apart):
+def test_every_cell_is_well_filled_and_visited_each_epoch_on_as_many_ranks_as_train(arcs, spans_nodes):
     task = triples_task(arcs // 4, arcs)
-    layout = choose_layout(task, most_ranks(task), apart)
+    layout = choose_layout(task, most_ranks(task), spans_nodes)
     passes = task.samples.passes(layout)
     assert passes >= EPOCHS
-    assert task.samples.length / passes / (layout.ranks * layout.cells_per_rank) >= LEAST_CELL_SAMPLES
+    cells = layout.ranks * layout.cells_per_rank
+    assert task.samples.length / passes / cells >= LEAST_CELL_SAMPLES
 
 
 def test_a_hundred_times_the_data_trains_on_ten_times_the_ranks_and_in_larger_steps():
@@ -61,6 +63,7 @@ def test_a_job_whose_working_memory_exceeds_ulimit_is_refused_at_the_start(reque
     run = request.getfixturevalue(kind)
     limited = "import resource; resource.setrlimit(resource.RLIMIT_AS, [3_000_000 << 10] * 2)\n"
     limited += "from mpi_ps.cli import main; exit(main())"
-    [message] = errors(python("-c", limited, "train", *run.words(**settings), code=2))
+    result = python("-c", limited, "train", *run.words(**settings), code=2)
+    [message] = errors(result)
     assert "the job needs about" in message
     assert "model.negatives" in message

@@ -4,7 +4,7 @@ SUMS = """
 import numpy as np
 from mpi_ps.cluster.mpi.session import session
 from mpi_ps.engines.embedding.active import release, split_off
-from mpi_ps.engines.embedding.sums import sum_in_order
+from mpi_ps.engines.embedding.sums import sum_pairwise
 
 with session() as world:
     for ranks in range(1, world.size + 1):
@@ -13,7 +13,7 @@ with session() as world:
             continue
         for shape in [(0,), (1,), (3, 7)]:
             values = np.random.default_rng(0).normal(size=(ranks, *shape)).astype(np.float32)
-            total = sum_in_order(part, values[part.rank])
+            total = sum_pairwise(part, values[part.rank])
             np.testing.assert_allclose(total, values.sum(axis=0), atol=1e-5)
             assert len(set(part.allgather(total.tobytes()))) == 1
         release(part, world)

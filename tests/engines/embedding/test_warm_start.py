@@ -14,6 +14,7 @@ from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.index import write_index
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.checkpoint.shard import write_shard
+from mpi_ps.engines.embedding.old_tables import OldTable
 from mpi_ps.engines.embedding.warm_start import Match, copy_rows
 
 
@@ -35,10 +36,13 @@ def test_missing_ids_are_kept_old_rows_stay_and_new_ones_learn_also_across_a_sto
     before = mpi_ps.load(old.dir)
     before.origin.tables.hold()
     renamed = {table.ids[1]: f"new-{table.ids[1]}" for table in before.tables.values()}
-    lines = old.settings["data__path"].read_text().splitlines()
-    (tmp_path / "week").write_text("".join(" ".join(renamed.get(w, w) for w in line.split()) + "\n" for line in lines))
+    with (tmp_path / "week").open("w") as week:
+        for line in old.settings["data__path"].read_text().splitlines():
+            words = [renamed.get(word, word) for word in line.split()]
+            week.write(" ".join(words) + "\n")
     keys = {"model__keep_missing": True, "model__freeze_old": True, "model__init_from": old.dir}
-    whole, stopped = (old.fork(name, data__path=tmp_path / "week", **keys) for name in ("whole", "stopped"))
+    whole = old.fork("whole", data__path=tmp_path / "week", **keys)
+    stopped = old.fork("stopped", data__path=tmp_path / "week", **keys)
     assert "kept though the data lacks them" in whole.train(ranks).err
     stopped.train(ranks, code=75, run__stop_at_step=23)
     assert "no new id" in old.fork("same", **keys).train(code=2).err
@@ -47,8 +51,9 @@ def test_missing_ids_are_kept_old_rows_stay_and_new_ones_learn_also_across_a_sto
     assert_same_bits(stopped.arrays(), whole.arrays())
     after = mpi_ps.load(whole.dir)
     for name, table in before.tables.items():
-        np.testing.assert_array_equal([after.tables[name][own] for own in table], table.vectors)
-    assert before.ids[1] in dict(after.neighbours(renamed[before.ids[1]], len(after) // 4))
+        np.testing.assert_array_equal([after.tables[name][old_id] for old_id in table], table.vectors)
+    old_id = before.ids[1]
+    assert old_id in dict(after.neighbours(renamed[old_id], len(after) // 4))
 
 
 def piece_of(table, rank, ranks, by_columns):
@@ -75,15 +80,21 @@ def test_each_old_shard_is_opened_once_and_every_row_reaches_its_owner(
     write_index(tmp_path, shards, {"config": {}, "identity": {}, "facts": {}, "state": {"step": 1}})
     new_rows = random.permutation(600)[:500]
     new_rows[::7] = -1
-    match = Match(Checkpoint(tmp_path), {"vectors": ("vectors", 0)}, {"ids": new_rows})
+    match = Match(Checkpoint(tmp_path), {"vectors": OldTable("vectors")}, {"ids": new_rows})
+    new = np.zeros((600, 16), np.float32)
     opened = []
     open_file = h5py.File
-    monkeypatch.setattr(h5py, "File", lambda path, **options: opened.append(path.name) or open_file(path, **options))
-    new = np.zeros((600, 16), np.float32)
-    on_threads(
-        new_ranks,
-        lambda job_ranks: copy_rows(match, [piece_of(new, job_ranks.rank, new_ranks, new_by_columns)], job_ranks),
-    )
+
+    def open_and_record(path, **options):
+        opened.append(path.name)
+        return open_file(path, **options)
+
+    def copy_on_rank(ranks):
+        piece = piece_of(new, ranks.rank, new_ranks, new_by_columns)
+        copy_rows(match, [piece], ranks)
+
+    monkeypatch.setattr(h5py, "File", open_and_record)
+    on_threads(new_ranks, copy_on_rank)
     expected = np.zeros_like(new)
     expected[new_rows[new_rows >= 0]] = old[new_rows >= 0]
     np.testing.assert_array_equal(new, expected)
@@ -117,8 +128,10 @@ def test_updates_remember_what_users_saw_and_what_is_popular_and_get_no_worse(re
     rows = rows_of(tastes / "train.tsv")
     first, model = updated_twice(recommend, tmp_path, rows, data__holdout=0.05)
     for user, items in model.recommend_all(400):
-        assert dict(items).keys() == set(model.ids) - {item for own, item in rows if own == user}
-    before, after = (own.evaluate(tastes / "test.tsv", k=3) for own in (first, model))
+        seen = {item for row_user, item in rows if row_user == user}
+        assert dict(items).keys() == set(model.ids) - seen
+    before = first.evaluate(tastes / "test.tsv", k=3)
+    after = model.evaluate(tastes / "test.tsv", k=3)
     assert after["recall_at_3"] >= before["recall_at_3"]
     assert model.evaluate(rows_of(tastes / "test.tsv") + rows, k=3) == after | {"pairs_seen": len(rows)}
 
@@ -173,7 +186,8 @@ def test_an_update_of_a_graph_does_not_forget_the_old_edges(tmp_path, kind, sett
     settings = settings | {"model.dim": 8}
     first = mpi_ps.fit(kind, edges[300:], settings | {"run.dir": tmp_path / "old"})
     update = mpi_ps.fit(kind, week, settings | {"model.init_from": tmp_path / "old"})
-    before, after = (model.evaluate(edges[:300])["link_auc"] for model in (first, update))
+    before = first.evaluate(edges[:300])["link_auc"]
+    after = update.evaluate(edges[:300])["link_auc"]
     assert before > 0.85
     assert after > before - 0.02
 
@@ -182,7 +196,8 @@ def test_updates_of_triples_filter_by_all_of_them_and_get_no_worse(triples, fact
     rows = rows_of(facts / "train.tsv")
     first, model = updated_twice(triples, tmp_path, rows)
     new = dict(model.complete("e205", "r2", None, 400, new=True))
-    assert new.keys() == set(model.ids) - {tail for *given, tail in rows if given == ["e205", "r2"]}
+    known = {tail for head, relation, tail in rows if (head, relation) == ("e205", "r2")}
+    assert new.keys() == set(model.ids) - known
     scores = model.evaluate(rows_of(facts / "test.tsv") + rows)
     assert scores["triples_seen"] == len(rows)
     assert scores["mrr"] >= first.evaluate(facts / "test.tsv")["mrr"]

@@ -1,149 +1,124 @@
-"""Edges drawn by weight."""
+"""The samples of LINE: edges drawn by weight."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from itertools import starmap
 
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array, as_slice, chunks, even_part, starts_of
+from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.graph.adjacency import arcs, arcs_in
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
-from mpi_ps.engines.embedding.samples.routing import route
-from mpi_ps.engines.embedding.sums import sum_in_order
-from mpi_ps.engines.embedding.task import SampleCost
+from mpi_ps.engines.embedding.rounds import Cell, Layout, Stripes
+from mpi_ps.engines.embedding.samples.arcs import RankArcs, distribute_arcs, pick_arcs
+from mpi_ps.engines.embedding.samples.contract import SampleCost
+from mpi_ps.engines.embedding.samples.passes import CELL_SAMPLES, MIN_PASSES, fewest_passes, samples_per_row
+from mpi_ps.engines.embedding.sizes import ALIAS_BYTES, ALIAS_WORDS, FLOAT_BYTES, PAIR_BYTES
 from mpi_ps.kernels import native
 
-MIN_PASSES, AMPLE_PASSES = 20, 120
-SAMPLES_PER_ROW_MOVED = 16
-SMALL_BLOCK = 256  # Rows.
-CELL_SAMPLES = 512  # In a pass. Fewer take less time than the call that trains them.
-BUCKET_BYTES = 256 << 10
+ONE_TABLE_PASSES = 120  # A model with one table gains from up to so many, as they mix its blocks.
+LEAST_PASS_SAMPLES = 1 << 15  # For a rank, however small the table is.
+# Negatives come from one block, so blocks with fewer rows must change so many times as often.
+SMALL_BLOCK_ROWS = 256
+SMALL_BLOCK_FACTOR = 4
+
+BUCKET_BYTES = 256 << 10  # Of the source vectors of a bucket.
 CACHED_TABLE_BYTES = 8 << 20  # A smaller source block stays in cache as it is, and is drawn from as a whole.
 
-
-def pace(layout: Layout, rows: int) -> tuple[int, int]:
-    """The fewest passes, and the samples that a rank should train in one for each row of the table.
-
-    A large table that goes between nodes needs so many that training them outlasts a row's journey at 1 Gbit/s.
-    """
-    slow = layout.apart and isinstance(layout, Ring) and rows >= 1 << 14
-    return (MIN_PASSES // 2, 6 * SAMPLES_PER_ROW_MOVED) if slow else (MIN_PASSES, SAMPLES_PER_ROW_MOVED)
-
-
-Arcs = Callable[[], Iterable[tuple[Array, Array | None]]]  # Gives pairs and their weights, in parts, as often as asked.
-
-
-def _weight(pairs: Array, weights: Array | None) -> float:
-    return len(pairs) if weights is None else float(weights.sum(dtype=np.float64))
-
-
-def _all_arcs(graph: Prepared) -> tuple[Arcs, float]:
-    return partial(arcs, graph), sum(starmap(_weight, arcs(graph)))
-
-
-def own_arcs(graph: Prepared, layout: Layout, world: World) -> tuple[Arcs, float]:
-    """Collective. Each rank reads a share of the arcs, and sends each to the rank that trains it.
-
-    Returns this rank's, in the graph's order, and the weight of all.
-    """
-    if layout.ranks == 1:
-        return _all_arcs(graph)
-    parts = []
-    weight = 0.0
-    for chunk in chunks(-(-graph.facts["arcs"] // world.size), 8):
-        # The ranks read neighbouring stretches, so that the arcs arrive in order.
-        stretch = range(graph.facts["arcs"])[chunk.start * world.size : chunk.stop * world.size]
-        pairs, weights = arcs_in(graph, stretch[as_slice(even_part(len(stretch), world.rank, world.size))])
-        weight += _weight(pairs, weights)
-        pairs, weights, _ = route(world, pairs, weights, layout.rank_keys(pairs))
-        parts.append((pairs, weights))
-    return lambda: parts, float(sum_in_order(world, np.array([weight]))[0])
-
-
-def arcs_of_rank(graph: Prepared, layout: Layout, rank: int) -> tuple[Arcs, float]:
-    """Like `own_arcs`, for a rank that picks them from all arcs by itself."""
-
-    def picked() -> Iterator[tuple[Array, Array | None]]:
-        for pairs, weights in arcs(graph):
-            wanted = layout.rank_keys(pairs) % layout.ranks == rank
-            yield pairs[wanted], None if weights is None else weights[wanted]
-
-    return picked, _all_arcs(graph)[1]
+# The highest 53 of a key's 64 bits make a float from 0 up to 1.
+_SPARE_KEY_BITS = 11
+_FRACTION_SCALE = 2**53
 
 
 class EdgeCells:
-    """One rank's edges, sorted by cell and, in a cell, by buckets of sources whose vectors fit the cache."""
+    """One rank's edges, sorted by cell and, in a cell, by buckets of sources whose vectors fit the cache.
 
-    def __init__(self, own: Arcs, total: float, layout: Layout, rank: int, buckets: int, seed: int) -> None:
+    A bin is one bucket of one cell. Bin i has the edges from `starts[i]` up to `starts[i + 1]`.
+    """
+
+    def __init__(self, arcs: RankArcs, layout: Layout, rank: int, buckets: int, seed: int) -> None:
         self.buckets = buckets
         self.seed = seed
         cells = layout.cells_of(rank)
-        places = layout.cell_keys(np.array(cells, np.int32)) % len(cells)  # A block's number is its first row.
-        self.index = dict(zip(cells, places.tolist(), strict=True))
-        bins = len(cells), buckets, layout.blocks
-        sizes = np.zeros(len(cells) * buckets, np.int64)
+        cell_count = len(cells)
+        first_pairs = np.array(cells, np.int32)  # A block's number is also its first row.
+        indices = layout.cell_keys(first_pairs) % cell_count
+        self.index_of = dict(zip(cells, indices.tolist(), strict=True))
+
+        # A counting sort: the first reading counts the edges of each bin, and the second puts them in place.
+        blocks = layout.block_counts
+        sizes = np.zeros(cell_count * buckets, np.int64)
         weighted = False
-        for pairs, weights in own():
-            native.bin_pairs(pairs, None, layout.cell_keys(pairs), *bins, sizes, None, None)
+        for pairs, weights in arcs.parts():
+            native.bin_pairs(pairs, None, layout.cell_keys(pairs), cell_count, buckets, blocks, sizes, None, None)
             weighted = weights is not None
         self.starts = starts_of(sizes)
+
         self.edges = np.empty((self.starts[-1], 2), np.int32)
-        sorted_weights = np.empty(len(self.edges), np.float32) if weighted else None
+        edge_weights = np.empty(len(self.edges), np.float32) if weighted else None
         cursors = self.starts[:-1].copy()
-        for pairs, weights in own():
-            native.bin_pairs(pairs, weights, layout.cell_keys(pairs), *bins, cursors, self.edges, sorted_weights)
-        self.alias: Array | None = None
-        self.shares = self._weigh(sizes, sorted_weights) / total
+        for pairs, weights in arcs.parts():
+            keys = layout.cell_keys(pairs)
+            native.bin_pairs(pairs, weights, keys, cell_count, buckets, blocks, cursors, self.edges, edge_weights)
 
-    def _weigh(self, sizes: Array, weights: Array | None) -> Array:
-        """Returns each bucket's weight."""
-        mass = sizes.astype(np.float64)
-        if weights is not None:
-            self.alias = np.empty((len(self.edges), 2), np.uint32)
-            for i in np.flatnonzero(sizes).tolist():
-                part = slice(self.starts[i], self.starts[i + 1])
-                mass[i] = (bucket := weights[part].astype(np.float64)).sum()
-                native.build_alias(bucket, self.alias[part])
-        return mass
+        self.alias: Array | None = None  # Without it, the edges of a bin are equally likely.
+        self.shares = self._take_weights(sizes, edge_weights) / arcs.graph_weight  # Of each bin, in all draws.
 
-    def draw(self, count: float, counter: int, cell: tuple[int, int], start: float, stop: float) -> Array:
-        """A share of the cell's part of `count` draws from the whole graph, bucket after bucket."""
-        stream = rng.key(self.seed, "edges", counter, *cell)
-        place = self.index[cell]
-        offset = (stream >> 11) / 2**53  # One random offset rounds every bucket's count without bias.
-        if self.buckets == 1:  # The same in plain numbers, as many ranks draw from many small cells.
-            total = int(self.shares.item(place) * count + offset)
-            first = int(start * total)
-            last = int(stop * total)
+    def _take_weights(self, sizes: Array, edge_weights: Array | None) -> Array:
+        """Builds an alias table for each bin, if the edges have weights. Returns the weight of each bin."""
+        bin_weights = sizes.astype(np.float64)
+        if edge_weights is None:
+            return bin_weights
+        self.alias = np.empty((len(self.edges), ALIAS_WORDS), np.uint32)
+        for i in np.flatnonzero(sizes).tolist():
+            in_bin = slice(self.starts[i], self.starts[i + 1])
+            weights = edge_weights[in_bin].astype(np.float64)
+            bin_weights[i] = weights.sum()
+            native.build_alias(weights, self.alias[in_bin])
+        return bin_weights
+
+    def draw(self, graph_draws: float, counter: int, cell: Cell, start: float, stop: float) -> Array:
+        """Of so many draws from the whole graph, those in a cell, bucket after bucket.
+
+        `start` and `stop` are shares of the cell's draws, and only those between them are made.
+        """
+        key = rng.key(self.seed, "edges", counter, *cell)
+        index = self.index_of[cell]
+        offset = (key >> _SPARE_KEY_BITS) / _FRACTION_SCALE  # It rounds every bin's number of draws without bias.
+        if self.buckets == 1:  # The same as below in plain numbers, as many ranks draw from many small cells.
+            cell_draws = int(self.shares.item(index) * graph_draws + offset)
+            first = int(start * cell_draws)
+            last = int(stop * cell_draws)
             counts = np.array([last - first])
-            bounds = self.starts[place : place + 1], self.starts[place + 1 : place + 2]
+            bin_starts = self.starts[index : index + 1]
+            bin_stops = self.starts[index + 1 : index + 2]
         else:
-            order = place * self.buckets + (np.arange(self.buckets) + stream % self.buckets) % self.buckets
-            ends = (np.cumsum(self.shares[order]) * count + offset).astype(np.int64)
-            first = int(start * ends[-1])
-            last = int(stop * ends[-1])
-            counts = np.diff(np.clip(ends, first, last), prepend=first)
-            bounds = self.starts[order], self.starts[order + 1]
+            first_bucket = key % self.buckets
+            bins = index * self.buckets + (np.arange(self.buckets) + first_bucket) % self.buckets
+            draws_so_far = (np.cumsum(self.shares[bins]) * graph_draws + offset).astype(np.int64)
+            first = int(start * draws_so_far[-1])
+            last = int(stop * draws_so_far[-1])
+            counts = np.diff(np.clip(draws_so_far, first, last), prepend=first)
+            bin_starts = self.starts[bins]
+            bin_stops = self.starts[bins + 1]
         pairs = np.empty((last - first, 2), np.int32)
-        native.draw_edges(self.edges, self.alias, *bounds, counts, rng.key(stream, first), pairs)
+        native.draw_edges(self.edges, self.alias, bin_starts, bin_stops, counts, rng.key(key, first), pairs)
         return pairs
 
 
 class EdgeFeed:
     def __init__(self, cells: EdgeCells, samples: int, passes: int) -> None:
-        self.cells, self.samples, self.passes = cells, samples, passes
+        """`samples` counts those of the whole run, on all ranks."""
+        self.cells = cells
+        self.passes = passes
+        self.samples_per_pass = samples / passes
 
     def open(self, pass_: int) -> int:
         return 0
 
-    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
-        return self.cells.draw(self.samples / self.passes, pass_, cell, start, stop)
+    def draw(self, pass_: int, cell: Cell, start: float, stop: float) -> Array:
+        return self.cells.draw(self.samples_per_pass, pass_, cell, start, stop)
 
 
 @dataclass
@@ -161,52 +136,72 @@ class EdgeSamples:
         """A prepared graph always has an edge."""
 
     def share_on(self, team: Team) -> None:
-        """Each rank has its own edges."""
+        """No two ranks have the same edges, so there is nothing to share."""
 
     def most_cells(self) -> int:
         return self.length // (MIN_PASSES * CELL_SAMPLES)
 
     def passes(self, layout: Layout) -> int:
-        """Each pass moves a table through every rank. One table gains from more of them, as they mix its blocks."""
-        fewest, per_row = pace(layout, nodes := self.graph.facts["nodes"])
-        if layout.ranks > 2 and nodes < SMALL_BLOCK * layout.target_blocks:
-            fewest *= 4  # Negatives come from one block, so small blocks must change more often.
-        affordable = self.length // max(per_row * nodes, 1 << 15)
-        ample = min(AMPLE_PASSES, affordable) if self.one_table else 0
-        return self.fixed_passes or max(fewest, ample, affordable // layout.ranks)
+        """As many as leave each rank enough to train for the rows that pass through it."""
+        if self.fixed_passes:
+            return self.fixed_passes
+        rows = self.graph.facts["nodes"]
+        fewest = fewest_passes(layout, rows)
+        if layout.ranks > 2 and rows < SMALL_BLOCK_ROWS * layout.target_blocks:
+            fewest *= SMALL_BLOCK_FACTOR
+        pass_samples = max(samples_per_row(layout, rows) * rows, LEAST_PASS_SAMPLES)
+        passes_of_one_rank = self.length // pass_samples
+        if self.one_table:
+            fewest = max(fewest, min(ONE_TABLE_PASSES, passes_of_one_rank))
+        return max(fewest, passes_of_one_rank // layout.ranks)
 
     def cost(self, layout: Layout) -> SampleCost:
-        memory = (
-            self.graph.facts["arcs"] * (16 if "weights" in self.graph or "relations" in self.graph else 8)
-            + self.batch * 8
-        ) // layout.ranks
-        return SampleCost(self.batch, 8, self.passes(layout), memory, memory)
+        arc_bytes = PAIR_BYTES
+        if "weights" in self.graph or "relations" in self.graph:
+            arc_bytes += ALIAS_BYTES  # A relation takes no more.
+        memory = (self.graph.facts["arcs"] * arc_bytes + self.batch * PAIR_BYTES) // layout.ranks
+        return SampleCost(
+            per_step=self.batch,
+            sample_bytes=PAIR_BYTES,
+            passes=self.passes(layout),
+            block_memory=memory,
+            worker_memory=memory,
+        )
 
     def for_blocks(self, layout: Layout, world: World) -> EdgeFeed:
-        return self._feed(*own_arcs(self.graph, layout, world), layout, world.rank)
+        arcs = distribute_arcs(self.graph, layout, world)
+        return self._feed(arcs, layout, world.rank)
 
     def for_trial(self, layout: Layout) -> EdgeFeed:
-        return self._feed(*arcs_of_rank(self.graph, layout, 0), layout, 0)
-
-    def _feed(self, own: Arcs, total: float, layout: Layout, rank: int) -> EdgeFeed:
-        nodes = self.graph.facts["nodes"]
-        block_bytes = nodes // layout.source_blocks * self.dim * 4
-        # An odd number, because rows a power of two apart share cache sets.
-        buckets = block_bytes // BUCKET_BYTES | 1 if block_bytes > CACHED_TABLE_BYTES else 1
-        cell_samples = self.length // (self.passes(layout) * layout.source_blocks * layout.target_blocks)
-        if layout.ranks > 2 and cell_samples < nodes // layout.source_blocks:
-            buckets = 1  # A cell seldom meets a source twice, so the cache would gain nothing.
-        cells = EdgeCells(own, total, layout, rank, buckets, self.seed)
-        return EdgeFeed(cells, self.length, self.passes(layout))
+        arcs = pick_arcs(self.graph, layout, rank=0)
+        return self._feed(arcs, layout, rank=0)
 
     def for_worker(self, workers: World) -> Callable[[int, int], Array]:
         layout = Stripes(workers.size)
         worker = workers.rank
-        cells = EdgeCells(*own_arcs(self.graph, layout, workers), layout, worker, 1, self.seed)
+        arcs = distribute_arcs(self.graph, layout, workers)
+        cells = EdgeCells(arcs, layout, worker, buckets=1, seed=self.seed)
 
         def draw(start: int, stop: int) -> Array:
-            pairs = cells.draw(stop - start, start, (worker, 0), 0, 1)
-            pairs[:, 0] = pairs[:, 0] * layout.ranks + worker
+            pairs = cells.draw(stop - start, counter=start, cell=(worker, 0), start=0, stop=1)
+            pairs[:, 0] = pairs[:, 0] * layout.ranks + worker  # From places in the block to rows of the table.
             return pairs
 
         return draw
+
+    def _feed(self, arcs: RankArcs, layout: Layout, rank: int) -> EdgeFeed:
+        return EdgeFeed(self._cells(arcs, layout, rank), self.length, self.passes(layout))
+
+    def _cells(self, arcs: RankArcs, layout: Layout, rank: int) -> EdgeCells:
+        return EdgeCells(arcs, layout, rank, self._buckets(layout), self.seed)
+
+    def _buckets(self, layout: Layout) -> int:
+        block_rows = self.graph.facts["nodes"] // layout.source_blocks
+        block_bytes = block_rows * self.dim * FLOAT_BYTES
+        if block_bytes <= CACHED_TABLE_BYTES:
+            return 1
+        cell_visits = self.passes(layout) * layout.source_blocks * layout.target_blocks
+        samples_per_visit = self.length // cell_visits
+        if layout.ranks > 2 and samples_per_visit < block_rows:
+            return 1  # A visit seldom meets a source twice, so the cache would gain nothing.
+        return (block_bytes // BUCKET_BYTES) | 1  # An odd number, because rows a power of two apart share cache sets.

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 
@@ -11,136 +11,129 @@ from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, even_part, starts_of
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.batches import shuffled
-from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.embedding.rounds import Layout
-from mpi_ps.engines.embedding.samples.edges import CELL_SAMPLES, MIN_PASSES, pace
-from mpi_ps.engines.embedding.samples.routing import route, sort_into_bins
-from mpi_ps.engines.embedding.task import SampleCost, groups_of
+from mpi_ps.engines.embedding.rounds import Cell, Layout
+from mpi_ps.engines.embedding.samples.contract import SampleCost
+from mpi_ps.engines.embedding.samples.passes import CELL_SAMPLES, MIN_PASSES, fewest_passes, samples_per_row
+from mpi_ps.engines.embedding.samples.routing import WHOLE_TABLES, route, sort_into_bins
+from mpi_ps.engines.embedding.samples.streams import Epochs as Epochs
+from mpi_ps.engines.embedding.samples.streams import TokenStream
+from mpi_ps.engines.embedding.samples.streams import Walks as Walks
+from mpi_ps.engines.embedding.sizes import PAIR_BYTES, ROW_NUMBER_BYTES, groups_of
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 
-LONE_PASS_PAIRS = 1 << 18  # They stay in the cache.
-PASS_PAIRS = (1 << 20, 1 << 22)  # The least and the most that one of several ranks holds for a pass.
-MOST_SCANNING = 4  # So few ranks each scan all tokens for their own pairs, which costs less than sending pairs.
+# The pairs that a rank holds for a pass.
+LONE_PASS_PAIRS = 1 << 18  # If it is the only rank. So few stay in the cache.
+LEAST_PASS_PAIRS = 1 << 20
+MOST_PASS_PAIRS = 1 << 22
+
+MOST_SCANNING = 4  # So few ranks each scan all tokens for their pairs, which costs less than sending pairs.
+ROUTING_COPIES = 4  # A routed pair is made, sorted by rank, received, and sorted by cell.
+BYTES_PER_SCANNED_TOKEN = 24
+
+# Subsampling drops tokens, so a window reaches further into the stream than its width. The margin that is read around
+# a stretch is expected to hold so many windows of kept tokens, and so all but surely holds one.
+MARGIN_WINDOWS = 8
 MAX_MARGIN = 1 << 20
 
-
-class TokenStream(Protocol):
-    length: int
-
-    def tokens(self, start: int, stop: int) -> Array:
-        """Rows, with a negative number at each end of a line."""
-
-    def share_on(self, team: Team) -> None: ...
-
-
-class Epochs:
-    """A corpus, again and again."""
-
-    def __init__(self, corpus: Prepared, epochs: int) -> None:
-        self.corpus, self.size = corpus, corpus.facts["tokens"]
-        self.length = epochs * self.size
-
-    def share_on(self, team: Team) -> None:
-        """The ranks map one file."""
-
-    def tokens(self, start: int, stop: int) -> Array:
-        tokens = self.corpus["tokens"]
-        return np.concatenate(
-            [tokens[max(0, start - at) : stop - at] for at in range(start - start % self.size, stop, self.size)]
-        )
-
-
-class Walks:
-    """Rounds of one walk from each node, in a random order. Walk n is a function of n alone, so none is stored."""
-
-    def __init__(self, graph: Prepared, walks: int, length: int, p: float, q: float, seed: int) -> None:
-        self.graph, self.nodes, self.width = graph, graph.facts["nodes"], length + 1
-        self.length, self.bias, self.seed = walks * self.nodes * self.width, (p, q), seed
-        self.offsets, self.targets = graph["offsets"], graph["targets"]
-        self.alias: Array | None = None  # Until it is built, walks take no notice of weights.
-
-    def share_on(self, team: Team) -> None:
-        if "weights" in self.graph:
-            arcs = self.graph.facts["arcs"]
-            self.alias, own = team.zeros((arcs, 2), np.uint32), even_part(arcs, team.index, team.size)
-            first, last = np.searchsorted(self.offsets, [own.start, own.stop])
-            if last > first:
-                native.build_row_aliases(self.offsets[first : last + 1], self.graph["weights"], self.alias)
-            team.barrier()
-
-    def tokens(self, start: int, stop: int) -> Array:
-        first = start // self.width
-        rounds, places = np.divmod(np.arange(first, -(-stop // self.width)), self.nodes)
-        starts = np.concatenate(
-            [shuffled(self.nodes, places[rounds == r], self.seed, "starts", r) for r in np.unique(rounds).tolist()]
-        )
-        walks = np.empty((len(starts), self.width), np.int32)
-        native.walk(
-            self.offsets, self.targets, self.alias, starts, first, *self.bias, rng.key(self.seed, "walks"), walks
-        )
-        return walks.ravel()[start - first * self.width : stop - first * self.width]
+ALWAYS_KEPT = 2**32 - 1  # The kernel takes a chance as a share of this.
+LEAST_SHARE = 1e-300  # Of the tokens, for a row that has none.
+FIRST_SEARCH_TOKENS = 1024  # The search for any sample starts with so many, and then doubles them.
 
 
 def keep_chances(counts: Array, threshold: float) -> Array:
-    share = np.maximum(counts / counts.sum(), 1e-300)
-    return np.minimum(1, (np.sqrt(share / threshold) + 1) * threshold / share) if threshold else np.ones(len(counts))
+    """For each row, the chance that word2vec's subsampling keeps a token of it."""
+    if not threshold:
+        return np.ones(len(counts))
+    share = np.maximum(counts / counts.sum(), LEAST_SHARE)
+    return np.minimum(1, (np.sqrt(share / threshold) + 1) * threshold / share)
+
+
+@dataclass
+class _KeptTokens:
+    """What subsampling keeps of a stretch of the stream, and of the margins around it."""
+
+    tokens: Array
+    places: Array  # In the stream.
+    start: int  # The stretch itself is tokens[start:stop].
+    stop: int
 
 
 class WindowSamples:
-    pass_a_step = False  # Then `length` must be whole steps.
+    pass_a_step = False  # Whether each step is one pass. Then `length` must be whole steps.
 
     def __init__(
         self, stream: TokenStream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
     ) -> None:
-        """`counts` are those of the vocabulary; later rows in the stream are dropped."""
-        self.stream, self.window, self.bags, self.seed = stream, window, bags, seed
-        self.length, self.batch, self.rows = stream.length, batch, len(counts)
+        """`counts` are those of the vocabulary. Tokens of later rows are dropped."""
+        self.stream = stream
+        self.window = window
+        self.bags = bags
+        self.seed = seed
+        self.length = stream.length
+        self.batch = batch
+        self.rows = len(counts)
+
         chances = keep_chances(counts, threshold)
-        thinned = np.flatnonzero(chances < 1).max(initial=-1) + 1  # All later rows share one entry.
-        self.keep = (np.append(chances[:thinned], 1) * (2**32 - 1)).astype(np.uint32)
-        kept = float(chances @ counts / counts.sum())
-        self.per_token = kept * (1 if bags else window + 1)
-        # Tokens that all but surely hold a window's worth that are kept.
-        self.margin = min(math.ceil(8 * window / kept), MAX_MARGIN)
+        thinned_rows = np.flatnonzero(chances < 1).max(initial=-1) + 1
+        listed_chances = np.append(chances[:thinned_rows], 1)  # All later rows share the last entry.
+        self.keep_limits = (listed_chances * ALWAYS_KEPT).astype(np.uint32)
+
+        kept_share = float(chances @ counts / counts.sum())
+        samples_per_kept_token = 1 if bags else window + 1  # A window reaches (window + 1) / 2 each way on average.
+        self.per_token = kept_share * samples_per_kept_token
+        self.margin = min(math.ceil(MARGIN_WINDOWS * window / kept_share), MAX_MARGIN)
 
     def share_on(self, team: Team) -> None:
         self.stream.share_on(team)
 
-    def _kept(self, start: int, stop: int) -> tuple[Array, Array, int, int, int]:
-        """The tokens kept in and around a stretch, their places, the stretch's bounds among them, and the window."""
+    def _subsample(self, start: int, stop: int) -> _KeptTokens:
         first = max(0, start - self.margin)
-        tokens = self.stream.tokens(first, min(self.length, stop + self.margin))
-        tokens, places = native.subsample(tokens, self.rows, self.keep, rng.key(self.seed, "subsample"), first)
-        low, high = np.searchsorted(places, [start, stop]).tolist()
-        return tokens, places, low, high, self.window
+        last = min(self.length, stop + self.margin)
+        key = rng.key(self.seed, "subsample")
+        tokens, places = native.subsample(self.stream.tokens(first, last), self.rows, self.keep_limits, key, first)
+        kept_start, kept_stop = np.searchsorted(places, [start, stop]).tolist()
+        return _KeptTokens(tokens, places, kept_start, kept_stop)
 
     def words_between(self, start: int, stop: int) -> Array:
         """The rows that the samples of a stretch can have."""
-        tokens = self._kept(start, stop)[0]
-        return np.flatnonzero(np.bincount(tokens[tokens >= 0]))
+        tokens = self._subsample(start, stop).tokens
+        words = tokens[tokens >= 0]
+        return np.flatnonzero(np.bincount(words))
 
     def bags_between(self, start: int, stop: int) -> tuple[Array, Array]:
-        return native.window_bags(*self._kept(start, stop), rng.key(self.seed, "width"))
+        """The source rows, and for each bag the two ranges of them that it has, and its target."""
+        kept = self._subsample(start, stop)
+        key = rng.key(self.seed, "width")
+        return native.window_bags(kept.tokens, kept.places, kept.start, kept.stop, self.window, key)
 
-    def pairs_between(self, start: int, stop: int, block: int = 0, blocks: tuple[int, int] = (1, 1)) -> list[Array]:
-        """By target block, the pairs with a source in this block. `blocks` counts those of sources and of targets."""
-        return native.window_pairs(*self._kept(start, stop), rng.key(self.seed, "width"), block, *blocks)
+    def pairs_between(
+        self, start: int, stop: int, source_block: int = 0, block_counts: tuple[int, int] = WHOLE_TABLES
+    ) -> list[Array]:
+        """By target block, the pairs whose source is in this block. They are places in their blocks."""
+        kept = self._subsample(start, stop)
+        key = rng.key(self.seed, "width")
+        return native.window_pairs(
+            kept.tokens, kept.places, kept.start, kept.stop, self.window, key, source_block, *block_counts
+        )
 
     def between(self, start: int, stop: int) -> Array:
         """The samples whose centres are these tokens."""
         if not self.bags:
             return self.pairs_between(start, stop)[0]
-        samples = native.pad_bags(*self.bags_between(start, stop), 2 * self.window)
-        # A group shares its negatives, so it takes one window from each of several far-apart stretches.
-        order = np.arange(groups_of(len(samples)) * native.GROUP_SIZE).reshape(native.GROUP_SIZE, -1).T.ravel()
+        sources, bags = self.bags_between(start, stop)
+        samples = native.pad_bags(sources, bags, 2 * self.window)
+        # A group shares its negatives, so it takes one bag from each of several far-apart stretches.
+        places = np.arange(groups_of(len(samples)) * native.GROUP_SIZE)
+        stretches = places.reshape(native.GROUP_SIZE, -1)
+        order = stretches.T.ravel()
         return samples.take(order[order < len(samples)], axis=0)
 
     def require_some(self) -> None:
         start = 0
         while start < self.length:
-            stop = min(self.length, start + min(start + 1024, MAX_MARGIN))
+            size = min(start + FIRST_SEARCH_TOKENS, MAX_MARGIN)
+            stop = min(self.length, start + size)
             if len(self.between(start, stop)):
                 return
             start = stop
@@ -149,6 +142,56 @@ class WindowSamples:
             "which keeps every token, or give longer lines"
         )
 
+    def most_cells(self) -> int:
+        passes = self.length // self.batch if self.pass_a_step else MIN_PASSES
+        return int(self.length * self.per_token) // (passes * CELL_SAMPLES)
+
+    def passes(self, layout: Layout) -> int:
+        """A rank holds all its pairs of a pass, so there must be enough passes to keep those few."""
+        if self.pass_a_step:
+            return self.length // self.batch
+        if layout.ranks == 1:
+            rank_pairs = LONE_PASS_PAIRS
+        else:
+            wanted = samples_per_row(layout, self.rows) * self.rows
+            rank_pairs = min(MOST_PASS_PAIRS, max(LEAST_PASS_PAIRS, wanted))
+        rank_pairs = max(rank_pairs, CELL_SAMPLES * layout.cells_per_rank)
+        run_pairs = self.length * max(1, self.per_token)  # Where tokens outnumber pairs, they take the memory.
+        passes = math.ceil(run_pairs / (rank_pairs * layout.ranks))
+        return max(fewest_passes(layout, self.rows), passes)
+
+    def cost(self, layout: Layout) -> SampleCost:
+        ranks = layout.ranks
+        passes = self.passes(layout)
+        sources = 2 * self.window if self.bags else 1
+        sample_bytes = ROW_NUMBER_BYTES * (sources + 1)
+        per_step = self.batch * self.per_token
+
+        pass_tokens = self.length / passes
+        held_bytes = pass_tokens * self.per_token / ranks * sample_bytes
+        scanning_bytes = pass_tokens * BYTES_PER_SCANNED_TOKEN
+        routed_share = 0.0
+        if ranks > MOST_SCANNING:
+            held_bytes *= ROUTING_COPIES
+            scanning_bytes /= ranks
+            routed_share = 1 - 1 / ranks
+        return SampleCost(
+            per_step=per_step,
+            sample_bytes=sample_bytes,
+            passes=passes,
+            block_memory=int(held_bytes + scanning_bytes),
+            worker_memory=int(per_step * sample_bytes / ranks),
+            routed_share=routed_share,
+        )
+
+    def for_blocks(self, layout: Layout, world: World) -> "PairFeed":
+        if layout.ranks > MOST_SCANNING:
+            return RoutedFeed(self, layout, world)
+        return PairFeed(self, layout, world.rank)
+
+    def for_trial(self, layout: Layout) -> "PairFeed":
+        return PairFeed(self, layout, rank=0)
+
     def for_worker(self, workers: World) -> Callable[[int, int], Array]:
         def draw(start: int, stop: int) -> Array:
             part = even_part(stop - start, workers.rank, workers.size)
@@ -156,54 +199,36 @@ class WindowSamples:
 
         return draw
 
-    def most_cells(self) -> int:
-        fewest_passes = self.length // self.batch if self.pass_a_step else MIN_PASSES
-        return int(self.length * self.per_token) // (fewest_passes * CELL_SAMPLES)
-
-    def passes(self, layout: Layout) -> int:
-        if self.pass_a_step:
-            return self.length // self.batch
-        fewest, per_row = pace(layout, self.rows)
-        pairs = min(PASS_PAIRS[1], max(PASS_PAIRS[0], per_row * self.rows)) if layout.ranks > 1 else LONE_PASS_PAIRS
-        pairs = max(pairs, CELL_SAMPLES * layout.cells_per_rank)
-        return max(fewest, math.ceil(self.length * max(1, self.per_token) / (pairs * layout.ranks)))
-
-    def cost(self, layout: Layout) -> SampleCost:
-        size, passes, ranks = 4 * (2 * self.window + 1 if self.bags else 2), self.passes(layout), layout.ranks
-        routed, tokens, per_step = ranks > MOST_SCANNING, self.length / passes, self.batch * self.per_token
-        held = tokens * self.per_token / ranks * size * (4 if routed else 1) + tokens * 24 / (ranks if routed else 1)
-        return SampleCost(per_step, size, passes, int(held), int(per_step * size / ranks), routed * (1 - 1 / ranks))
-
-    def for_blocks(self, layout: Layout, world: World) -> "PairFeed":
-        return RoutedFeed(self, layout, world) if layout.ranks > MOST_SCANNING else PairFeed(self, layout, world.rank)
-
-    def for_trial(self, layout: Layout) -> "PairFeed":
-        return PairFeed(self, layout, 0)
-
 
 class PairFeed:
     """Holds a rank's pairs of one pass, which it picks from all of the pass's tokens."""
 
     def __init__(self, samples: WindowSamples, layout: Layout, rank: int) -> None:
-        self.samples, self.layout, self.rank = samples, layout, rank
+        self.samples = samples
+        self.layout = layout
+        self.rank = rank
         self.passes = samples.passes(layout)
-        self.cells: list[Array] = []
+        self.pairs_by_target: list[Array] = []  # For each target block.
 
-    def collect(self, tokens: range) -> tuple[list[Array], int]:
+    def _collect(self, tokens: range) -> tuple[list[Array], int]:
         """This rank's pairs by target block, and the bytes that it sent."""
-        return self.samples.pairs_between(tokens.start, tokens.stop, self.rank, self.layout.blocks), 0
+        pairs = self.samples.pairs_between(tokens.start, tokens.stop, self.rank, self.layout.block_counts)
+        return pairs, 0
 
     def open(self, pass_: int) -> int:
-        self.cells.clear()
-        self.cells, sent = self.collect(even_part(self.samples.length, pass_, self.passes))
-        for i, cell in enumerate(self.cells):
+        self.pairs_by_target.clear()  # First, so that two passes never take memory at once.
+        tokens = even_part(self.samples.length, pass_, self.passes)
+        self.pairs_by_target, bytes_sent = self._collect(tokens)
+        for target_block, pairs in enumerate(self.pairs_by_target):
             # Neighbouring pairs have the same words, and would share their negatives too.
-            native.shuffle_pairs(cell, rng.key(self.samples.seed, "order", pass_, self.rank, i))
-        return sent
+            key = rng.key(self.samples.seed, "order", pass_, self.rank, target_block)
+            native.shuffle_pairs(pairs, key)
+        return bytes_sent
 
-    def draw(self, pass_: int, cell: tuple[int, int], start: float, stop: float) -> Array:
-        samples = self.cells[cell[1]]
-        return samples[int(start * len(samples)) : int(stop * len(samples))]
+    def draw(self, pass_: int, cell: Cell, start: float, stop: float) -> Array:
+        _, target_block = cell
+        pairs = self.pairs_by_target[target_block]
+        return pairs[int(start * len(pairs)) : int(stop * len(pairs))]
 
 
 class RoutedFeed(PairFeed):
@@ -212,11 +237,13 @@ class RoutedFeed(PairFeed):
     def __init__(self, samples: WindowSamples, layout: Layout, world: World) -> None:
         super().__init__(samples, layout, world.rank)
         self.world = world
+        self.make_pairs = samples.for_worker(world)
 
-    def collect(self, tokens: range) -> tuple[list[Array], int]:
+    def _collect(self, tokens: range) -> tuple[list[Array], int]:
         layout = self.layout
-        pairs = self.samples.for_worker(self.world)(tokens.start, tokens.stop)
-        pairs, _, sent = route(self.world, pairs, None, layout.rank_keys(pairs))
-        pairs, _, sizes = sort_into_bins(pairs, None, layout.cell_keys(pairs), layout.cells_per_rank, layout.blocks)
-        cells = [pairs[start:stop] for start, stop in pairwise(starts_of(sizes).tolist())]
-        return cells, 8 * sent
+        pairs = self.make_pairs(tokens.start, tokens.stop)
+        pairs, _, pairs_sent = route(self.world, pairs, None, layout.rank_keys(pairs))
+        keys = layout.cell_keys(pairs)
+        pairs, _, sizes = sort_into_bins(pairs, None, keys, layout.cells_per_rank, layout.block_counts)
+        by_target = [pairs[start:stop] for start, stop in pairwise(starts_of(sizes).tolist())]
+        return by_target, PAIR_BYTES * pairs_sent
