@@ -1,19 +1,30 @@
-"""What the files that are written have in common."""
+"""What all output files have in common: a suffix that names the format, and cells that are safe to open."""
 
 from pathlib import Path
 
 from mpi_ps.base.compression import plain_name
 from mpi_ps.data.files.rows import is_number
 
-SUFFIXES = {".bin": "binary", ".npy": "npy", ".h5": "hdf5", ".hdf5": "hdf5", ".tsv": "tsv"}
-SUFFIXES |= {".npz": "npz", ".safetensors": "safetensors"}
-SUFFIXES |= {".parquet": "parquet"}
+FORMAT_BY_SUFFIX = {
+    ".bin": "binary",
+    ".npy": "npy",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".tsv": "tsv",
+    ".npz": "npz",
+    ".safetensors": "safetensors",
+    ".parquet": "parquet",
+}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t")
 
 
 def format_of(path: Path) -> str | None:
-    return SUFFIXES.get(plain_name(path).suffix.lower())
+    """The format that the file's name asks for. A suffix of compression, such as .gz, is ignored."""
+    return FORMAT_BY_SUFFIX.get(plain_name(path).suffix.lower())
 
 
 def as_cell(text: str) -> str:
-    """For every CSV and TSV file that is written: keeps a spreadsheet from running a cell as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t")) and not is_number(text) else text
+    """A text for a CSV or TSV file. A leading quote keeps a spreadsheet from running it as a formula."""
+    if text.startswith(FORMULA_STARTS) and not is_number(text):
+        return f"'{text}"
+    return text

@@ -1,8 +1,8 @@
 """A trained model of table data: its predictions and scores."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial, reduce
-from itertools import chain
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,12 @@ from mpi_ps.results.listing import NamedColumns, write_listing
 from mpi_ps.results.parts import map_parts
 from mpi_ps.results.weights import TrainedModel, with_all_digits
 
+BATCHES_IN_A_PART = 8  # A rank scores this many between two exchanges with the others.
+
 
 class Predictor:
+    """A trained model of table data, as `load` returns it."""
+
     def __init__(
         self,
         trained: TrainedModel,
@@ -40,17 +44,65 @@ class Predictor:
         return self._in_data_units(self.trained.weights)
 
     def predict(self, x: Any) -> Array:
-        """For raw inputs as an array or a SciPy sparse matrix: probabilities in the order of `classes`, or values."""
-        first = x = self._as_input(x)
-        while isinstance(first, dict | tuple):
-            first = next(iter(first.values() if isinstance(first, dict) else first))
-        batch = Batch(x, None, np.arange(first.shape[0]), first.shape[0])
-        return self.model.predict(_weights_for(self, batch), batch)
+        """Probabilities in the order of `classes`, or values. `x` has raw inputs, dense or sparse."""
+        inputs = self._as_input(x)
+        size = _count_examples(inputs)
+        batch = Batch(inputs, None, np.arange(size), size)
+        return _predict_batch(self, batch)
 
 
-def _weights_for(model: Predictor, batch: Batch) -> Weights:
-    stored = model.trained.weights
-    return stored | {name: stored[name][rows] for name, rows in model.model.lookups(batch).items()}
+def mean_scores(predictor: Predictor, data: Dataset, ranks: Ranks) -> dict[str, float]:
+    """Collective. The model's scores over all the examples."""
+
+    def score_part(examples: range) -> Sums:
+        sums = Sums()
+        for _, batch in _batches(data, examples):
+            scores = predictor.model.evaluate(_weights_for(predictor, batch), batch)
+            sums = add_sums(sums, {**scores, "size": batch.size})
+        return sums
+
+    parts = _cut(range(len(data)), BATCHES_IN_A_PART * data.evaluation_batch)
+    total = Sums()
+    for sums in map_parts(ranks, score_part, parts, "scoring"):
+        total = add_sums(total, sums)
+    return ranks.on_root(lambda: means([total]))
+
+
+def write_predictions(predictor: Predictor, data: Dataset | TableStream, path: Path | None, ranks: Ranks) -> None:
+    """Collective. Writes a row for each example."""
+    if isinstance(data, Dataset):
+        parts = _cut(range(len(data)), data.evaluation_batch)
+        predict_part = partial(_prediction_columns, predictor, data)
+        write_listing(path, predict_part, parts, "predicting", ranks)
+        return
+
+    def predict_share(number: int) -> NamedColumns:
+        with data.share(number) as table:
+            if not table:
+                return {}
+            return _prediction_columns(predictor, table, range(len(table)))
+
+    write_listing(path, predict_share, data.shares, "predicting", ranks)
+
+
+def _count_examples(inputs: Any) -> int:
+    """Inputs are an array, or dicts and tuples of arrays. Every array has a row for each example."""
+    if isinstance(inputs, dict):
+        return _count_examples(next(iter(inputs.values())))
+    if isinstance(inputs, tuple):
+        return _count_examples(inputs[0])
+    return inputs.shape[0]
+
+
+def _weights_for(predictor: Predictor, batch: Batch) -> Weights:
+    """The weights as the model expects them: of a sparse table, only the rows that the batch looks up."""
+    stored = predictor.trained.weights
+    lookups = predictor.model.lookups(batch)
+    return stored | {name: stored[name][rows] for name, rows in lookups.items()}
+
+
+def _predict_batch(predictor: Predictor, batch: Batch) -> Array:
+    return predictor.model.predict(_weights_for(predictor, batch), batch)
 
 
 def _cut(examples: range, size: int) -> list[range]:
@@ -58,46 +110,28 @@ def _cut(examples: range, size: int) -> list[range]:
 
 
 def _batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
+    """Each batch, after the numbers of its examples."""
     for part in _cut(examples, data.evaluation_batch):
-        yield (numbers := np.arange(part.start, part.stop)), data.take(numbers)
+        numbers = np.arange(part.start, part.stop)
+        yield numbers, data.take(numbers)
 
 
-def mean_scores(model: Predictor, data: Dataset, ranks: Ranks) -> dict[str, float]:
-    def sums(examples: range) -> Sums:
-        found = (
-            {**model.model.evaluate(_weights_for(model, own), own), "size": own.size}
-            for _, own in _batches(data, examples)
-        )
-        return reduce(add_sums, found, Sums())
-
-    parts = map_parts(ranks, sums, _cut(range(len(data)), 8 * data.evaluation_batch), "scoring")
-    total = reduce(add_sums, parts, Sums())
-    return ranks.on_root(lambda: means([total]))
+def _prediction_columns(predictor: Predictor, data: Dataset, examples: range) -> NamedColumns:
+    id_columns: dict[str, list[Any]] = defaultdict(list)
+    outputs = []
+    for numbers, batch in _batches(data, examples):
+        for name, ids in data.ids(numbers).items():
+            id_columns[name].extend(ids)
+        outputs.append(_predict_batch(predictor, batch))
+    values = np.concatenate(outputs).reshape(len(examples), -1)
+    return dict(id_columns) | _output_columns(values, predictor.classes or [])
 
 
-def _predictions(model: Predictor, data: Dataset, examples: range) -> NamedColumns:
-    batches = (
-        (data.ids(numbers), model.model.predict(_weights_for(model, batch), batch))
-        for numbers, batch in _batches(data, examples)
-    )
-    ids, outputs = zip(*batches, strict=True)
-    values, names = np.concatenate(outputs).reshape(len(examples), -1), model.classes or []
-    kept = {name: list(chain.from_iterable(own[name] for own in ids)) for name in ids[0]}
-    if values.shape[1] != len(names):
-        return kept | {f"output_{i}": column for i, column in enumerate(with_all_digits(values).T)}
-    best = [names[i] for i in values.argmax(axis=1).tolist()]
-    return kept | {"prediction": best} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
-
-
-def write_predictions(model: Predictor, data: Dataset | TableStream, path: Path | None, ranks: Ranks) -> None:
-    """A row for each example."""
-    if isinstance(data, Dataset):
-        parts = _cut(range(len(data)), data.evaluation_batch)
-        write_listing(path, partial(_predictions, model, data), parts, "predicting", ranks)
-        return
-
-    def of_share(number: int) -> NamedColumns:
-        with data.share(number) as table:
-            return _predictions(model, table, range(len(table))) if table else {}
-
-    write_listing(path, of_share, data.shares, "predicting", ranks)
+def _output_columns(values: Array, classes: list[str]) -> dict[str, Any]:
+    """A classifier's likeliest class and its probabilities, or any other model's outputs."""
+    if values.shape[1] != len(classes):
+        outputs = with_all_digits(values).T
+        return {f"output_{i}": column for i, column in enumerate(outputs)}
+    likeliest = [classes[i] for i in values.argmax(axis=1).tolist()]
+    probabilities = {f"p_{name}": column for name, column in zip(classes, values.T, strict=True)}
+    return {"prediction": likeliest} | probabilities

@@ -21,38 +21,53 @@ from mpi_ps.results.formats import format_of
 from mpi_ps.results.listing import NamedColumns, write_listing
 
 WEIGHT_FORMATS = ("npz", "hdf5", "safetensors")
-LARGE_BYTES = 32 << 20
+WEIGHT_BYTES = np.dtype(np.float32).itemsize
+LARGE_TABLE_BYTES = 32 << 20
+LISTED_FEATURE_BYTES = 64  # About what one feature's row takes in a listing.
 
 
 class StoredRows:
-    """A sparse table that stays in its checkpoint."""
+    """A sparse table that stays in its checkpoint. Indexing reads the rows."""
 
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
-        self.checkpoint, self.name = checkpoint, name
+        self.checkpoint = checkpoint
+        self.name = name
 
     def __getitem__(self, rows: Array) -> Array:
-        distinct, places = np.unique(rows, return_inverse=True)
-        return self.checkpoint.take(self.name, distinct)[places.reshape(np.shape(rows))]
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        values = self.checkpoint.take(self.name, distinct)
+        return values[inverse.reshape(np.shape(rows))]
 
 
 class TrainedModel:
     """`weights` maps each parameter's name to its array. Unless `whole`, a large sparse table is read by rows."""
 
     def __init__(
-        self, checkpoint: Checkpoint, model: Model, changes: Mapping[str, ParamSettings], whole: bool = True
+        self,
+        checkpoint: Checkpoint,
+        model: Model,
+        changes: Mapping[str, ParamSettings],
+        whole: bool = True,
     ) -> None:
-        def read(name: str, param: Param) -> Any:
-            if isinstance(param, Supplement) and name not in checkpoint.arrays:
-                return np.zeros(param.shape, np.float32)
-            large = param.sparse and 4 * param.shape[0] * param.width > LARGE_BYTES
-            return StoredRows(checkpoint, name) if large and not whole else checkpoint.read(name)
-
-        self.model, self.step = model, checkpoint.step
-        self.weights = {name: read(f"weights/{name}", param) for name, param in resolve_params(model, changes).items()}
+        self.model = model
+        self.step = checkpoint.step
+        self.weights: dict[str, Any] = {}
+        for name, param in resolve_params(model, changes).items():
+            self.weights[name] = _read_param(checkpoint, f"weights/{name}", param, whole)
         self.weights |= tied_views(model.params, self.weights)
 
 
+def _read_param(checkpoint: Checkpoint, name: str, param: Param, whole: bool) -> Array | StoredRows:
+    if isinstance(param, Supplement) and name not in checkpoint.arrays:
+        return np.zeros(param.shape, np.float32)
+    is_large_table = param.sparse and WEIGHT_BYTES * param.shape[0] * param.width > LARGE_TABLE_BYTES
+    if is_large_table and not whole:
+        return StoredRows(checkpoint, name)
+    return checkpoint.read(name)
+
+
 def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -> list[Path]:
+    """Writes the arrays under their names. Returns the files written."""
     form = form or format_of(path)
     if form not in WEIGHT_FORMATS:
         raise ConfigError(
@@ -67,39 +82,69 @@ def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -
         elif form == "hdf5":
             write_hdf5(out, {}, weights)
         else:
-            out.write(safetensors.numpy.save({name: np.array(values, order="C") for name, values in weights.items()}))
+            contiguous = {name: np.array(values, order="C") for name, values in weights.items()}
+            out.write(safetensors.numpy.save(contiguous))
     return [path]
 
 
 def with_all_digits(values: Array) -> Array:
-    """A listing rounds an array of floats to a float32's digits, and writes Python's own floats in full."""
-    return values.astype(object) if values.dtype == np.float64 else values
+    """Keeps a listing from rounding float64 values. It rounds arrays of floats, but not Python's floats."""
+    if values.dtype == np.float64:
+        return values.astype(object)
+    return values
 
 
 def write_named_weights(model: TrainedModel, preprocessing: Preprocessing, path: Path) -> None:
-    """Of a linear model or a factorisation machine: a row for the bias, and then one for each feature."""
-    weights, rows = model.weights, range(preprocessing.info.features)
-    classes, outputs = preprocessing.info.classes or range(preprocessing.info.outputs), len(weights["bias"])
-    headings = {"weight": ["weight"] if outputs == 1 else [f"weight_{name}" for name in classes]}
-    if "factors" in weights:
-        headings["factors"] = [f"factor_{i}" for i in range(model.model.params["factors"].width)]
+    """Lists a linear model or a factorisation machine: a row for the bias, and then one for each feature."""
+    headings = _weight_headings(model, preprocessing)
 
-    def columns(part: range | None) -> NamedColumns:
-        found = (
-            preprocessing.features(part)
-            if part
-            else {"feature": ["(bias)"], "shift": np.zeros(1), "factor": np.ones(1)}
-        )
-        values: dict[str, Array] = {}
-        for name, own in headings.items():
-            if part:
-                table = in_target_units(name, weights[name][np.array(part)], preprocessing.info.target)
-            elif name == "weight":
-                table = with_all_digits(in_target_units("bias", weights["bias"], preprocessing.info.target))[None]
-            else:
-                table = np.zeros((1, len(own)), np.float32)
-            values |= dict(zip(own, table.T, strict=True))
-        scaling = {"shift": np.asarray(found["shift"], np.float64), "scale": np.asarray(found["factor"], np.float64)}
-        return {"feature": found["feature"]} | values | scaling
+    def make_columns(features: range | None) -> NamedColumns:
+        if features is None:
+            return _bias_columns(model, preprocessing, headings)
+        return _feature_columns(model, preprocessing, headings, features)
 
-    write_listing(path, columns, [None, *(rows[part] for part in chunks(len(rows), 64))], "writing", Ranks())
+    count = preprocessing.info.features
+    parts = [range(count)[part] for part in chunks(count, LISTED_FEATURE_BYTES)]
+    write_listing(path, make_columns, [None, *parts], "writing", Ranks())
+
+
+def _weight_headings(model: TrainedModel, preprocessing: Preprocessing) -> dict[str, list[str]]:
+    """For each parameter that has a row for each feature, the names of its columns."""
+    if len(model.weights["bias"]) == 1:
+        headings = {"weight": ["weight"]}
+    else:
+        classes = preprocessing.info.classes or range(preprocessing.info.outputs)
+        headings = {"weight": [f"weight_{name}" for name in classes]}
+    if "factors" in model.weights:
+        width = model.model.params["factors"].width
+        headings["factors"] = [f"factor_{i}" for i in range(width)]
+    return headings
+
+
+def _bias_columns(model: TrainedModel, preprocessing: Preprocessing, headings: dict[str, list[str]]) -> NamedColumns:
+    bias = in_target_units("bias", model.weights["bias"], preprocessing.info.target)
+    one_row = with_all_digits(bias)[None]
+    columns: dict[str, Any] = {"feature": ["(bias)"]}
+    columns.update(zip(headings["weight"], one_row.T, strict=True))
+    for heading in headings.get("factors", []):
+        columns[heading] = np.zeros(1, np.float32)
+    columns["shift"] = np.zeros(1)
+    columns["scale"] = np.ones(1)
+    return columns
+
+
+def _feature_columns(
+    model: TrainedModel,
+    preprocessing: Preprocessing,
+    headings: dict[str, list[str]],
+    features: range,
+) -> NamedColumns:
+    described = preprocessing.features(features)
+    columns: dict[str, Any] = {"feature": described["feature"]}
+    for name, param_headings in headings.items():
+        rows = model.weights[name][np.array(features)]
+        values = in_target_units(name, rows, preprocessing.info.target)
+        columns.update(zip(param_headings, values.T, strict=True))
+    columns["shift"] = np.asarray(described["shift"], np.float64)
+    columns["scale"] = np.asarray(described["factor"], np.float64)
+    return columns

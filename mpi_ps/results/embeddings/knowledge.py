@@ -1,136 +1,218 @@
-"""Entities' and relations' vectors: the missing head or tail of a triple."""
+"""The vectors of entities and relations, which find the missing head or tail of a triple.
 
-from collections.abc import Sequence
-from dataclasses import replace
+A query is a row of (entity, directed relation), and its answer is an entity.
+Directed relation 2r asks for a tail of relation r, and 2r + 1 asks for a head.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.raw_config import Overrides, data_settings
+from mpi_ps.data.graph.arcs import pack
 from mpi_ps.data.graph.settings import LinkSettings, TripleSettings
 from mpi_ps.errors import ConfigError
 from mpi_ps.results.embeddings.linked import Linked
-from mpi_ps.results.embeddings.lists import Scored, scored
+from mpi_ps.results.embeddings.lists import ScoredIds, scored_ids
 from mpi_ps.results.embeddings.model import Embeddings, ModelSource
-from mpi_ps.results.embeddings.search import Excluded, Ranker, arcs_from, leaving_out
+from mpi_ps.results.embeddings.search import (
+    NO_ROW,
+    Exclusions,
+    Ranker,
+    arcs_from,
+    exclude_by_key,
+    exclude_nothing,
+)
 from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
 from mpi_ps.results.parts import collect_parts
 
-HITS = 1, 3, 10
+HITS_AT = (1, 3, 10)
+MODULUS_EPSILON = np.float32(1e-12)  # Keeps RotatE from dividing by zero.
+
+# The columns of a query. Only one whose answer is known has the third.
+ENTITY = 0
+RELATION = 1
+ANSWER = 2
 
 
-def _both_ways(triples: Array) -> Array:
-    """Rows of (entity, relation, answer), where relation r is 2r and its reverse 2r + 1."""
-    head, tail, relation = triples.astype(np.int64).T
-    return np.concatenate(
-        [np.column_stack([head, 2 * relation, tail]), np.column_stack([tail, 2 * relation + 1, head])]
-    )
+def _answered_queries(triples: Array) -> Array:
+    """For examples of (head, tail, relation): the queries for all the tails, and then those for all the heads."""
+    heads, tails, relations = triples.astype(np.int64).T
+    for_tails = np.column_stack([heads, 2 * relations, tails])
+    for_heads = np.column_stack([tails, 2 * relations + 1, heads])
+    return np.concatenate([for_tails, for_heads])
 
 
-def _keys(queries: Array) -> Array:
-    return queries[:, 0] << 32 | queries[:, 1]
+def _query_keys(queries: Array) -> Array:
+    return pack(queries[:, ENTITY], queries[:, RELATION])
 
 
 class KnowledgeGraph(Linked):
-    """Its own ids and vectors are the entities'."""
+    """A model of triples. Its `ids` and `vectors` are those of the entities."""
 
-    _columns = "head", "relation", "tail"
-    _examples_are = "triples"
+    _column_names = ("head", "relation", "tail")
+    _example_columns = (0, 2, 1)
+    _examples_noun = "triples"
 
     def __init__(self, origin: ModelSource) -> None:
         super().__init__(origin)
-        self.entities, self.relations = self, Embeddings(origin, ["relation"], "relation_ids")
-        self._score = origin.config["model"]["score"]
-        self._by_distance = self._score in ("transe", "rotate")
+        self.entities = self
+        self.relations = Embeddings(origin, ["relation"], "relation_ids")
+        self._score_function = origin.config["model"]["score"]
+        self._scores_by_distance = self._score_function in ("transe", "rotate")
 
     @cached_property
     def tables(self) -> dict[str, Embeddings]:
         reverse = Embeddings(self.origin, ["reverse_relation"], "relation_ids")
         return {"entities": self, "relations": self.relations, "reverse-relations": reverse}
 
-    def _sides(self) -> Sequence[NamedVectors]:
+    def _column_vectors(self) -> Sequence[NamedVectors]:
         return self, self.relations, self
 
-    def _reading(self, overrides: Overrides) -> LinkSettings:
+    def _file_settings(self, overrides: Overrides) -> LinkSettings:
         return data_settings(TripleSettings, self.origin.config["data"], overrides)
 
-    def _points(self, queries: Array) -> Array:
-        """Where each (entity, relation) expects its answer."""
-        used, places = np.unique(queries[:, 1] // 2, return_inverse=True)
-        relations = np.stack([self._tables.take(name, used) for name in ("relation", "reverse_relation")])
-        entity, relation = self._rows(queries[:, 0]), relations[queries[:, 1] % 2, places]
-        if self._score in ("transe", "distmult"):
-            return entity + relation if self._by_distance else entity * relation
-        turn = relation.view(np.complex64)
-        turn = turn / (np.abs(turn) + np.float32(1e-12)) if self._by_distance else turn
-        return (entity.view(np.complex64) * turn).view(np.float32)
+    # The score of an answer
 
-    # A distance ranks as the dot product of (q, 1) and (t, -|t|² / 2) does.
-    def _queries(self, queries: Array) -> Array:
-        return np.pad(self._points(queries), [(0, 0), (0, int(self._by_distance))], constant_values=1)
+    def _relation_vectors(self, directed_relations: Array) -> Array:
+        relations, directions = np.divmod(directed_relations, 2)
+        distinct, inverse = np.unique(relations, return_inverse=True)
+        forward = self._tables.take("relation", distinct)
+        reverse = self._tables.take("reverse_relation", distinct)
+        return np.stack([forward, reverse])[directions, inverse]
 
-    def _targets(self, rows: RowNumbers) -> Array:
-        vectors = self._rows(rows)
-        return np.column_stack([vectors, dots(vectors, vectors) / -2]) if self._by_distance else vectors
+    def _expected_answers(self, queries: Array) -> Array:
+        """The vector that each query's ideal answer would have."""
+        relations = self._relation_vectors(queries[:, RELATION])
+        entities = self._take(queries[:, ENTITY])
+        if self._score_function == "transe":
+            return entities + relations
+        if self._score_function == "distmult":
+            return entities * relations
+        # ComplEx and RotatE read each two numbers as a complex one.
+        factors = relations.view(np.complex64)
+        if self._score_function == "rotate":
+            factors = factors / (np.abs(factors) + MODULUS_EPSILON)
+        products = entities.view(np.complex64) * factors
+        return products.view(np.float32)
 
     def _score_answers(self, queries: Array, answers: Array) -> Array:
-        points, vectors = self._points(queries), self._rows(answers)
-        return -np.linalg.norm(points - vectors, axis=1) if self._by_distance else dots(points, vectors)
+        expected = self._expected_answers(queries)
+        vectors = self._take(answers)
+        if self._scores_by_distance:
+            return -np.linalg.norm(expected - vectors, axis=1)
+        return dots(expected, vectors)
 
     def _score_rows(self, rows: Array) -> Array:
-        return self._score_answers(rows[:, :2] * [1, 2], rows[:, 2])
+        heads, relations, tails = rows.T
+        return self._score_answers(np.column_stack([heads, 2 * relations]), tails)
 
-    def _true_answers(self, others: Array, queries: Array) -> Excluded:
-        """Those of training, and those among other rows of (entity, relation, answer)."""
-        (owners, arcs), keys = arcs_from(self._graph, queries[:, 0]), _keys(queries)
-        owners = np.append(owners << 32 | self._graph["relations"][arcs], _keys(others))
-        asked = np.isin(owners, keys)
-        return leaving_out(keys, owners[asked], np.append(self._graph["targets"][arcs], others[:, 2])[asked])
+    # The search. The target t that is nearest to q has the highest dot product of (q, 1) and (t, -|t|² / 2).
 
-    def _ranker(self, others: Array) -> Ranker:
-        known = partial(self._true_answers, _both_ways(others))
-        return Ranker(self._tables, "entity", self._queries, self._targets, known, self._ranks)
+    def _query_vectors(self, queries: Array) -> Array:
+        expected = self._expected_answers(queries)
+        if self._scores_by_distance:
+            return np.column_stack([expected, np.ones(len(expected), np.float32)])
+        return expected
+
+    def _target_vectors(self, rows: RowNumbers) -> Array:
+        vectors = self._take(rows)
+        if self._scores_by_distance:
+            return np.column_stack([vectors, dots(vectors, vectors) / -2])
+        return vectors
+
+    def _exclude_true_answers(self, answered: Array, queries: Array) -> Exclusions:
+        """Each query leaves out its answers in the training graph, and those that `answered` has."""
+        graph = self._graph
+        arc_sources, arcs = arcs_from(graph, queries[:, ENTITY])
+        arc_keys = pack(arc_sources, graph["relations"][arcs])
+        answer_keys = np.append(arc_keys, _query_keys(answered))
+        answers = np.append(graph["targets"][arcs], answered[:, ANSWER])
+        query_keys = _query_keys(queries)
+        asked = np.isin(answer_keys, query_keys)
+        return exclude_by_key(query_keys, answer_keys[asked], answers[asked])
+
+    def _ranker(self, exclusions: Callable[[Array], Exclusions]) -> Ranker:
+        return Ranker(
+            tables=self._tables,
+            table="entity",
+            query_vectors=self._query_vectors,
+            target_vectors=self._target_vectors,
+            exclusions=exclusions,
+            ranks=self._ranks,
+        )
 
     @cached_property
-    def _rankers(self) -> dict[bool, Ranker]:
-        """By whether they leave out the triples of training."""
-        new = self._ranker(np.empty((0, 3)))
-        return {True: new, False: replace(new, known=lambda queries: leaving_out(_keys(queries), *np.empty((2, 0))))}
+    def _ranker_of_all(self) -> Ranker:
+        return self._ranker(exclude_nothing)
 
-    def complete(self, head: object, relation: object, tail: object, count: int = 10, *, new: bool = False) -> Scored:
+    @cached_property
+    def _ranker_of_new(self) -> Ranker:
+        none_answered = np.empty((0, 3), np.int64)
+        return self._ranker(partial(self._exclude_true_answers, none_answered))
+
+    def complete(
+        self,
+        head: object,
+        relation: object,
+        tail: object,
+        count: int = 10,
+        *,
+        new: bool = False,
+    ) -> ScoredIds:
         """The best entities for the head or the tail, whichever is None. `new` leaves out the trained ones."""
         if (head is None) == (tail is None) or relation is None:
             raise ConfigError("give a relation, and either its head or its tail")
         entity = self.require(tail if head is None else head, "vector as an entity")
-        query = np.array([[entity, 2 * self.relations.require(relation, "vector as a relation") + (head is None)]])
-        rows = self._rankers[new].best(query, count)[0][0]
-        rows = rows[rows >= 0]
-        return scored(self.ids, rows, self._score_answers(query.repeat(len(rows), axis=0), rows))
+        directed_relation = 2 * self.relations.require(relation, "vector as a relation")
+        if head is None:
+            directed_relation += 1
+        query = np.array([[entity, directed_relation]])
+
+        ranker = self._ranker_of_new if new else self._ranker_of_all
+        rows, _ = ranker.best(query, count)
+        answers = rows[rows != NO_ROW]
+        # The ranker's dot products have the order of the distances, but not their values.
+        scores = self._score_answers(query.repeat(len(answers), axis=0), answers)
+        return scored_ids(self.ids, answers, scores)
+
+    # The scores of the whole model
 
     @staticmethod
     def score_names(k: int) -> list[str]:
-        return ["mrr", *(f"hits_at_{most}" for most in HITS)]
-
-    def _filtered_ranker(self, examples: Array) -> Ranker:
-        return self._ranker(np.concatenate([examples, self.held(), self._split("test")]))
-
-    def _rank(self, ranker: Ranker, examples: Array) -> dict[str, float]:
-        """Filtered ranks of heads and tails. A triple with an id that training never saw is a miss."""
-        parts = ranker.parts(_both_ways(examples[self._are_known(examples)]))
-        positions = np.concatenate(
-            collect_parts(self._ranks, lambda part: ranker.positions(part, part[:, 2]), parts, "ranking")
-        )
-        sums = {"mrr": (1 / positions).sum()} | {f"hits_at_{most}": (positions <= most).sum() for most in HITS}
-        return {name: float(total) / (2 * len(examples)) for name, total in sums.items()}
+        return ["mrr", *(f"hits_at_{limit}" for limit in HITS_AT)]
 
     def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
-        return self._rank(self._filtered_ranker(examples), examples)
+        return self._measure_with(self._filtered_ranker(examples), examples)
 
     def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
-        scores = self._rank(self._by_popularity(self._filtered_ranker(examples)), examples)
+        ranker = self._by_popularity(self._filtered_ranker(examples))
+        scores = self._measure_with(ranker, examples)
         return {f"trivial_{name}": score for name, score in scores.items()}
 
     def _details(self, examples: Array) -> dict[str, float]:
-        return {"triples": len(examples), "triples_unknown": int((~self._are_known(examples)).sum())}
+        unknown = ~self._are_known(examples)
+        return {"triples": len(examples), "triples_unknown": int(unknown.sum())}
+
+    def _filtered_ranker(self, examples: Array) -> Ranker:
+        """It leaves out every answer that is known to be true, so that none counts against another."""
+        true_triples = np.concatenate([examples, self.held(), self._split("test")])
+        return self._ranker(partial(self._exclude_true_answers, _answered_queries(true_triples)))
+
+    def _measure_with(self, ranker: Ranker, examples: Array) -> dict[str, float]:
+        """Means over the heads and the tails. A triple with an id that training never saw is a miss."""
+
+        def find_positions(part: Array) -> Array:
+            return ranker.positions(part, part[:, ANSWER])
+
+        queries = _answered_queries(examples[self._are_known(examples)])
+        parts = ranker.parts(queries)
+        positions = np.concatenate(collect_parts(self._ranks, find_positions, parts, "ranking"))
+        sums = {"mrr": (1 / positions).sum()}
+        for limit in HITS_AT:
+            sums[f"hits_at_{limit}"] = (positions <= limit).sum()
+        query_count = 2 * len(examples)
+        return {name: float(total) / query_count for name, total in sums.items()}

@@ -5,19 +5,20 @@ weights, which are fitted on other edges than those that are scored.
 """
 
 import logging
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.data.graph.arcs import pack
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 from mpi_ps.models.scores import auc
 from mpi_ps.results.embeddings.linked import Recommending
-from mpi_ps.results.embeddings.lists import Lists
-from mpi_ps.results.embeddings.search import Excluded, Ranker, arcs_from, leaving_out
+from mpi_ps.results.embeddings.lists import RankedLists
+from mpi_ps.results.embeddings.search import Exclusions, Ranker, arcs_from, exclude_by_key
 from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import dots
 from mpi_ps.results.parts import collect_parts
@@ -26,119 +27,249 @@ log = logging.getLogger(__name__)
 
 MAX_LINKS = 200_000  # More would not move the third decimal.
 FEWEST_TO_FIT = 20
+MIN_DEVIATION = 1e-12  # A constant feature is divided by this.
+TIE_DECIMALS = 9  # Sums of log degrees are rounded, so that equal products of degrees tie.
+
+# Some random pairs turn out to be edges, so more are drawn than are needed.
+DRAWS_PER_LINK = 4
+EXTRA_DRAWS = 100
+
+# The features of a pair are its dot product, the sum of its log degrees, and its cosine.
+# The weights of the link score are one for each of the first two, and a bias.
+WEIGHTED = slice(0, 2)
+COSINE = 2
+
+# What `native.look_up_pairs` does with each pair.
+FIND_ARCS = False
+COUNT_COMMON_TARGETS = True
 
 
-def _link_auc(links: Array, others: Array) -> float:
-    scores = np.concatenate([links, others])
-    is_link = np.arange(len(scores)) < len(links)
+def _link_auc(link_scores: Array, non_link_scores: Array) -> float:
+    scores = np.concatenate([link_scores, non_link_scores])
+    is_link = np.arange(len(scores)) < len(link_scores)
     return auc(scores, is_link)
 
 
-def _fit(links: Array, others: Array) -> Array:
-    """The weights of the dot product and the degrees, and the bias, in the log odds that a pair is a link."""
+def _weighted_auc(link_features: Array, non_link_features: Array, weights: Array) -> float:
+    """The AUC of the link score. The bias does not change it."""
+    link_scores = link_features[:, WEIGHTED] @ weights[WEIGHTED]
+    non_link_scores = non_link_features[:, WEIGHTED] @ weights[WEIGHTED]
+    return _link_auc(link_scores, non_link_scores)
+
+
+def _fit_weights(link_features: Array, non_link_features: Array) -> Array:
+    """The weights that make the link score the log odds that a pair is a link."""
     from sklearn.linear_model import LogisticRegression  # A second to import, which only scoring should pay.
 
-    features = np.concatenate([links, others])[:, :2]
-    scale = np.maximum(features.std(axis=0), 1e-12)
-    model = LogisticRegression().fit(features / scale, np.arange(len(features)) < len(links))
-    return np.append(model.coef_[0] / scale, model.intercept_)
+    features = np.concatenate([link_features, non_link_features])[:, WEIGHTED]
+    is_link = np.arange(len(features)) < len(link_features)
+    deviations = np.maximum(features.std(axis=0), MIN_DEVIATION)
+    regression = LogisticRegression().fit(features / deviations, is_link)
+    return np.append(regression.coef_[0] / deviations, regression.intercept_)
 
 
-def _neighbours(graph: Prepared) -> tuple[Array, Array]:
-    """Offsets and targets, whichever way an arc runs."""
+def _cross_validated_auc(link_features: Array, non_link_features: Array) -> float:
+    """The mean AUC of the even and the odd pairs. Each half is scored with weights that are fitted on the other."""
+    even = slice(0, None, 2)
+    odd = slice(1, None, 2)
+    aucs = []
+    for scored, fitted in [(even, odd), (odd, even)]:
+        weights = _fit_weights(link_features[fitted], non_link_features[fitted])
+        aucs.append(_weighted_auc(link_features[scored], non_link_features[scored], weights))
+    return float(np.mean(aucs))
+
+
+def _are_among(pairs: Array, links: Array) -> Array:
+    """Marks the pairs that are one of the links, in either direction."""
+    sources, targets = pairs.T
+    both_ways = np.column_stack([pack(sources, targets), pack(targets, sources)])
+    forward, backward = np.isin(both_ways, pack(links[:, 0], links[:, 1])).T
+    return forward | backward
+
+
+def _undirected_adjacency(graph: Prepared) -> tuple[Array, Array]:
+    """The offsets and the targets of the graph with every arc in both directions."""
     if not graph.facts["directed"]:
         return graph["offsets"], graph["targets"]
     from scipy import sparse  # A fifth of a second to import, which training should not pay.
 
-    arcs = np.ones(graph.facts["arcs"], bool), graph["targets"], graph["offsets"]
-    matrix = sparse.csr_array(arcs, (graph.facts["nodes"],) * 2)
-    both = (matrix + matrix.T).sorted_indices()
-    return both.indptr.astype(np.int64), both.indices.astype(np.int32)
+    nodes = graph.facts["nodes"]
+    values = np.ones(graph.facts["arcs"], bool)
+    matrix = sparse.csr_array((values, graph["targets"], graph["offsets"]), shape=(nodes, nodes))
+    both_ways = (matrix + matrix.T).sorted_indices()
+    return both_ways.indptr.astype(np.int64), both_ways.indices.astype(np.int32)
+
+
+def _common_neighbours_auc(graph: Prepared, links: Array, non_links: Array) -> float:
+    offsets, targets = _undirected_adjacency(graph)
+    link_counts = native.look_up_pairs(offsets, targets, links, COUNT_COMMON_TARGETS)
+    non_link_counts = native.look_up_pairs(offsets, targets, non_links, COUNT_COMMON_TARGETS)
+    return _link_auc(link_counts, non_link_counts)
 
 
 class NodeEmbeddings(Recommending):
-    _columns = "source", "target"
-    _examples_are = "links"
+    """The vectors of a graph's nodes. A pair's score is the link score."""
+
+    _column_names = ("source", "target")
+    _examples_noun = "links"
+
+    # The features of a pair
 
     @cached_property
     def _table_pairs(self) -> list[tuple[str, str]]:
-        """The dot products that are added up."""
-        facts, graph = self.origin.facts, self.origin.graph
+        """A source's table and a target's, for each of the dot products that are added up."""
+        facts = self.origin.facts
+        graph = self.origin.graph
         pairs = list(zip(facts["vectors"], facts["contexts"], strict=True))
-        return pairs if graph and graph.facts["directed"] else pairs + [pair[::-1] for pair in pairs]
+        if graph and graph.facts["directed"]:
+            return pairs
+        return pairs + [(target, source) for source, target in pairs]
+
+    def _source_rows(self, rows: RowNumbers) -> Array:
+        return np.hstack([self._tables.take(table, rows) for table, _ in self._table_pairs])
+
+    def _target_rows(self, rows: RowNumbers) -> Array:
+        return np.hstack([self._tables.take(table, rows) for _, table in self._table_pairs])
 
     @cached_property
     def _log_degrees(self) -> Array:
-        """Above that of a node with half the least degree, which those with none are given."""
+        """The log of each degree over half the least degree. A node without edges gets 0."""
         if self.origin.graph is None:
             return np.zeros(len(self))
         degrees = self._degrees()
-        least = degrees[degrees > 0].min() / 2
-        return np.log(np.maximum(degrees, least) / least)
-
-    def _vectors(self, end: int, rows: RowNumbers) -> Array:
-        return np.hstack([self._tables.take(pair[end], rows) for pair in self._table_pairs])
+        floor = degrees[degrees > 0].min() / 2
+        return np.log(np.maximum(degrees, floor) / floor)
 
     def _features(self, pairs: Array) -> Array:
-        """The dot product, the sum of the log degrees, and the cosine."""
+        """Collective. [pair, feature]."""
+        parts = [pairs[part] for part in chunks(len(pairs), self.dim)]
+        features = collect_parts(self._ranks, self._features_of_part, parts, "scoring links")
+        return np.concatenate(features)
 
-        def of(part: slice) -> Array:
-            u, v = pairs[part].T
-            products = dots(self._vectors(0, u), self._vectors(1, v))
-            return np.column_stack([products, self._log_degrees[u] + self._log_degrees[v], super_scores(pairs[part])])
+    def _features_of_part(self, pairs: Array) -> Array:
+        sources, targets = pairs.T
+        products = dots(self._source_rows(sources), self._target_rows(targets))
+        log_degrees = self._log_degrees[sources] + self._log_degrees[targets]
+        cosines = dots(self.unit_rows(sources), self.unit_rows(targets))
+        return np.column_stack([products, log_degrees, cosines])
 
-        super_scores = super()._score_rows
-        return np.concatenate(collect_parts(self._ranks, of, list(chunks(len(pairs), self.dim)), "scoring links"))
-
-    def _with_others(self, links: Array) -> tuple[Array, Array]:
-        """Some of the links, and as many random pairs that are not edges."""
-        random, graph = rng.generator("links"), self.origin.graph
+    def _sample_with_non_links(self, links: Array) -> tuple[Array, Array]:
+        """Some of the links, and as many random pairs that are not edges. Every call draws the same."""
+        random = rng.generator("links")
+        graph = self.origin.graph
         nodes = graph.facts["nodes"] if graph else len(self)
-        known = links.astype(np.int64) @ [len(self), 1]
-        links = random.permutation(links)[:MAX_LINKS].astype(np.int64)
-        others = random.integers(nodes, size=(4 * len(links) + 100, 2))
-        if self.origin.facts.get("bipartite"):  # Two users would be no test.
-            others = np.column_stack([random.choice(np.unique(end), len(others)) for end in links.T])
-        free = (others[:, 0] != others[:, 1]) & ~np.isin(others @ [[len(self), 1], [1, len(self)]], known).any(axis=1)
+        sample = random.permutation(links)[:MAX_LINKS].astype(np.int64)
+
+        draws = DRAWS_PER_LINK * len(sample) + EXTRA_DRAWS
+        pairs = random.integers(nodes, size=(draws, 2))
+        if self.origin.facts.get("bipartite"):  # A pair of two users would be too easy to tell from a link.
+            sources = random.choice(np.unique(sample[:, 0]), draws)
+            targets = random.choice(np.unique(sample[:, 1]), draws)
+            pairs = np.column_stack([sources, targets])
+
+        is_non_link = (pairs[:, 0] != pairs[:, 1]) & ~_are_among(pairs, links)
         if graph:
-            free &= native.look_up_pairs(graph["offsets"], graph["targets"], others, False) == 0
-        if not free.any():
+            is_arc = native.look_up_pairs(graph["offsets"], graph["targets"], pairs, FIND_ARCS)
+            is_non_link &= is_arc == 0
+        if not is_non_link.any():
             raise DataError("nearly every pair of nodes is an edge, so there are no others to compare links with")
-        return links, others[free][: len(links)]
+        return sample, pairs[is_non_link][: len(sample)]
+
+    def _sampled_features(self, links: Array) -> tuple[Array, Array]:
+        """Collective. The features of some of the links, and those of as many non-links."""
+        sample, non_links = self._sample_with_non_links(links)
+        return self._features(sample), self._features(non_links)
+
+    # The weights of the link score
 
     @property
-    def _plain_weights(self) -> Array:
-        """With no edges to fit on, what negative sampling implies."""
-        return np.array(
-            [1 / len(self._table_pairs), (1 + self.origin.config.get("model", {}).get("noise_power", 0)) / 2, 0]
-        )
-
-    def _weights_from(self, links: Array) -> Array | None:
-        links = links[self._are_known(links) & ~self._are_seen(links)]
-        return _fit(*map(self._features, self._with_others(links))) if len(links) >= FEWEST_TO_FIT else None
+    def _default_weights(self) -> Array:
+        """The weights that negative sampling implies, for when there are no edges to fit on."""
+        noise_power = self.origin.config.get("model", {}).get("noise_power", 0)
+        product_weight = 1 / len(self._table_pairs)
+        degree_weight = (1 + noise_power) / 2
+        return np.array([product_weight, degree_weight, 0])
 
     def _edges_to_fit_on(self) -> Array:
         valid = self._split("valid")
-        return valid if len(valid) or self.origin.graph is None else self._split("heldout")
+        if len(valid) or self.origin.graph is None:
+            return valid
+        return self._split("heldout")
+
+    def _fit_on(self, links: Array) -> Array | None:
+        """Collective. The weights, or None if too few of the links are new to the model."""
+        links = links[self._are_known(links) & ~self._are_seen(links)]
+        if len(links) < FEWEST_TO_FIT:
+            return None
+        link_features, non_link_features = self._sampled_features(links)
+        return _fit_weights(link_features, non_link_features)
+
+    @cached_property
+    def _weights(self) -> Array:
+        """Collective at its first use. The weights for `score` and `recommend`."""
+        weights = self._fit_on(self._edges_to_fit_on())
+        return self._default_weights if weights is None else weights
+
+    def prepare_to_score(self) -> None:
+        _ = self._weights
+
+    # The link score as one dot product, of (weighted source rows, source term, 1) and (target rows, 1, target term)
+
+    def _node_terms(self, rows: RowNumbers) -> Array:
+        """What each node adds to a link score by itself: its weighted log degree, and half of the bias."""
+        _, degree_weight, bias = self._weights
+        return degree_weight * self._log_degrees[np.asarray(rows)] + bias / 2
+
+    def _source_vectors(self, rows: RowNumbers) -> Array:
+        product_weight, _, _ = self._weights
+        columns = [self._source_rows(rows) * product_weight, self._node_terms(rows), np.ones(len(rows))]
+        return np.column_stack(columns).astype(np.float32)
+
+    def _target_vectors(self, rows: RowNumbers) -> Array:
+        columns = [self._target_rows(rows), np.ones(len(rows)), self._node_terms(rows)]
+        return np.column_stack(columns).astype(np.float32)
+
+    def _score_rows(self, rows: Array) -> Array:
+        return dots(self._source_vectors(rows[:, 0]), self._target_vectors(rows[:, 1]))
+
+    def recommendation_lists(self) -> RankedLists:
+        graph = self._graph
+        held = self.held()
+        if not graph.facts["directed"]:
+            held = np.concatenate([held, held[:, ::-1]])
+
+        def exclusions(nodes: Array) -> Exclusions:
+            """A node leaves out its links of training, itself, and its links of validation."""
+            arc_sources, arcs = arcs_from(graph, nodes)
+            held_links = held[np.isin(held[:, 0], nodes)]
+            sources = np.concatenate([arc_sources, nodes, held_links[:, 0]])
+            targets = np.concatenate([graph["targets"][arcs], nodes, held_links[:, 1]])
+            return exclude_by_key(nodes, sources, targets)
+
+        self.prepare_to_score()
+        ranker = Ranker(
+            tables=self._tables,
+            table=self._table_names[0],
+            query_vectors=self._source_vectors,
+            target_vectors=self._target_vectors,
+            exclusions=exclusions,
+            ranks=self._ranks,
+        )
+        return RankedLists(ranker, ("source", "target", "score"), self.ids, self.ids)
+
+    # The scores of the whole model
 
     def _default_examples(self) -> Array:
-        """Held-out edges that no validation has seen."""
-        test, valid = self._split("test"), self._split("valid")
-        held = self._split("heldout")[1::2] if self.origin.facts.get("validated_on_heldout") else self._split("heldout")
-        return next(filter(len, [test, held]), valid)
-
-    def _full_auc(self, examples: Array, links: Array, others: Array) -> float:
-        spare, codes = self._edges_to_fit_on(), [[len(self), 1], [1, len(self)]]
-        weights = self._weights_from(
-            spare[~np.isin(spare @ np.array(codes), examples @ np.array(codes[0])).any(axis=1)]
-        )
-        if weights is None and min(len(links), len(others)) >= 2 * FEWEST_TO_FIT:  # Each half is fitted on the other.
-            fits = [_fit(links[1 - half :: 2], others[1 - half :: 2])[:2] for half in range(2)]
-            return float(
-                np.mean([_link_auc(links[i::2, :2] @ fit, others[i::2, :2] @ fit) for i, fit in enumerate(fits)])
-            )
-        weights = self._plain_weights if weights is None else weights
-        return _link_auc(links[:, :2] @ weights[:2], others[:, :2] @ weights[:2])
+        """Edges that no validation has seen, if there are any."""
+        test = self._split("test")
+        heldout = self._split("heldout")
+        if self.origin.facts.get("validated_on_heldout"):
+            heldout = heldout[1::2]  # Validation took the even ones.
+        if len(test):
+            return test
+        if len(heldout):
+            return heldout
+        return self._split("valid")
 
     @staticmethod
     def score_names(k: int) -> list[str]:
@@ -146,68 +277,47 @@ class NodeEmbeddings(Recommending):
 
     def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
         """Areas under the ROC curve, of the links against random pairs that are not edges."""
-        known = examples[self._are_known(examples)]
-        links, others = map(self._features, self._with_others(known))
+        links = examples[self._are_known(examples)]
+        link_features, non_link_features = self._sampled_features(links)
         return {
-            "link_auc": self._full_auc(known, links, others),
-            "link_auc_cosine": _link_auc(links[:, 2], others[:, 2]),
+            "link_auc": self._link_score_auc(links, link_features, non_link_features),
+            "link_auc_cosine": _link_auc(link_features[:, COSINE], non_link_features[:, COSINE]),
         }
 
+    def _link_score_auc(self, links: Array, link_features: Array, non_link_features: Array) -> float:
+        """No link is scored with weights that were fitted on it."""
+        edges = self._edges_to_fit_on()
+        weights = self._fit_on(edges[~_are_among(edges, links)])
+        if weights is not None:
+            return _weighted_auc(link_features, non_link_features, weights)
+        if min(len(link_features), len(non_link_features)) >= 2 * FEWEST_TO_FIT:
+            return _cross_validated_auc(link_features, non_link_features)
+        return _weighted_auc(link_features, non_link_features, self._default_weights)
+
     def measure_trivial(self, examples: Array, k: int = 20) -> dict[str, float]:
-        """Of the product of the two degrees."""
+        """The AUC of the product of the two degrees."""
         if self.origin.graph is None:
             return {}
-        both = self._with_others(examples[self._are_known(examples)])
-        # Rounded, so that equal products tie.
-        links, others = (self._log_degrees[pairs].sum(axis=1).round(9) for pairs in both)
-        return {"trivial_link_auc": _link_auc(links, others)}
+
+        def log_products(pairs: Array) -> Array:
+            return self._log_degrees[pairs].sum(axis=1).round(TIE_DECIMALS)
+
+        links, non_links = self._sample_with_non_links(examples[self._are_known(examples)])
+        return {"trivial_link_auc": _link_auc(log_products(links), log_products(non_links))}
 
     def _details(self, examples: Array) -> dict[str, float]:
         known = self._are_known(examples)
         if not known.all():
             log.warning(f"left out {(~known).sum():,} edges with a node that is not in the graph")
-        links, others = self._with_others(examples[known])
+        links, non_links = self._sample_with_non_links(examples[known])
+        graph = self.origin.graph
         details: dict[str, float] = {}
-        if self.origin.graph:
-            common = partial(native.look_up_pairs, *_neighbours(self.origin.graph))
-            details["link_auc_common_neighbours"] = _link_auc(common(links, True), common(others, True))
-        elif "holdout" in self.origin.config.get("data", ()):
+        if graph:
+            details["link_auc_common_neighbours"] = _common_neighbours_auc(graph, links, non_links)
+        elif "holdout" in self.origin.config.get("data", ()):  # Vectors from another tool never had a graph.
             log.warning(
                 "without the prepared graph that the run was trained on, links are ranked without degrees, "
                 "and those that were trained on cannot be left out"
             )
-        return details | {"links": len(links)}
-
-    @cached_property
-    def _weights(self) -> Array:
-        weights = self._weights_from(self._edges_to_fit_on())
-        return self._plain_weights if weights is None else weights
-
-    def prepare_to_score(self) -> None:
-        _ = self._weights
-
-    def _ends(self, end: int, rows: RowNumbers) -> Array:
-        """Vectors whose dot product is the full score."""
-        by_dot, by_degree, bias = self._weights
-        own = by_degree * self._log_degrees[np.asarray(rows)] + bias / 2
-        terms = [own, np.ones(len(own))][:: 1 - 2 * end]
-        return np.column_stack([self._vectors(end, rows) * (1 if end else by_dot), *terms]).astype(np.float32)
-
-    def _score_rows(self, rows: Array) -> Array:
-        return dots(self._ends(0, rows[:, 0]), self._ends(1, rows[:, 1]))
-
-    def recommendation_lists(self) -> Lists:
-        graph = self._graph
-        held = self.held()
-        held = held if graph.facts["directed"] else np.concatenate([held, held[:, ::-1]])
-
-        def linked(rows: Array) -> Excluded:
-            (owners, arcs), own = arcs_from(graph, rows), held[np.isin(held[:, 0], rows)]
-            targets = np.concatenate([graph["targets"][arcs], rows, own[:, 1]])
-            return leaving_out(rows, np.concatenate([owners, rows, own[:, 0]]), targets)
-
-        self.prepare_to_score()
-        ranker = Ranker(
-            self._tables, self._names[0], partial(self._ends, 0), partial(self._ends, 1), linked, self._ranks
-        )
-        return Lists(ranker, ("source", "target", "score"), self.ids, self.ids)
+        details["links"] = len(links)
+        return details

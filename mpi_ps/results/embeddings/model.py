@@ -19,8 +19,8 @@ from mpi_ps.data.prepared import Prepared, split_names
 from mpi_ps.errors import ConfigError, DataError, suggestion
 from mpi_ps.results.embeddings import node_scores, word_scores
 from mpi_ps.results.embeddings.export import export_vectors
-from mpi_ps.results.embeddings.lists import Lists, Scored
-from mpi_ps.results.embeddings.search import Ranker, leaving_out
+from mpi_ps.results.embeddings.lists import RankedLists, ScoredIds
+from mpi_ps.results.embeddings.search import NO_ROW, Ranker, exclude_itself
 from mpi_ps.results.embeddings.tables import Tables
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
 from mpi_ps.results.listing import NamedColumns, write_listing
@@ -41,97 +41,135 @@ class ModelSource:
 
     @cached_property
     def graph(self) -> Prepared | None:
-        """That it was trained on, if that is still there."""
+        """The graph that the model was trained on, if it is still there."""
         return self.find_graph()
 
 
-class Embeddings(NamedVectors):
-    _columns: Sequence[str] = ("first", "second")  # Of a row that it scores.
+def _scoring_settings(overrides: Overrides) -> ScoringSettings:
+    return data_settings(ScoringSettings, {"path": ""}, overrides)
 
-    def __init__(self, origin: ModelSource, names: Sequence[str] | None = None, ids: str = "ids") -> None:
-        super().__init__(origin.tables, names or origin.facts["vectors"], ids)
-        self.origin, self.step, self._ranks = origin, origin.step, origin.ranks
+
+class Embeddings(NamedVectors):
+    """A trained embedding, as `load` returns it. It scores a pair of ids by their cosine, unless a subclass does."""
+
+    _column_names: Sequence[str] = ("first", "second")  # Of the pairs or triples that it scores.
+
+    def __init__(
+        self,
+        origin: ModelSource,
+        table_names: Sequence[str] | None = None,
+        ids_name: str = "ids",
+    ) -> None:
+        super().__init__(origin.tables, table_names or origin.facts["vectors"], ids_name)
+        self.origin = origin
+        self.step = origin.step
+        self._ranks = origin.ranks
 
     @cached_property
     def tables(self) -> dict[str, "Embeddings"]:
-        """By name, all that the model has; its own vectors come first."""
-        return {"vectors": self, "context": Embeddings(self.origin, self.origin.facts["contexts"])}
+        """All the model's tables by name. The first is this one."""
+        contexts = Embeddings(self.origin, self.origin.facts["contexts"])
+        return {"vectors": self, "context": contexts}
 
     def table(self, name: str | None) -> "Embeddings":
-        if name and name not in self.tables:
+        if not name:
+            return self
+        if name not in self.tables:
             raise ConfigError(f"this model has no table called {name!r}; {suggestion(name, self.tables)}")
-        return self.tables[name] if name else self
+        return self.tables[name]
 
     def export(self, path: File, format: str | None = None) -> list[Path]:
-        """Returns the files written."""
+        """Writes the vectors, and returns the files written."""
         return export_vectors(self.stream(), Path(path), format)
 
-    def neighbour_lists(self) -> Lists:
-        unit, table = self.unit_rows, self._names[0]
-        ranker = Ranker(self._tables, table, unit, unit, lambda rows: leaving_out(rows, rows, rows), self._ranks)
-        return Lists(ranker, ("id", "neighbour", "cosine"), self.ids, self.ids)
+    # Neighbours
 
-    def write_neighbours(self, name: str, count: int, path: Path) -> None:
-        def columns(own: str) -> NamedColumns:
-            found = dict(self.neighbours(own, count))
-            positions, cosines = np.arange(len(found)) + 1, np.array(list(found.values()), np.float32)
-            return {"id": [own] * len(found), "rank": positions, "neighbour": list(found), "cosine": cosines}
+    def neighbour_lists(self) -> RankedLists:
+        ranker = Ranker(
+            tables=self._tables,
+            table=self._table_names[0],
+            query_vectors=self.unit_rows,
+            target_vectors=self.unit_rows,
+            exclusions=exclude_itself,
+            ranks=self._ranks,
+        )
+        return RankedLists(ranker, ("id", "neighbour", "cosine"), self.ids, self.ids)
 
-        write_listing(path, columns, [name], "ranking", self._ranks)
-
-    def all_neighbours(self, count: int = 10) -> Iterator[tuple[str, Scored]]:
+    def all_neighbours(self, count: int = 10) -> Iterator[tuple[str, ScoredIds]]:
         """Each id with its `neighbours`."""
         return self.neighbour_lists().each(count)
 
     all_neighbors = all_neighbours
 
-    def _sides(self) -> Sequence[NamedVectors]:
-        """The ids of each column."""
+    def write_neighbours(self, name: str, count: int, path: Path) -> None:
+        """Collective. Writes the `neighbours` of one name, with the columns of `neighbour_lists`."""
+
+        def make_columns(query: str) -> NamedColumns:
+            cosines = dict(self.neighbours(query, count))
+            return {
+                "id": [query] * len(cosines),
+                "rank": np.arange(len(cosines)) + 1,
+                "neighbour": list(cosines),
+                "cosine": np.array(list(cosines.values()), np.float32),
+            }
+
+        write_listing(path, make_columns, [name], "ranking", self._ranks)
+
+    # The scores of single pairs or triples
+
+    def score(self, rows: Iterable[Sequence[object]]) -> Array:
+        """The score of each pair of ids, or of each triple. It is NaN where an id is unknown."""
+        # Iterating over a data frame would give the names of its columns.
+        rows = np.asarray(rows, object).tolist() if hasattr(rows, "shape") else list(rows)
+        width = len(self._column_names)
+        if any(isinstance(row, str) or len(row) != width for row in rows):
+            raise DataError(f"each row should be ({', '.join(self._column_names)})")
+        columns = [[row[i] for row in rows] for i in range(width)]
+        return self._score_columns(columns)
+
+    def prepare_to_score(self) -> None:
+        """Collective. Does what the ranks must do together, before each scores its part of the rows."""
+
+    def write_scores(self, data: Path, output: Path | None, overrides: Overrides) -> None:
+        """Collective. Writes each pair or triple of a file, with its score."""
+        width = len(self._column_names)
+
+        def make_columns(joined_names: Array) -> NamedColumns:
+            names = split_names(joined_names)
+            columns = [names[i::width] for i in range(width)]
+            named_columns = dict(zip(self._column_names, columns, strict=True))
+            return named_columns | {"score": self._score_columns(columns)}
+
+        self.prepare_to_score()
+        settings = self._file_settings(overrides).model_copy(update={"weighted": False})
+        write_listing(output, make_columns, self._read_names(data, settings), "scoring", self._ranks)
+
+    def _column_vectors(self) -> Sequence[NamedVectors]:
+        """For each of `_column_names`, the vectors that its ids name."""
         return self, self
 
-    def _score_rows(self, rows: Array) -> Array:
-        return dots(self.unit_rows(rows[:, 0]), self.unit_rows(rows[:, 1]))
-
     def _score_columns(self, columns: Sequence[Sequence[object]]) -> Array:
-        rows = np.column_stack([side.rows_of(own) for side, own in zip(self._sides(), columns, strict=True)])
-        known, scores = (rows >= 0).all(axis=1), np.full(len(rows), np.nan, np.float32)
+        """Scores pairs or triples that are given as columns of names."""
+        pairs = zip(self._column_vectors(), columns, strict=True)
+        rows = np.column_stack([vectors.rows_of(names) for vectors, names in pairs])
+        known = (rows != NO_ROW).all(axis=1)
+        scores = np.full(len(rows), np.nan, np.float32)
         scores[known] = self._score_rows(rows[known])
         return scores
 
-    def score(self, rows: Iterable[Sequence[object]]) -> Array:
-        """Of each pair of ids, or each triple; NaN where an id is unknown."""
-        rows = np.asarray(rows, object).tolist() if hasattr(rows, "shape") else list(rows)
-        if any(isinstance(row, str) or len(row) != len(self._columns) for row in rows):
-            raise DataError(f"each row should be ({', '.join(self._columns)})")
-        return self._score_columns([[row[i] for row in rows] for i in range(len(self._columns))])
+    def _score_rows(self, rows: Array) -> Array:
+        """Scores pairs or triples that are given as row numbers, in the order of `_column_names`."""
+        return dots(self.unit_rows(rows[:, 0]), self.unit_rows(rows[:, 1]))
 
-    def _reading(self, overrides: Overrides) -> LinkSettings:
-        """For files of the rows that it scores."""
-        return data_settings(ScoringSettings, {"path": ""}, overrides)
+    def _file_settings(self, overrides: Overrides) -> LinkSettings:
+        """How to read a file of pairs or triples."""
+        return _scoring_settings(overrides)
 
-    def _named_rows(self, path: File, settings: LinkSettings) -> Iterator[Array]:
-        return named_rows(files_of(str(path)), settings, self.origin.facts.get("tagged", False))
+    def _read_names(self, path: File, settings: LinkSettings) -> Iterator[Array]:
+        tagged = self.origin.facts.get("tagged", False)
+        return named_rows(files_of(str(path)), settings, tagged)
 
-    def prepare_to_score(self) -> None:
-        """Collective. Does what the ranks must do together, before each scores rows of its own."""
-
-    def write_scores(self, data: Path, output: Path | None, overrides: Overrides) -> None:
-        def scored(names: Array) -> NamedColumns:
-            fields, width = split_names(names), len(self._columns)
-            columns = [fields[i::width] for i in range(width)]
-            return dict(zip(self._columns, columns, strict=True)) | {"score": self._score_columns(columns)}
-
-        self.prepare_to_score()
-        settings = self._reading(overrides).model_copy(update={"weighted": False})
-        write_listing(output, scored, self._named_rows(data, settings), "scoring", self._ranks)
-
-    def _measure_data(self, data: Any, k: int, overrides: Overrides, required: bool) -> dict[str, float]:
-        if data is not None:
-            raise ConfigError(
-                "these vectors are not a model of edges, pairs or triples; give the file as --similarity, "
-                "--analogies or --labels (in Python: similarity=, analogies= or labels=)"
-            )
-        return {}
+    # The scores of the whole model
 
     def evaluate(
         self,
@@ -146,17 +184,14 @@ class Embeddings(NamedVectors):
         overrides: Overrides = (),
     ) -> dict[str, float]:
         """The scores of `mpi-ps eval`. `data` has edges, pairs or triples: a file, or rows as `fit` takes them."""
-        scores, reading = dict[str, float](), data_settings(ScoringSettings, {"path": ""}, overrides)
+        settings = _scoring_settings(overrides)
+        scores: dict[str, float] = {}
         if labels:
-            if not 0 < train_share < 1:
-                raise ConfigError("--train-share should be between 0 and 1")
-            found = node_scores.read_labels(Path(labels), self, reading)
-            vectors = self._rows(self.rows_of(found))
-            scores |= node_scores.classify_nodes(vectors, list(found.values()), train_share, self._ranks)
+            scores |= self._measure_labels(Path(labels), settings, train_share)
         if similarity:
-            scores |= word_scores.similarity(self, Path(similarity), reading)
+            scores |= word_scores.similarity(self, Path(similarity), settings)
         if analogies:
-            scores |= word_scores.analogies(self, Path(analogies), reading, restrict, self._ranks)
+            scores |= word_scores.analogies(self, Path(analogies), settings, restrict, self._ranks)
         scores |= self._measure_data(data, k, overrides, required=not scores)
         if not scores:
             raise ConfigError(
@@ -164,3 +199,20 @@ class Embeddings(NamedVectors):
                 "or train with data.holdout"
             )
         return scores
+
+    def _measure_labels(self, path: Path, settings: ScoringSettings, train_share: float) -> dict[str, float]:
+        if not 0 < train_share < 1:
+            raise ConfigError("--train-share should be between 0 and 1")
+        labels_by_id = node_scores.read_labels(path, self, settings)
+        vectors = self._take(self.rows_of(labels_by_id))
+        labels = list(labels_by_id.values())
+        return node_scores.classify_nodes(vectors, labels, train_share, self._ranks)
+
+    def _measure_data(self, data: Any, k: int, overrides: Overrides, required: bool) -> dict[str, float]:
+        """The scores on edges, pairs or triples. `required` says that the user asked for no other scores."""
+        if data is not None:
+            raise ConfigError(
+                "these vectors are not a model of edges, pairs or triples; give the file as --similarity, "
+                "--analogies or --labels (in Python: similarity=, analogies= or labels=)"
+            )
+        return {}

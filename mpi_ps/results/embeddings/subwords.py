@@ -1,97 +1,73 @@
-"""Word vectors with character n-grams: a vector for any word, and fastText's model file."""
+"""Word vectors with character n-grams, which give a vector for any word."""
 
-import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import binary_output
 from mpi_ps.data.prepared import join_names
 from mpi_ps.kernels import native
+from mpi_ps.results.embeddings.fasttext_file import FasttextWriter
 from mpi_ps.results.embeddings.model import File
+from mpi_ps.results.embeddings.search import NO_ROW
 from mpi_ps.results.embeddings.vectors import UnknownId, dots, unit_length
 from mpi_ps.results.embeddings.words import WordVectors
 
-MAGIC, VERSION, NEGATIVE_SAMPLING = 793712314, 12, 2
-
 
 class SubwordVectors(WordVectors):
-    """`in` tells whether training saw a word. An n-gram that it never saw is a row of zeros."""
-
-    @property
-    def _buckets(self) -> Array:
-        return self._tables.whole("buckets") if "buckets" in self._tables else np.empty(0, np.int32)
-
-    def _from_ngrams(self, words: Sequence[str]) -> Array:
-        model, names = self.origin.config["model"], join_names(word.replace("\n", " ") for word in words)
-        hashed, starts = native.hash_ngrams(names, model["min_n"], model["max_n"], model["buckets"])
-        known, sizes = np.isin(hashed, self._buckets), np.diff(starts)
-        vectors, owners = np.zeros((len(words), self.dim), np.float32), np.arange(len(words)).repeat(sizes)
-        if known.any():
-            np.add.at(vectors, owners[known], self._tables.take("ngram", np.searchsorted(self._buckets, hashed[known])))
-        return vectors / np.maximum(sizes, 1).astype(np.float32)[:, None]
+    """`in` tells whether training saw a word. Any other word's vector is the mean of those of its n-grams."""
 
     def __getitem__(self, name: object) -> Array:
-        return super().__getitem__(name) if name in self else self._from_ngrams([self.id_for(name)])[0]
+        if name in self:
+            return super().__getitem__(name)
+        return self._from_ngrams([self.id_for(name)])[0]
 
     def require_vector(self, name: object, what: str) -> None:
         if not self[name].any():
             raise UnknownId(f"{str(name)!r} has no {what}, as training saw none of its n-grams")
 
-    def _score_columns(self, columns: Sequence[Sequence[object]]) -> Array:
-        ends = []
-        for names in columns:
-            rows = self.rows_of(names)
-            ends.append(np.array(self._rows(np.maximum(rows, 0))))
-            ends[-1][rows < 0] = self._from_ngrams([self.id_for(names[i]) for i in np.flatnonzero(rows < 0).tolist()])
-        return np.where(ends[0].any(axis=1) & ends[1].any(axis=1), dots(*map(unit_length, ends)), np.nan)
-
     def export(self, path: File, format: str | None = None) -> list[Path]:
         if format != "fasttext":
             return super().export(path, format)
         with binary_output(Path(path)) as out:
-            self._write_model(out)
+            writer = FasttextWriter(self, self._trained_buckets, out)
+            writer.write()
         return [Path(path)]
 
-    def _write_rows(self, out: IO[bytes], name: str) -> None:
-        for part in chunks(len(self), 4 * self.dim):
-            out.write(np.ascontiguousarray(self._tables.take(name, range(len(self))[part]), "<f4").data)
+    @property
+    def _trained_buckets(self) -> Array:
+        """The hash bucket of each row of the table "ngram", in order. Only buckets that training used have a row."""
+        if "buckets" in self._tables:
+            return self._tables.whole("buckets")
+        return np.empty(0, np.int32)
 
-    def _write_model(self, out: IO[bytes]) -> None:
-        config, counts, words = self.origin.config, self._tables.whole("counts"), len(self)
-        model, buckets = config["model"], self._buckets
-        settings = [
-            self.dim,
-            model["window"],
-            config["train"]["epochs"],
-            config["data"]["min_count"],
-            model["negatives"],
-            1,
-        ]
-        settings += [
-            NEGATIVE_SAMPLING,
-            1 if model["mode"] == "cbow" else 2,
-            model["buckets"],
-            model["min_n"],
-            model["max_n"],
-            100,
-        ]
-        out.write(struct.pack("<14id", MAGIC, VERSION, *(min(value, 2**31 - 1) for value in settings), model["sample"]))
-        out.write(struct.pack("<3i2q", words, words, 0, counts.sum(), -1))  # No labels, and nothing pruned.
-        for word, count in zip(self.ids, counts.tolist(), strict=True):
-            out.write(word.encode(errors="surrogateescape") + struct.pack("<xqx", count))
-        out.write(struct.pack("<x2q", words + model["buckets"], self.dim))  # Not quantised.
-        self._write_rows(out, "own")
-        for part in chunks(model["buckets"], 4 * self.dim):
-            values, used = (
-                np.zeros((part.stop - part.start, self.dim), "<f4"),
-                range(*np.searchsorted(buckets, [part.start, part.stop])),
-            )
-            if used:
-                values[buckets[used.start : used.stop] - part.start] = self._tables.take("ngram", used)
-            out.write(values.data)
-        out.write(struct.pack("<x2q", words, self.dim))
-        self._write_rows(out, "context")
+    def _from_ngrams(self, words: Sequence[str]) -> Array:
+        """The mean of each word's n-grams. One that training never saw counts as zeros."""
+        settings = self.origin.config["model"]
+        joined = join_names(word.replace("\n", " ") for word in words)  # A line end would split the word.
+        buckets, starts = native.hash_ngrams(joined, settings["min_n"], settings["max_n"], settings["buckets"])
+        ngram_counts = np.diff(starts)
+        word_of_ngram = np.arange(len(words)).repeat(ngram_counts)
+
+        sums = np.zeros((len(words), self.dim), np.float32)
+        trained = np.isin(buckets, self._trained_buckets)
+        if trained.any():
+            rows = np.searchsorted(self._trained_buckets, buckets[trained])
+            np.add.at(sums, word_of_ngram[trained], self._tables.take("ngram", rows))
+        divisors = np.maximum(ngram_counts, 1).astype(np.float32)
+        return sums / divisors[:, None]
+
+    def _vectors_of(self, names: Sequence[object]) -> Array:
+        rows = self.rows_of(names)
+        unseen = np.flatnonzero(rows == NO_ROW)
+        vectors = np.array(self._take(np.maximum(rows, 0)))  # Row 0 stands in for the unseen words.
+        vectors[unseen] = self._from_ngrams([self.id_for(names[i]) for i in unseen.tolist()])
+        return vectors
+
+    def _score_columns(self, columns: Sequence[Sequence[object]]) -> Array:
+        first, second = map(self._vectors_of, columns)
+        cosines = dots(unit_length(first), unit_length(second))
+        both_have_vectors = first.any(axis=1) & second.any(axis=1)
+        return np.where(both_have_vectors, cosines, np.nan)

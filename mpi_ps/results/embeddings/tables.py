@@ -12,10 +12,14 @@ from mpi_ps.checkpoint.reader import Checkpoint
 T = TypeVar("T")
 RowNumbers = range | Array
 
+FLOAT_BYTES = np.dtype(np.float32).itemsize
+
 
 class Tables:
+    """Arrays in this process's memory. The subclasses read them from elsewhere."""
+
     def __init__(self, held: Mapping[str, Array]) -> None:
-        self.held = dict(held)
+        self.held = dict(held)  # The arrays that are in memory.
 
     def __contains__(self, name: str) -> bool:
         return name in self.held
@@ -27,24 +31,33 @@ class Tables:
         return self.held[name]
 
     def take(self, name: str, rows: RowNumbers) -> Array:
-        return self.held[name][as_slice(rows) if isinstance(rows, range) else rows]
-
-    def _stretches(self, name: str) -> Iterable[range]:
-        return [range(self.shape(name)[0])]
+        if isinstance(rows, range):
+            return self.held[name][as_slice(rows)]
+        return self.held[name][rows]
 
     def parts(self, name: str) -> list[range]:
         """The rows that this process searches, cut so that each part is quick to take."""
-        return [rows[part] for rows in self._stretches(name) for part in chunks(len(rows), 4 * self.shape(name)[1])]
+        row_bytes = FLOAT_BYTES * self.shape(name)[1]
+        parts = []
+        for rows in self._stored_ranges(name):
+            parts += [rows[part] for part in chunks(len(rows), row_bytes)]
+        return parts
 
-    def everyones(self, value: T) -> list[T]:
-        """What each process found in its parts."""
-        return [value]
+    def gather_searches(self, result: T) -> list[T]:
+        """The results of all the processes that each searched their `parts`, given the result of this one."""
+        return [result]
 
     def hold(self) -> None:
-        """Makes them independent of any file."""
+        """Reads the arrays into memory, so that they outlive their files."""
+
+    def _stored_ranges(self, name: str) -> Iterable[range]:
+        """The rows that this process searches, in ranges that are stored together."""
+        return [range(self.shape(name)[0])]
 
 
 class SavedTables(Tables):
+    """Arrays in a checkpoint. One that has been read whole stays in memory."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__({})
         self.checkpoint = checkpoint
@@ -63,50 +76,69 @@ class SavedTables(Tables):
     def take(self, name: str, rows: RowNumbers) -> Array:
         if name in self.held:
             return super().take(name, rows)
-        return (
-            self.checkpoint.read(name, as_slice(rows)) if isinstance(rows, range) else self.checkpoint.take(name, rows)
-        )
-
-    def _stretches(self, name: str) -> Iterable[range]:
-        return [box.rows for box in self.checkpoint.boxes[name] if not box.first_column]
+        if isinstance(rows, range):
+            return self.checkpoint.read(name, as_slice(rows))
+        return self.checkpoint.take(name, rows)
 
     def hold(self) -> None:
         for name in self.checkpoint.arrays:
             if not name.startswith("optimizer/"):
                 self.whole(name)
 
+    def _stored_ranges(self, name: str) -> Iterable[range]:
+        # A table that is split by columns has several boxes with the same rows.
+        return [box.rows for box in self.checkpoint.boxes[name] if box.first_column == 0]
+
 
 class LiveTables(Tables):
-    """Each rank searches its own rows. Taking any others is collective."""
+    """Arrays on the ranks that train them. Each rank searches the rows that it holds."""
 
     def __init__(
-        self, pieces: list[Piece], constants: Mapping[str, Array], allgather: Callable[[Any], list[Any]]
+        self,
+        pieces: list[Piece],
+        constants: Mapping[str, Array],
+        allgather: Callable[[Any], list[Any]],
     ) -> None:
+        """Collective, since a rank may hold no piece of some table."""
         super().__init__(constants)
-        self.pieces, self.allgather = pieces, allgather
-        self.shapes = {
-            name: shape for own in allgather({p.name: p.shape for p in pieces}) for name, shape in own.items()
-        }
-
-    def _own(self, name: str) -> list[Piece]:
-        return [piece for piece in self.pieces if piece.name == name and not piece.copy]
+        self.pieces = pieces
+        self.allgather = allgather
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for shapes in allgather({piece.name: piece.shape for piece in pieces}):
+            self.shapes.update(shapes)
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self.shapes[name]
 
     def take(self, name: str, rows: RowNumbers) -> Array:
+        """A range must lie in one of this rank's `parts`. Taking an array of rows is collective."""
         if isinstance(rows, range):
-            piece = next(piece for piece in self._own(name) if rows.start in piece.rows)
-            return piece.data[piece.rows.index(rows.start) :][: len(rows)]
-        found = [(piece, *places_in(piece.rows, rows)) for piece in self._own(name)]
-        data = np.empty((len(rows), self.shape(name)[1]), np.float32)
-        for theirs in self.allgather([(own, piece.first_column, piece.data[places]) for piece, own, places in found]):
-            for own, first, values in theirs:
-                data[own, first : first + values.shape[1]] = values
-        return data
+            return self._take_local(name, rows)
+        return self._take_from_all_ranks(name, rows)
 
-    def _stretches(self, name: str) -> Iterable[range]:
-        return [piece.rows for piece in self._own(name)]
+    def gather_searches(self, result: T) -> list[T]:
+        return self.allgather(result)
 
-    def everyones(self, value: T) -> list[T]:
-        return self.allgather(value)
+    def _stored_ranges(self, name: str) -> Iterable[range]:
+        return [piece.rows for piece in self._local_pieces(name)]
+
+    def _local_pieces(self, name: str) -> list[Piece]:
+        return [piece for piece in self.pieces if piece.name == name and not piece.copy]
+
+    def _take_local(self, name: str, rows: range) -> Array:
+        piece = next(piece for piece in self._local_pieces(name) if rows.start in piece.rows)
+        start = piece.rows.index(rows.start)
+        return piece.data[start : start + len(rows)]
+
+    def _take_from_all_ranks(self, name: str, rows: Array) -> Array:
+        outgoing = []
+        for piece in self._local_pieces(name):
+            result_rows, piece_rows = places_in(piece.rows, rows)
+            outgoing.append((result_rows, piece.first_column, piece.data[piece_rows]))
+
+        result = np.empty((len(rows), self.shape(name)[1]), np.float32)
+        for incoming in self.allgather(outgoing):
+            for result_rows, first_column, values in incoming:
+                columns = slice(first_column, first_column + values.shape[1])
+                result[result_rows, columns] = values
+        return result

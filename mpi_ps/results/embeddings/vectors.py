@@ -5,118 +5,151 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.prepared import split_names
 from mpi_ps.errors import DataError
+from mpi_ps.results.embeddings.lists import ScoredIds, scored_ids
+from mpi_ps.results.embeddings.search import NO_ROW, Ranker, constant_queries, exclude_itself
 from mpi_ps.results.embeddings.tables import RowNumbers, Tables
+
+MIN_LENGTH = 1e-30  # A vector of zeros is divided by this, and so stays zero.
+IDS_TO_SUGGEST = 100_000  # Only the commonest are compared with a misspelt id, since comparing is slow.
 
 
 def unit_length(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.maximum(lengths, MIN_LENGTH)
 
 
 def dots(first: Array, second: Array) -> Array:
+    """The dot product of each row of one array with the same row of the other."""
     return np.einsum("ij,ij->i", first, second)
 
 
 class UnknownId(DataError, KeyError):
-    __str__ = Exception.__str__
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
 
 
 @dataclass
-class Vectors:
+class VectorStream:
     """Named vectors that come a few rows at a time, for a model larger than this machine's memory."""
 
     ids: list[str]
     dim: int
     parts: Iterable[Array]
 
-    def preceded_by(self, name: str) -> "Vectors":
+    def preceded_by(self, name: str) -> "VectorStream":
         """With an untrained first row, as the original word2vec writes for the end of a sentence."""
-        return Vectors(
-            [name, *self.ids], self.dim, chain([np.full((1, self.dim), 0.5 / self.dim, np.float32)], self.parts)
-        )
+        untrained = np.full((1, self.dim), 0.5 / self.dim, np.float32)
+        return VectorStream([name, *self.ids], self.dim, chain([untrained], self.parts))
 
-    def fill(self, out: Any) -> None:
-        at = 0
-        for values in self.parts:
-            out[at : at + len(values)] = values
-            at += len(values)
+    def to_array(self) -> Array:
+        vectors = np.empty((len(self.ids), self.dim), np.float32)
+        start = 0
+        for part in self.parts:
+            vectors[start : start + len(part)] = part
+            start += len(part)
+        return vectors
 
 
 class NamedVectors:
     """`ids` and the rows of `vectors` run from the commonest word or best-connected node down."""
 
-    def __init__(self, tables: Tables, names: Sequence[str], ids: str = "ids") -> None:
-        """The rows of several tables are joined, each at unit length."""
-        self._tables, self._names, self._ids = tables, names, ids
-        self.dim = sum(tables.shape(name)[1] for name in names)
+    def __init__(self, tables: Tables, table_names: Sequence[str], ids_name: str = "ids") -> None:
+        """With several tables, a vector is their rows end to end, each at unit length."""
+        self._tables = tables
+        self._table_names = table_names
+        self._ids_name = ids_name
+        self.dim = sum(tables.shape(name)[1] for name in table_names)
 
-    def _rows(self, rows: RowNumbers) -> Array:
-        parts = [self._tables.take(name, rows) for name in self._names]
-        return parts[0] if len(parts) == 1 else np.hstack([unit_length(part) for part in parts])
-
-    def unit_rows(self, rows: RowNumbers) -> Array:
-        return unit_length(self._rows(rows))
-
-    def stream(self) -> Vectors:
-        return Vectors(self.ids, self.dim, (self._rows(range(len(self))[part]) for part in chunks(len(self), self.dim)))
+    @property
+    def joined_ids(self) -> Array:
+        """The ids as they are stored, in one array of bytes."""
+        return self._tables.whole(self._ids_name)
 
     @cached_property
     def ids(self) -> list[str]:
-        return split_names(self._tables.whole(self._ids))
-
-    @cached_property
-    def vectors(self) -> Array:
-        if len(self._names) == 1:
-            return self._tables.whole(self._names[0])
-        self.stream().fill(vectors := np.empty((len(self), self.dim), np.float32))
-        return vectors
+        return split_names(self.joined_ids)
 
     @cached_property
     def index(self) -> dict[str, int]:
+        """The row of each id."""
         return {name: row for row, name in enumerate(self.ids)}
 
     @cached_property
-    def _lengths(self) -> Array:
-        return np.maximum(np.sqrt(dots(self.vectors, self.vectors)), 1e-30)
+    def vectors(self) -> Array:
+        if len(self._table_names) == 1:
+            return self._tables.whole(self._table_names[0])
+        return self.stream().to_array()
 
     def __len__(self) -> int:
-        return self._tables.shape(self._names[0])[0]
+        return self._tables.shape(self._table_names[0])[0]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.ids)
-
-    def id_for(self, name: object) -> str:
-        return str(name)
 
     def __contains__(self, name: object) -> bool:
         return self.id_for(name) in self.index
 
     def __getitem__(self, name: object) -> Array:
-        return self.vectors[self.index[self.id_for(name)]]
+        row = self.index[self.id_for(name)]
+        return self.vectors[row]
+
+    def id_for(self, name: object) -> str:
+        """The id that a user means by this name, which may be a number."""
+        return str(name)
 
     def rows_of(self, names: Iterable[object]) -> Array:
-        """-1 for an id that has none."""
-        return np.array([self.index.get(self.id_for(name), -1) for name in names], np.int64)
+        """The row of each name, or `NO_ROW`."""
+        return np.array([self.index.get(self.id_for(name), NO_ROW) for name in names], np.int64)
 
     def require(self, name: object, what: str = "vector") -> int:
-        if name not in self:
-            close = get_close_matches(self.id_for(name), self.ids[:100_000], n=1)
-            raise UnknownId(f"{str(name)!r} has no {what}" + "".join(f"; did you mean {own!r}?" for own in close))
-        return self.index[self.id_for(name)]
+        """The row of a name that must be known."""
+        if name in self:
+            return self.index[self.id_for(name)]
+        message = f"{str(name)!r} has no {what}"
+        similar = get_close_matches(self.id_for(name), self.ids[:IDS_TO_SUGGEST], n=1)
+        if similar:
+            message += f"; did you mean {similar[0]!r}?"
+        raise UnknownId(message)
 
     def require_vector(self, name: object, what: str) -> None:
+        """Refuses a name without a vector. A subclass may have vectors for names without a row."""
         self.require(name, what)
 
-    def neighbours(self, name: object, count: int = 10) -> list[tuple[str, float]]:
+    def unit_rows(self, rows: RowNumbers) -> Array:
+        return unit_length(self._take(rows))
+
+    def stream(self) -> VectorStream:
+        rows = range(len(self))
+        parts = (self._take(rows[part]) for part in chunks(len(rows), self.dim))
+        return VectorStream(self.ids, self.dim, parts)
+
+    def neighbours(self, name: object, count: int = 10) -> ScoredIds:
         """The nearest other ids by cosine similarity, nearest first."""
-        cosines, own = self.vectors @ unit_length(self[name]) / self._lengths, self.rows_of([name])[0]
-        nearest = np.argsort(-cosines, kind="stable")[: count + 1]
-        return [(self.ids[row], float(cosines[row])) for row in nearest[nearest != own][:count]]
+        # The ranker gets finished cosines. For one query, they cost less than a copy of the table at unit length.
+        cosines = self.vectors @ unit_length(self[name]) / self._lengths
+        count = min(count, len(self))
+        if count < 1:
+            return []
+        ranker = Ranker.in_memory(cosines[:, None], constant_queries, exclude_itself, Ranks(threads=1))
+        rows, scores = ranker.best(self.rows_of([name]), count)
+        return scored_ids(self.ids, rows[0], scores[0])
 
     neighbors = neighbours
+
+    def _take(self, rows: RowNumbers) -> Array:
+        """The vectors of some rows. It reads no others."""
+        parts = [self._tables.take(name, rows) for name in self._table_names]
+        if len(parts) == 1:
+            return parts[0]
+        return np.hstack([unit_length(part) for part in parts])
+
+    @cached_property
+    def _lengths(self) -> Array:
+        lengths = np.sqrt(dots(self.vectors, self.vectors))
+        return np.maximum(lengths, MIN_LENGTH)

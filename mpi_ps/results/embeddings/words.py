@@ -7,11 +7,15 @@ from mpi_ps.results.embeddings.model import Embeddings
 
 
 class WordVectors(Embeddings):
-    """A query is read by the rules of the training text. A pair's score is its cosine."""
+    """An unknown word is read by the rules of the training text, so "Oak," may find "oak"."""
 
     @cached_property
     def _rules(self) -> TextRules:
-        return TextRules(*map(self.origin.config["data"].get, ["lowercase", "punctuation"]))
+        data = self.origin.config["data"]
+        return TextRules(lowercase=data.get("lowercase"), punctuation=data.get("punctuation"))
 
     def id_for(self, name: object) -> str:
-        return str(name) if str(name) in self.index or not self._rules.changed else self._rules.word(str(name))
+        word = str(name)
+        if word in self.index or not self._rules.changed:
+            return word
+        return self._rules.word(word)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,18 @@ from mpi_ps.models.contract import Weights
 from mpi_ps.models.language.network import LanguageNetwork
 
 WORDS_AT_ONCE = 20_000
+EM_STEPS = 200
+MAX_LOG_ODDS = 300  # Keeps the odds of one model against the other within a float's range.
+MIN_WEIGHT = 1e-300  # Stands in for a weight of 0, which has no logarithm.
+NO_WORD = -1  # In a back-off model's numbers.
+
+SentenceInput = tuple[list[str], Array | None]  # A sentence's words, and any features.
 
 
 def tokenise(line: str) -> list[str]:
     """As in training: only ASCII white space splits, and sentence marks that the text already has are dropped."""
-    return [word for word in map(bytes.decode, line.encode().split()) if word not in (START, END)]
+    words = map(bytes.decode, line.encode().split())
+    return [word for word in words if word not in (START, END)]
 
 
 def unigram_losses(counts: Array) -> Array:
@@ -33,162 +40,249 @@ def unigram_losses(counts: Array) -> Array:
 
 
 @dataclass
-class Scores:
-    """Natural logarithms for each word of some sentences and for each sentence's end."""
+class TextScores:
+    """The natural logarithm of the probability of each word of some sentences, and of each sentence's end."""
 
     sentences: list[list[str]]
     words: Array  # In the network's numbers.
     network: Array
     backoff: Array | None
-    unknown: int
+    unknown_words: int  # How many of the words neither model knows.
 
     def mixed(self, weight: float) -> Array:
+        """The two models interpolated. `weight` is the network's share."""
         if self.backoff is None or weight == 1:
             return self.network
-        return np.logaddexp(self.network + math.log(max(weight, 1e-300)), self.backoff + math.log1p(-weight))
+        from_network = self.network + math.log(max(weight, MIN_WEIGHT))
+        from_backoff = self.backoff + math.log1p(-weight)
+        return np.logaddexp(from_network, from_backoff)
 
     def by_sentence(self, weight: float) -> list[Array]:
-        return np.split(self.mixed(weight), starts_of(np.array([len(words) + 1 for words in self.sentences]))[1:-1])
+        lengths = np.array([len(words) + 1 for words in self.sentences])
+        boundaries = starts_of(lengths)[1:-1]
+        return np.split(self.mixed(weight), boundaries)
 
 
 @dataclass
 class Reading:
     """What a run's settings say about the text to score."""
 
-    context: int  # The words that the network is given at once.
+    context: int  # How many words the network is given at once.
     encoding: str
-    width: int  # Of a sentence's features,
-    suffix: str  # which are in the file with this added to the text's name.
-    backoff: str | None
-    valid: str | None
+    width: int  # How many features a sentence has.
+    suffix: str  # Added to a text's name, it gives the file of its features.
+    backoff: str | None  # The path of the back-off model.
+    valid: str | None  # The path of the validation text.
+
+
+def _number_words(sentences: list[list[str]]) -> tuple[Array, list[str]]:
+    """The sentences end to end, as indexes into a list of their distinct words, and that list."""
+    index: dict[str, int] = {}
+    tokens = []
+    for words in sentences:
+        tokens += [index.setdefault(word, len(index)) for word in words]
+        tokens.append(LINE_END)
+    return np.array(tokens), list(index)
 
 
 class TextScorer:
-    def __init__(self, network: LanguageNetwork, weights: Weights, vocabulary: Vocabulary, reading: Reading) -> None:
-        self.network, self.weights, self._vocabulary, self.reading = network, weights, vocabulary, reading
-        self.words = self._vocabulary.words
+    """Scores text with a network. A network with a short list leaves the other words to a back-off model."""
+
+    def __init__(
+        self,
+        network: LanguageNetwork,
+        weights: Weights,
+        vocabulary: Vocabulary,
+        reading: Reading,
+    ) -> None:
+        self.network = network
+        self.weights = weights
+        self.reading = reading
+        self.words = vocabulary.words
         self.weight = 1.0  # The network's share, when it is interpolated.
+        self._vocabulary = vocabulary
         self._backoff: Backoff | None = None
 
-    def _use(self, arpa: Path) -> None:
-        self._backoff = backoff = Backoff(arpa, self.reading.encoding)
-        unlisted = np.ones(len(backoff.index) + 1, bool)  # The last stands for -1.
-        listed = self.words[: self.network.output.listed]
-        unlisted[[backoff.start, *(backoff.index.get(word, -1) for word in listed)]] = False
-        unlisted[backoff.unknown] = self._vocabulary.unknown >= len(listed)
-        self._unlisted_mass = Mass(backoff, unlisted)
+    def known_words(self) -> set[str]:
+        words = set(self.words)
+        if self._backoff is not None:
+            words.update(self._backoff.index)
+        return words
+
+    def features_beside(self, path: Path) -> Array | None:
+        """The features of a file's sentences, if the network takes any."""
+        if not self.reading.width:
+            return None
+        return read_features(features_path(path, self.reading.suffix), self.reading.width)
+
+    # The back-off model
 
     def interpolate(
-        self, arpa: str | os.PathLike[str], weight: float | None = None, tune_on: str | os.PathLike[str] | None = None
+        self,
+        arpa: str | os.PathLike[str],
+        weight: float | None = None,
+        tune_on: str | os.PathLike[str] | None = None,
     ) -> float:
+        """Mixes in a back-off model. Returns the network's weight, which is fitted if none is given."""
         if weight is None:
-            if not (tune_on := tune_on or self.reading.valid):
+            text = tune_on or self.reading.valid
+            if not text:
                 raise ConfigError("the run has no data.valid to fit the weight on; give --tune TEXT or --weight")
-            self._use(Path(arpa))
-            odds = np.exp(
-                np.concatenate([np.clip(s.backoff - s.network, -300, 300) for s in self.score_file(Path(tune_on))])
-            )
-            weight = 0.5
-            for _ in range(200):
-                weight = float(np.mean(weight / (weight + (1 - weight) * odds)))
+            self._load_backoff(Path(arpa))
+            weight = self._fit_weight(Path(text))
         elif 0 <= weight <= 1:
-            self._use(Path(arpa))
+            self._load_backoff(Path(arpa))
         else:
             raise ConfigError("the network's weight should be between 0 and 1")
         self.weight = weight
         return weight
 
-    def _score(self, sentences: list[list[str]], features: Array | None) -> Scores:
-        vocabulary, output = self._vocabulary, self.network.output
-        if self._backoff is None and output.listed < len(self.words):
-            if not self.reading.backoff:
-                raise ConfigError(
-                    "a short-list model needs a back-off model; give --arpa FILE or --set model.backoff=FILE"
-                )
-            self._use(Path(self.reading.backoff))
-        if (0 if features is None else features.shape[1]) != self.reading.width:
-            raise DataError(f"the model needs {self.reading.width} features for each sentence")
-        own: dict[str, int] = {}
-        tokens = np.array(
-            [n for words in sentences for n in [*(own.setdefault(word, len(own)) for word in words), LINE_END]]
-        )
-        text = Text(
-            tokens, np.flatnonzero(tokens == LINE_END), vocabulary.numbers(list(own)), vocabulary.start, features
-        )
-        places = np.arange(len(tokens))
-        inputs = Words(
-            text.contexts(places, self.reading.context),
-            text.features_at(places),
-            np.diff(text.line_ends, prepend=-1),
-        )
-        words = text.words(places)
-        network = output.log_shares(self.weights, *self.network.distinct_states(self.weights, inputs), words)
-        missing = np.array([word not in vocabulary.index for word in own] + [False])[tokens]
-        if not (backoff := self._backoff):
-            return Scores(sentences, words, network, None, int(missing.sum()))
-        text.numbers, text.start = backoff.numbers(list(own)), backoff.start
-        contexts, theirs = text.contexts(places, len(backoff.orders) - 1), text.words(places)
-        contexts[:, :-1][contexts[:, 1:] == backoff.start] = -1  # An ARPA model's sentences have one start.
-        counted = backoff.log_probabilities(contexts, theirs)
-        # The network shares out what the back-off model leaves for the words that the network lists, so all sums to 1.
-        listed = (words < output.listed) & ~(missing & (theirs != backoff.unknown))
-        left = np.log(np.maximum(1 - self._unlisted_mass(contexts), math.exp(IMPOSSIBLE)))
-        return Scores(
-            sentences,
-            words,
-            np.where(listed, network + left, counted),
-            counted,
-            int((missing & (theirs == backoff.unknown)).sum()),
-        )
+    def _fit_weight(self, path: Path) -> float:
+        """The weight under which the text is likeliest, by EM."""
+        log_odds = np.concatenate([scores.backoff - scores.network for scores in self.score_file(path)])
+        backoff_odds = np.exp(np.clip(log_odds, -MAX_LOG_ODDS, MAX_LOG_ODDS))
+        weight = 0.5
+        for _ in range(EM_STEPS):
+            network_shares = weight / (weight + (1 - weight) * backoff_odds)
+            weight = float(np.mean(network_shares))
+        return weight
 
-    def score_all(self, sentences: Iterable[tuple[list[str], Array | None]]) -> Iterator[Scores]:
-        waiting, size = [], 0
-        for sentence in sentences:
-            waiting.append(sentence)
-            if (size := size + len(sentence[0]) + 1) >= WORDS_AT_ONCE:
-                yield self._score_together(waiting)
-                waiting, size = [], 0
-        if waiting:
-            yield self._score_together(waiting)
+    def _load_backoff(self, arpa: Path) -> None:
+        backoff = Backoff(arpa, self.reading.encoding)
+        short_list = self.words[: self.network.output.listed]
+        listed = [backoff.index.get(word, NO_WORD) for word in short_list]
+        is_unlisted = np.ones(len(backoff.index) + 1, bool)  # The last entry is that of NO_WORD.
+        is_unlisted[[backoff.start, *listed]] = False
+        is_unlisted[backoff.unknown] = self._vocabulary.unknown >= len(short_list)
+        self._backoff = backoff
+        self._unlisted_mass = Mass(backoff, is_unlisted)
 
-    def _score_together(self, sentences: list[tuple[list[str], Array | None]]) -> Scores:
-        words, features = zip(*sentences, strict=True)
-        return self._score(list(words), None if features[0] is None else np.array(features, np.float32))
+    def _require_backoff_for_short_list(self) -> None:
+        has_short_list = self.network.output.listed < len(self.words)
+        if not has_short_list or self._backoff is not None:
+            return
+        if not self.reading.backoff:
+            raise ConfigError("a short-list model needs a back-off model; give --arpa FILE or --set model.backoff=FILE")
+        self._load_backoff(Path(self.reading.backoff))
 
-    def known_words(self) -> set[str]:
-        return {*self.words, *(self._backoff.index if self._backoff else ())}
-
-    def features_beside(self, path: Path) -> Array | None:
-        return (
-            read_features(features_path(path, self.reading.suffix), self.reading.width) if self.reading.width else None
-        )
-
-    def score_file(self, path: Path, keep_empty: bool = False) -> Iterator[Scores]:
-        paths = files_of(str(path))
-        features = np.concatenate(list(map(self.features_beside, paths))) if self.reading.width else None
-        sentences = [tokenise(line) for own in paths for _, line in read_lines(own, self.reading.encoding)]
-        rows = np.cumsum([bool(words) for words in sentences]) - 1
-        if not any(sentences):
-            raise DataError(f"{path}: no words found; give text with a sentence on each line")
-        if features is not None and len(features) != rows[-1] + 1:
-            raise DataError(
-                f"{path}: {rows[-1] + 1} sentences but {len(features)} rows of features; give one row for each"
-            )
-        wanted = ((words, row) for words, row in zip(sentences, rows, strict=True) if words or keep_empty)
-        return self.score_all((words, None if features is None else features[row]) for words, row in wanted)
+    # Scoring
 
     def evaluate(self, path: str | os.PathLike[str]) -> dict[str, float]:
+        """The scores of `mpi-ps eval` on a text."""
         parts = list(self.score_file(Path(path)))
-        words = sum(len(part.network) for part in parts)
-        losses = {weight: -sum(part.mixed(weight).sum() for part in parts) / words for weight in (self.weight, 0, 1)}
-        result = {"perplexity": math.exp(losses[self.weight]), "loss": float(losses[self.weight]), "words": words}
-        result["unknown_words"] = sum(part.unknown for part in parts)
+        word_count = sum(len(part.words) for part in parts)
+
+        def mean_loss(weight: float) -> float:
+            return float(-sum(part.mixed(weight).sum() for part in parts) / word_count)
+
+        loss = mean_loss(self.weight)
         unigram = unigram_losses(self._vocabulary.counts)
-        result["trivial_perplexity"] = math.exp(sum(unigram[part.words].sum() for part in parts) / words)
-        if self._backoff:
-            result |= {
-                "network_perplexity": math.exp(losses[1]),
-                "backoff_perplexity": math.exp(losses[0]),
-                "weight": self.weight,
-            }
+        trivial_loss = sum(unigram[part.words].sum() for part in parts) / word_count
+        result = {
+            "perplexity": math.exp(loss),
+            "loss": loss,
+            "words": word_count,
+            "unknown_words": sum(part.unknown_words for part in parts),
+            "trivial_perplexity": math.exp(trivial_loss),
+        }
+        if self._backoff is not None:
+            result["network_perplexity"] = math.exp(mean_loss(1))
+            result["backoff_perplexity"] = math.exp(mean_loss(0))
+            result["weight"] = self.weight
         return result
+
+    def score_file(self, path: Path, keep_empty: bool = False) -> Iterator[TextScores]:
+        """Scores each line. Empty lines are skipped unless `keep_empty`."""
+        files = files_of(str(path))
+        features = None
+        if self.reading.width:
+            features = np.concatenate([self.features_beside(file) for file in files])
+        lines = []
+        for file in files:
+            lines += [tokenise(line) for _, line in read_lines(file, self.reading.encoding)]
+
+        sentence_count = sum(map(bool, lines))
+        if not sentence_count:
+            raise DataError(f"{path}: no words found; give text with a sentence on each line")
+        if features is not None and len(features) != sentence_count:
+            raise DataError(
+                f"{path}: {sentence_count} sentences but {len(features)} rows of features; give one row for each"
+            )
+        return self.score_all(_with_features(lines, features, keep_empty))
+
+    def score_all(self, sentences: Iterable[SentenceInput]) -> Iterator[TextScores]:
+        """Scores the sentences in order, many at a time."""
+        batch = []
+        word_count = 0
+        for sentence in sentences:
+            batch.append(sentence)
+            words, _ = sentence
+            word_count += len(words) + 1
+            if word_count >= WORDS_AT_ONCE:
+                yield self._score_batch(batch)
+                batch = []
+                word_count = 0
+        if batch:
+            yield self._score_batch(batch)
+
+    def _score_batch(self, batch: list[SentenceInput]) -> TextScores:
+        sentences = [words for words, _ in batch]
+        feature_rows = [row for _, row in batch]
+        features = None if feature_rows[0] is None else np.array(feature_rows, np.float32)
+        self._require_backoff_for_short_list()
+        width = 0 if features is None else features.shape[1]
+        if width != self.reading.width:
+            raise DataError(f"the model needs {self.reading.width} features for each sentence")
+
+        vocabulary = self._vocabulary
+        tokens, distinct_words = _number_words(sentences)
+        line_ends = np.flatnonzero(tokens == LINE_END)
+        text = Text(tokens, line_ends, vocabulary.numbers(distinct_words), vocabulary.start, features)
+        words, network_scores = self._score_with_network(text)
+        # LINE_END indexes the last entry, and the end of a sentence is never unknown.
+        is_distinct_unknown = np.array([word not in vocabulary.index for word in distinct_words] + [False])
+        unknown_to_network = is_distinct_unknown[tokens]
+        backoff = self._backoff
+        if backoff is None:
+            return TextScores(sentences, words, network_scores, None, int(unknown_to_network.sum()))
+
+        backoff_contexts, backoff_words = _backoff_ngrams(backoff, text, distinct_words)
+        backoff_scores = backoff.log_probabilities(backoff_contexts, backoff_words)
+        unknown_to_both = unknown_to_network & (backoff_words == backoff.unknown)
+        known_only_to_backoff = unknown_to_network & ~unknown_to_both
+        is_listed = (words < self.network.output.listed) & ~known_only_to_backoff
+        # The network shares out what the back-off model gives the words of the short list, so all sums to 1.
+        listed_mass = np.maximum(1 - self._unlisted_mass(backoff_contexts), math.exp(IMPOSSIBLE))
+        network_scores = np.where(is_listed, network_scores + np.log(listed_mass), backoff_scores)
+        return TextScores(sentences, words, network_scores, backoff_scores, int(unknown_to_both.sum()))
+
+    def _score_with_network(self, text: Text) -> tuple[Array, Array]:
+        """Each word in the network's numbers, and the logarithm of its share of the short list's probability."""
+        places = np.arange(len(text.tokens))
+        contexts = text.contexts(places, self.reading.context)
+        sentence_lengths = np.diff(text.line_ends, prepend=-1)
+        inputs = Words(contexts, text.features_at(places), sentence_lengths)
+        words = text.words(places)
+        states, state_of_word = self.network.distinct_states(self.weights, inputs)
+        return words, self.network.output.log_shares(self.weights, states, state_of_word, words)
+
+
+def _backoff_ngrams(backoff: Backoff, text: Text, distinct_words: list[str]) -> tuple[Array, Array]:
+    """The context of each word, and the word, in the back-off model's numbers."""
+    text = replace(text, numbers=backoff.numbers(distinct_words), start=backoff.start)
+    places = np.arange(len(text.tokens))
+    contexts = text.contexts(places, len(backoff.orders) - 1)
+    # Contexts are padded with starts, but a sentence of an ARPA model has only one.
+    is_before_start = contexts[:, 1:] == backoff.start
+    contexts[:, :-1][is_before_start] = NO_WORD
+    return contexts, text.words(places)
+
+
+def _with_features(lines: list[list[str]], features: Array | None, keep_empty: bool) -> Iterator[SentenceInput]:
+    """An empty line has no row of features, and takes that of the sentence before it."""
+    row = -1
+    for words in lines:
+        if words:
+            row += 1
+        if words or keep_empty:
+            yield words, None if features is None else features[row]

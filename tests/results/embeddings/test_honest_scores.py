@@ -10,7 +10,11 @@ from scipy.stats import rankdata
 import mpi_ps
 from mpi_ps.results.embeddings.node_scores import classify_nodes
 
-QUICK = {"line": {"train__samples": 50_000}, "recommend": {"train__epochs": 1}, "triples": {"train__epochs": 1}}
+QUICK = {
+    "line": {"train__samples": 50_000},
+    "recommend": {"train__epochs": 1},
+    "triples": {"train__epochs": 1},
+}
 
 
 def rows_of(path):
@@ -37,9 +41,12 @@ def test_rows_that_were_trained_on_are_counted_and_left_out(request, tmp_path, k
         rows = sorted({tuple(sorted(row)) for row in rows})
     honest = rows[::20]
     trained = sorted(set(rows) - set(honest))
-    leaked = [row[::-1] for row in trained[:150]] if kind == "line" else trained[:150]
+    leaked = trained[:150]
+    if kind == "line":
+        leaked = [row[::-1] for row in leaked]
     mixed = save(tmp_path / "mixed", honest + leaked)
-    log = run.train(data__path=save(tmp_path / "train", trained), data__valid=mixed, train__validate_every=10**6).err
+    train_file = save(tmp_path / "train", trained)
+    log = run.train(data__path=train_file, data__valid=mixed, train__validate_every=10**6).err
     assert "data.valid: left out 150 of" in log
     model = mpi_ps.load(run.dir)
     expected = model.evaluate(honest)
@@ -94,12 +101,13 @@ def test_the_trivial_mrr_ranks_entities_by_their_triples(facts):
     model = mpi_ps.fit("triples", trained, {"model.dim": 4, "train.epochs": 1})
     degrees = Counter(entity for head, _, tail in trained for entity in {head, tail})
     true = set(trained + tested)
-    ranks = []
+    positions = []
     for head, relation, tail in tested:
         tails = [tail] + [other for other in degrees if (head, relation, other) not in true]
         heads = [head] + [other for other in degrees if (other, relation, tail) not in true]
-        ranks += [rankdata([-degrees[entity] for entity in rivals])[0] for rivals in (tails, heads)]
-    assert model.evaluate(tested)["trivial_mrr"] == pytest.approx(np.mean(1 / np.array(ranks)))
+        for rivals in (tails, heads):
+            positions.append(rankdata([-degrees[entity] for entity in rivals])[0])
+    assert model.evaluate(tested)["trivial_mrr"] == pytest.approx(np.mean(1 / np.array(positions)))
 
 
 def test_the_trivial_micro_f1_is_the_share_of_the_commonest_label():
