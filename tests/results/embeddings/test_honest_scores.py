@@ -11,7 +11,7 @@ import mpi_ps
 from mpi_ps.results.embeddings.node_scores import classify_nodes
 
 QUICK = {
-    "line": {"train__samples": 50_000},
+    "line": {"train__samples": 500_000},  # Near chance, the AUC varies much with the order of the links.
     "recommend": {"train__epochs": 1},
     "triples": {"train__epochs": 1},
 }
