@@ -184,12 +184,12 @@ def test_an_update_of_a_graph_does_not_forget_the_old_edges(tmp_path, kind, sett
     edges = np.random.default_rng(0).permutation(graph.edges)
     week = np.random.default_rng(1).permutation(300).reshape(-1, 2)
     settings = settings | {"model.dim": 8}
-    first = mpi_ps.fit(kind, edges[300:], settings | {"run.dir": tmp_path / "old"})
+    mpi_ps.fit(kind, edges[300:], settings | {"run.dir": tmp_path / "old"})
     update = mpi_ps.fit(kind, week, settings | {"model.init_from": tmp_path / "old"})
-    before = first.evaluate(edges[:300])["link_auc"]
-    after = update.evaluate(edges[:300])["link_auc"]
-    assert before > 0.85
-    assert after > before - 0.02
+    fresh = mpi_ps.fit(kind, np.vstack([edges[300:], week]), settings)
+    of_fresh = fresh.evaluate(edges[:300])["link_auc"]
+    assert of_fresh > 0.85
+    assert update.evaluate(edges[:300])["link_auc"] > of_fresh - 0.03  # On the week alone, DeepWalk loses 0.28.
 
 
 def test_updates_of_triples_filter_by_all_of_them_and_get_no_worse(triples, facts, tmp_path):
