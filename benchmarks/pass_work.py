@@ -8,7 +8,7 @@ from pathlib import Path
 
 from common import PEERS, SEEDS, Rows, spread
 
-from mpi_ps.engines.embedding.samples import edges, epochs
+from mpi_ps.engines.embedding.samples import epochs, passes
 
 sys.path.append(str(PEERS.parents[1] / "tests"))
 from simulated_rank import MODELS, SimulatedRank
@@ -18,7 +18,7 @@ RANKS = 1024, 4096
 
 def _cpu_seconds(model: str, ranks: int) -> float:
     """With the smallest cells for which the engine uses so many ranks."""
-    cell_samples = epochs.LEAST_CELL_SAMPLES if model == "triples" else edges.CELL_SAMPLES
+    cell_samples = epochs.LEAST_CELL_SAMPLES if model == "triples" else passes.CELL_SAMPLES
     rank = SimulatedRank(model, ranks, cell_samples)
     rank.start()
     start = time.process_time()

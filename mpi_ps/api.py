@@ -33,7 +33,7 @@ def train(
     """
     if ranks == 1:
         return run_job(config, overrides, callbacks)
-    if ranks < 1 or callbacks or launcher.announced()[1] > 1:
+    if ranks < 1 or callbacks or launcher.announced().size > 1:
         raise ConfigError("ranks starts new processes: use it outside mpirun, and name callbacks in train.callbacks")
     raw_config = RawConfig(config, overrides)
     run_dir = Path(kind_for(raw_config).config.run.dir)
@@ -98,7 +98,7 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
     kinds = sorted(path.stem for path in DEFAULT_CONFIGS.glob("*.toml"))
     if kind not in kinds:
         raise ConfigError(f"no default config is called {kind!r}; {suggestion(kind, kinds)}")
-    if launcher.announced()[1] > 1:
+    if launcher.announced().size > 1:
         raise ConfigError("fit starts its own ranks; under mpirun, use mpi_ps.train with data.path")
     log_to_console()
     with scratch_folder() as scratch:

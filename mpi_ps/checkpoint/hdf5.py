@@ -22,7 +22,7 @@ MIN_ALIGNED_BYTES = 1 << 16  # Smaller arrays are not aligned.
 
 
 @dataclass
-class Streamed:
+class StreamedArray:
     """An array that comes a few rows at a time."""
 
     shape: tuple[int, ...]
@@ -76,7 +76,7 @@ class _SparseFile(io.RawIOBase):
             stream.write(data[:bytes_to_end])
 
 
-def _reserve(file: h5py.File, name: str, array: Streamed) -> int:
+def _reserve(file: h5py.File, name: str, array: StreamedArray) -> int:
     """Creates a dataset without writing its values. Returns the byte at which they belong."""
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -92,7 +92,7 @@ def _reserve(file: h5py.File, name: str, array: Streamed) -> int:
 
 def write_hdf5(
     stream: IO[bytes],
-    streamed: Mapping[str, Streamed],
+    streamed: Mapping[str, StreamedArray],
     whole: Mapping[str, Array],
 ) -> dict[str, int]:
     """Writes both kinds of arrays. Returns the byte at which each streamed array starts."""

@@ -73,8 +73,8 @@ class Checkpoint:
         self.folder = folder
         try:
             # The index has the shards' checksums, so its checksum identifies the whole checkpoint.
-            self.seal = (folder / INDEX_CHECKSUM).read_bytes()
-            _verify_file(folder, INDEX, self.seal.decode("latin-1").rstrip("\n"))
+            self.index_checksum = (folder / INDEX_CHECKSUM).read_bytes()
+            _verify_file(folder, INDEX, self.index_checksum.decode("latin-1").rstrip("\n"))
             header, shards = read_index(folder)
         except FileNotFoundError:
             raise Damaged(f"{folder}: {INDEX} or {INDEX_CHECKSUM} is missing") from None
@@ -109,7 +109,7 @@ class Checkpoint:
 
     def require_same(self) -> None:
         """Call it after reading from the shards."""
-        if (self.folder / INDEX_CHECKSUM).read_bytes() != self.seal:
+        if (self.folder / INDEX_CHECKSUM).read_bytes() != self.index_checksum:
             raise Damaged(f"{self.folder}: another job replaced it while it was read; try again")
 
     # Reading ranges of rows.

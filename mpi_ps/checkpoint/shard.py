@@ -12,7 +12,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.files import file_checksum, naming, sync
 from mpi_ps.base.pieces import Piece
-from mpi_ps.checkpoint.hdf5 import Streamed, write_hdf5
+from mpi_ps.checkpoint.hdf5 import StreamedArray, write_hdf5
 from mpi_ps.errors import TrainingError
 
 
@@ -85,7 +85,7 @@ def write_shard(path: Path, pieces: list[Piece]) -> ShardRecord:
         first = array_pieces[0]
         dtype = first.data.dtype
         stored_shape = (stored_rows, *first.data.shape[1:])
-        streamed[name] = Streamed(stored_shape, dtype, _row_chunks(array_pieces))
+        streamed[name] = StreamedArray(stored_shape, dtype, _row_chunks(array_pieces))
         record.arrays[name] = {"shape": first.shape, "dtype": dtype.str, "stored": stored_shape}
     with naming(path), path.open("wb") as stream:
         starts = write_hdf5(stream, streamed, {})

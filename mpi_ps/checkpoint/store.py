@@ -100,15 +100,15 @@ class Store:
 
     def _set_aside_after(self, step: int) -> None:
         """Rank 0 alone."""
-        job = self.world.job_folder
+        job_folder = self.world.job_folder
         # Runs in format 2 and before may have unfinished checkpoints here.
         for folder in (self.run_dir / "checkpoints").glob("step-*.tmp"):
-            job.remove(folder)
+            job_folder.remove(folder)
         for folder in checkpoint_folders(self.run_dir):
             if step_of(folder) > step:
                 aside = folder.with_name(f"damaged-{folder.name}")
-                job.remove(aside)
-                job.move(folder, aside)
+                job_folder.remove(aside)
+                job_folder.move(folder, aside)
 
     # Saving.
 
@@ -176,7 +176,7 @@ class Store:
             self.background.shutdown()
             self.world.barrier()
             if not self.world.owns_run_dir():
-                cause = self.world.dispossessed()
+                cause = self.world.lost_run_dir_error()
                 error.args = cause.args
                 error.exit_code = cause.exit_code
                 raise
@@ -202,7 +202,7 @@ class Store:
 
     def commit(self, records: list[ShardRecord], header: dict[str, Any]) -> None:
         """Rank 0 alone, once every shard is sealed. Makes the checkpoint visible and durable."""
-        job = self.world.job_folder
+        job_folder = self.world.job_folder
         step = header["state"]["step"]
         temporary = self._temporary_folder(step)
         folder = checkpoint_folder(self.run_dir, step)
@@ -210,13 +210,13 @@ class Store:
         # No crash may leave a checkpoint whose metrics are missing.
         for path in self.run_dir.glob("*.jsonl"):
             sync(path)
-        was_missing = job.make_folder(folder.parent)
+        was_missing = job_folder.make_folder(folder.parent)
         if was_missing:
             sync(self.run_dir)
         # Rename last: a reader must never see a partial checkpoint.
         temporary.rename(folder)
         sync(folder.parent)
-        job.write_text(self.run_dir / LAST_COMMITTED, f"{step}\n")
+        job_folder.write_text(self.run_dir / LAST_COMMITTED, f"{step}\n")
         self._prune()
 
     def _prune(self) -> None:

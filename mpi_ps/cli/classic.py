@@ -32,7 +32,7 @@ def train_and_write(
     run_dir = output.with_name(f"{output.name}.mpi-ps")  # An interrupted command resumes from it.
     settings |= {"model.kind": kind, "run.dir": run_dir, "data.path": arguments.train}
     settings |= {"model.dim": arguments.size, "model.negatives": arguments.negative}
-    if not api.train({}, settings, ranks=arguments.threads if launcher.announced()[1] == 1 else 1).finished:
+    if not api.train({}, settings, ranks=arguments.threads if launcher.announced().size == 1 else 1).finished:
         return EXIT_RESUMABLE
     if launcher.rank() == 0:
         vectors = embeddings(run_dir, kind).stream()

@@ -30,7 +30,7 @@ def on_own_ranks(ranks: int, command: list[str], overrides: list[str], *paths: P
     from mpi_ps.cluster.mpi import launcher
     from mpi_ps.cluster.supervision.local_ranks import run_ranks
 
-    if launcher.announced()[1] > 1:
+    if launcher.announced().size > 1:
         raise ConfigError("-n starts the ranks itself; use either it or mpirun or srun")
     return run_ranks(
         ranks, [*command, *(f"--set={value}" for value in overrides), "--", *map(str, filter(None, paths))]

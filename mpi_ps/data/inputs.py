@@ -45,12 +45,12 @@ class _Unprepared:
     recipe: Recipe
 
 
-def _remove(folder: Path, job: JobFolder | None) -> None:
+def _remove(folder: Path, job_folder: JobFolder | None) -> None:
     with suppress(OSError):
-        job.remove(folder) if job else shutil.rmtree(folder)
+        job_folder.remove(folder) if job_folder else shutil.rmtree(folder)
 
 
-def _in_cache(cache: Path, kind: str, recipe: Recipe, job: JobFolder | None = None) -> Prepared | _Unprepared:
+def _in_cache(cache: Path, kind: str, recipe: Recipe, job_folder: JobFolder | None = None) -> Prepared | _Unprepared:
     """What `cache` holds of the files, as they are now and read with these options."""
     for path in recipe.paths:
         require_file(path)
@@ -59,16 +59,16 @@ def _in_cache(cache: Path, kind: str, recipe: Recipe, job: JobFolder | None = No
     try:
         return open_prepared(folder, kind)
     except DataError:
-        _remove(folder, job)
+        _remove(folder, job_folder)
     return _Unprepared(folder, recipe)
 
 
 def _fulfilled(
-    found: Prepared | _Unprepared, kind: str, ranks: Ranks | None = None, job: JobFolder | None = None
+    found: Prepared | _Unprepared, kind: str, ranks: Ranks | None = None, job_folder: JobFolder | None = None
 ) -> Prepared:
     if isinstance(found, Prepared):
         return found
-    return write_prepared(found.folder, kind, found.recipe.build, ranks, found.recipe.memory, job)
+    return write_prepared(found.folder, kind, found.recipe.build, ranks, found.recipe.memory, job_folder)
 
 
 def cached(cache: Path, kind: str, recipe: Recipe) -> Prepared:
@@ -80,12 +80,12 @@ class Inputs:
     """Prepares data on all ranks, in the run folder, unless it is prepared already."""
 
     def __init__(
-        self, run_dir: Path, ranks: Ranks | None = None, output: Path | None = None, job: JobFolder | None = None
+        self, run_dir: Path, ranks: Ranks | None = None, output: Path | None = None, job_folder: JobFolder | None = None
     ) -> None:
         self.cache = run_dir / "prepared"
         self.ranks = ranks or Ranks()
         self.output = output  # A folder for the first data set, which is the one to train on.
-        self.job = job
+        self.job_folder = job_folder
         self.used: set[Path] = set()
         self.origins: dict[str, str | None] | None = None
         self.found: dict[str, str | None] = {}
@@ -97,7 +97,7 @@ class Inputs:
     @property
     def scratch(self) -> Path:
         """For temporaries, and for what is prepared only to start from."""
-        return self.job.path if self.job else self.cache
+        return self.job_folder.path if self.job_folder else self.cache
 
     def prepared(self, kind: str, request: Any, locate: Callable[[], Recipe]) -> Prepared:
         """`request` is what the user asked for, and `locate` finds its files."""
@@ -109,7 +109,7 @@ class Inputs:
         self, kind: str, request: Any, locate: Callable[[], Recipe | None], required: bool = False
     ) -> Prepared | None:
         found = self.ranks.on_root(partial(self._find, kind, _digest([kind, request]), locate, required))
-        data = _fulfilled(found, kind, self.ranks, self.job) if found else None
+        data = _fulfilled(found, kind, self.ranks, self.job_folder) if found else None
         self.ranks.on_root(self._note_origins)
         if data:
             self.used.add(data.folder.resolve())
@@ -126,7 +126,7 @@ class Inputs:
                 for path in recipe.paths:
                     require_file(path)
                 return _Unprepared(self.output, recipe)
-            found = _in_cache(self.cache, kind, recipe, self.job) if recipe else None
+            found = _in_cache(self.cache, kind, recipe, self.job_folder) if recipe else None
         except MissingFile as missing:
             return self._kept(kind, request, missing, required)
         self.found[request] = found.folder.name if found else None
@@ -154,4 +154,4 @@ class Inputs:
         for folder in self.cache.glob("*"):
             ours = re.fullmatch(r"\.?[a-z]+-[0-9a-f]{16}(\..*\d\.tmp)?", folder.name)
             if ours and folder.resolve() not in self.used:
-                _remove(folder, self.job)
+                _remove(folder, self.job_folder)

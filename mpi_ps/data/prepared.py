@@ -160,15 +160,15 @@ def write_prepared(
     build: Builder,
     ranks: Ranks | None = None,
     memory: int = DEFAULT_MEMORY,
-    job: JobFolder | None = None,
+    job_folder: JobFolder | None = None,
 ) -> Prepared:
     """Collective. The folder appears, or changes, only once all is written. A job builds it in its own folder."""
     ranks = ranks or Ranks()
     target = ranks.on_root(lambda: _target_for(folder))
 
     def make_folders() -> None:
-        if job:
-            job.make_folder(target.parent)
+        if job_folder:
+            job_folder.make_folder(target.parent)
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
         for made in (staging.scratch, staging.folder, staging.spill):
@@ -177,7 +177,9 @@ def write_prepared(
     with ExitStack() as stack:
         scratch = target
         if ranks.rank == 0:
-            scratch = stack.enter_context(temporary_for(target, named=False, folder=job.path if job else None))
+            scratch = stack.enter_context(
+                temporary_for(target, named=False, folder=job_folder.path if job_folder else None)
+            )
         staging = Staging(ranks.on_root(lambda: scratch), ranks, memory, folder)
         staging.ranks.on_root(make_folders)
         staging.ranks.on_all(lambda: refresh(staging.spill))

@@ -10,9 +10,9 @@ from mpi_ps.base.settings import Count
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.windows import WindowSamples
+from mpi_ps.engines.embedding.sizes import padded
 from mpi_ps.engines.embedding.strategy import Workload
 from mpi_ps.engines.embedding.subwords import Ngrams
-from mpi_ps.engines.embedding.task import padded
 from mpi_ps.kinds.word2vec import Word2vec, WordConfig, WordJob, WordSettings
 from mpi_ps.results.embeddings.model import Embeddings
 from mpi_ps.results.embeddings.subwords import SubwordVectors
@@ -54,7 +54,7 @@ class SubwordJob(WordJob):
         model = config.model
         samples = cast(WindowSamples, self.tasks[0].samples)
         samples.batch = min(samples.batch, self.data.facts["tokens"])
-        samples.pass_a_step = True
+        samples.one_pass_per_step = True
         samples.length = self.total_steps * samples.batch
         self.ngrams = Ngrams.of(self.id_lists["ids"], model.min_n, model.max_n, model.buckets)
         self.identity |= {"model.min_n": model.min_n, "model.max_n": model.max_n, "model.buckets": model.buckets}

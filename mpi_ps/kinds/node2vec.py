@@ -10,7 +10,7 @@ from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import GraphSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.embedding.samples.windows import Walks
+from mpi_ps.engines.embedding.samples.streams import Walks
 from mpi_ps.engines.embedding.strategy import Workload
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kinds.families.graph import GraphTraining, LinkConfig, LinkJob, LinkKind

@@ -10,7 +10,7 @@ from mpi_ps.base.settings import Count, Positive, Settings
 from mpi_ps.data.corpus.tokens import WordTextSettings, load_corpus, point_to_rules, store_sentences
 from mpi_ps.data.files.paths import matches
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.engines.embedding.samples.windows import Epochs
+from mpi_ps.engines.embedding.samples.streams import Epochs
 from mpi_ps.kinds.families.embedding import EmbeddingKind
 from mpi_ps.kinds.families.embedding_config import EngineSettings
 from mpi_ps.kinds.families.embedding_job import NEWLINE, EmbeddingJob

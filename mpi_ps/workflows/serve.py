@@ -24,7 +24,7 @@ from mpi_ps.cluster.mpi.world import Pause, World
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import STOP, Stops
-from mpi_ps.cluster.supervision.watch import occupying, watching
+from mpi_ps.cluster.supervision.watch import claiming, watching
 from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.tables.client import Client, Connection
 from mpi_ps.engines.ps.tables.server import Function, TableServer
@@ -113,7 +113,7 @@ class _Saver:
 @contextmanager
 def _supervised(world: World, run_dir: Path | None, settings: ClusterSettings) -> Iterator[None]:
     if run_dir:
-        with signals.noted(), occupying(run_dir, settings, world):
+        with signals.noted(), claiming(run_dir, settings, world):
             yield
         return
     with watching(settings, world):
@@ -124,9 +124,9 @@ def _keep_in_touch(server: TableServer) -> None:
     """On a rank that only serves. A signal to it reaches the workers through the run folder."""
     world = server.world
     world.activity = f"serving, after {server.handled} requests"
-    if signals.received and world.job:
+    if signals.received and world.claimed_folder:
         with suppress(OSError):  # The folder is lost, and the watch ends the job.
-            world.job.write_text(world.job.run_dir / STOP, "")
+            world.claimed_folder.write_text(world.claimed_folder.run_dir / STOP, "")
         signals.received.clear()
 
 

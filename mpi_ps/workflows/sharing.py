@@ -15,7 +15,7 @@ from mpi_ps.cluster.supervision.watch import watching
 
 def is_launched() -> bool:
     """False where one rank of a running job calls a command for itself."""
-    return launcher.announced()[1] > 1 and "mpi4py.MPI" not in sys.modules
+    return launcher.announced().size > 1 and "mpi4py.MPI" not in sys.modules
 
 
 @contextmanager

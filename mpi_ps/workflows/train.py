@@ -23,7 +23,7 @@ from mpi_ps.cluster.mpi.session import session, start_limit
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import StoppableRanks, Stopped, Stops
-from mpi_ps.cluster.supervision.watch import occupying
+from mpi_ps.cluster.supervision.watch import claiming
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Engine, Strategy
 from mpi_ps.errors import ConfigError
@@ -64,7 +64,7 @@ def run_job(
                 if config.run.tensorboard and not find_spec("tensorboardX"):
                     raise ConfigError("run.tensorboard needs tensorboardX; run: pip install tensorboardX")
             run_dir = Path(config.run.dir)
-            stack.enter_context(occupying(run_dir, config.cluster, world))
+            stack.enter_context(claiming(run_dir, config.cluster, world))
         deadline = started + seconds(config.run.max_time) if config.run.max_time else math.inf
         stops = Stops(world, run_dir, deadline, seconds(config.run.time_margin))
         store = Store(run_dir, config.checkpoint, world)
@@ -98,7 +98,7 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
     with world.alike():
         kind = resumed_kind(raw_config, saved)
         world.on_root(kind.require_outputs)
-        job = kind.job(Inputs(run_dir, StoppableRanks(stops), job=world.job))
+        job = kind.job(Inputs(run_dir, StoppableRanks(stops), job_folder=world.claimed_folder))
         job.inherit(saved)
         state, is_finished = resumed_state(job, saved) if saved else (State(), False)
     store.clear_after(state.step)

@@ -85,7 +85,7 @@ def test_blocks_give_the_same_bits_passed_in_memory_or_between_nodes_in_many_par
     line = line.fork("together", data__path=tmp_path / "edges.txt", run__log_every=1, **settings)
     line.train(5)
     assert all(rank["samples"] and not rank["bytes_sent"] for rank in line.status()["ranks"])
-    small = "from mpi_ps.engines.embedding import rotation; rotation.STAGING_BYTES = 200\n"
+    small = "from mpi_ps.engines.embedding import rotation; rotation.PART_BYTES = 200\n"
     small += "from mpi_ps.cli import main; exit(main())"
     for per_node in (1, 2):
         apart = line.fork(f"{per_node}", cluster__ranks_per_node=per_node)

@@ -82,9 +82,9 @@ def start_mpi() -> World:
 
 def record_failure(world: World, error: BaseException) -> None:
     """Saves an error that every rank raises. Call it while the run folder is still claimed."""
-    if world.is_root and world.job:
+    if world.is_root and world.claimed_folder:
         with suppress(OSError):
-            world.job.write_text(world.job.run_dir / FAILURE, f"{describe(error, world)}\n")
+            world.claimed_folder.write_text(world.claimed_folder.run_dir / FAILURE, f"{describe(error, world)}\n")
 
 
 def _is_mpi_error(error: BaseException) -> bool:
@@ -106,12 +106,12 @@ def abort_unless_agreed(error: BaseException, world: World) -> None:
 
 def _record_if_first(world: World, message: str) -> bool:
     """Saves the message in the run folder. Returns False if another rank has failed before."""
-    job = world.job
-    if not job:
+    job_folder = world.claimed_folder
+    if not job_folder:
         return True
     try:
-        (job.path / FAILURE_MARKER).touch(exist_ok=False)
-        job.write_text(job.run_dir / FAILURE, message + "\n")
+        (job_folder.path / FAILURE_MARKER).touch(exist_ok=False)
+        job_folder.write_text(job_folder.run_dir / FAILURE, message + "\n")
     except FileExistsError:
         return False
     except OSError:  # There is no telling, and a message twice is better than none.

@@ -109,7 +109,7 @@ class World(Ranks):
         self.tags = itertools.count(FIRST_EXCHANGE_TAG)
 
         # Both are set once this job has claimed a run folder.
-        self.job: JobFolder | None = None
+        self.claimed_folder: JobFolder | None = None
         self.owns_run_dir: Callable[[], bool] = lambda: False
 
         # A thread that does this rank's work while the main thread waits.
@@ -129,10 +129,10 @@ class World(Ranks):
 
     @property
     def job_folder(self) -> JobFolder:
-        assert self.job, "no run folder is claimed"
-        return self.job
+        assert self.claimed_folder, "no run folder is claimed"
+        return self.claimed_folder
 
-    def dispossessed(self) -> Error:
+    def lost_run_dir_error(self) -> Error:
         """The error for a job that has lost its run folder."""
         return TrainingError(
             f"{self.job_folder.run_dir} was deleted, moved or taken by another job; this job stops, and leaves it alone"
@@ -141,7 +141,7 @@ class World(Ranks):
     def require_run_dir(self) -> None:
         """Call it inside `together`."""
         if not self.owns_run_dir():
-            raise self.dispossessed()
+            raise self.lost_run_dir_error()
 
     # Waiting.
 

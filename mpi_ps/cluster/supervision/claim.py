@@ -114,17 +114,17 @@ class Claim:
         run_dir.mkdir(parents=True, exist_ok=True)
         # The number alone is not unique: it starts anew in a folder that is deleted and made again.
         self.token = secrets.token_hex(TOKEN_BYTES)
-        self.job = JobFolder(run_dir / f"{PREFIX}{self.token}")
+        self.job_folder = JobFolder(run_dir / f"{PREFIX}{self.token}")
         try:
             expired = self._take_next_number(run_dir)
             self._write_holder()
         except BaseException:
-            shutil.rmtree(self.job.path, ignore_errors=True)
+            shutil.rmtree(self.job_folder.path, ignore_errors=True)
             raise
         for path in expired:
-            self.job.remove(path)
+            self.job_folder.remove(path)
         for folder in job_folders(run_dir):
-            if folder != self.job.path:
+            if folder != self.job_folder.path:
                 self._shut_out(folder)
 
     def _take_next_number(self, run_dir: Path) -> list[Path]:
@@ -140,7 +140,7 @@ class Claim:
             self.path = run_dir / f"claim.{number}"
             # The job's folder comes before its claim, so that any later job finds the folder.
             with naming(run_dir):
-                self.job.path.mkdir(exist_ok=True)
+                self.job_folder.path.mkdir(exist_ok=True)
             with suppress(FileExistsError):  # Another job was faster, so look again.
                 self.path.touch(exist_ok=False)
                 return older
@@ -154,17 +154,17 @@ class Claim:
             "token": self.token,
         }
         try:
-            self.job.write_text(self.path, json.dumps(holder))
+            self.job_folder.write_text(self.path, json.dumps(holder))
         except OSError:
             with suppress(OSError):
-                self.job.remove(self.path)
+                self.job_folder.remove(self.path)
             raise
 
     def _shut_out(self, folder: Path) -> None:
         """Removes an earlier job's folder. If that job was only frozen, it can write no more."""
         for unfinished in folder.glob("[!.]*.tmp"):
             log.warning(f"discarding {unfinished.stem} of the last job, which was never completed")
-        self.job.remove(folder)
+        self.job_folder.remove(folder)
 
     def holds(self) -> bool:
         """False if the run folder is gone, or if another job took it when this one was silent."""
@@ -187,5 +187,5 @@ class Claim:
     def release(self) -> None:
         if self.holds():
             with suppress(OSError):  # The claim expires anyway when this process ends.
-                self.job.remove(self.path)
-        shutil.rmtree(self.job.path, ignore_errors=True)
+                self.job_folder.remove(self.path)
+        shutil.rmtree(self.job_folder.path, ignore_errors=True)

@@ -48,7 +48,7 @@ class Watch(threading.Thread):
         beats.beat()
         self.kill_reporter: KillReporter | None = None
         if world.size > 1 and claim:
-            self.kill_reporter = KillReporter(claim.job)
+            self.kill_reporter = KillReporter(claim.job_folder)
         self._update_kill_message()
 
     def run(self) -> None:
@@ -112,7 +112,7 @@ class Watch(threading.Thread):
     def _claim_problem(self) -> str | None:
         """The job has lost its run folder. Rank 0 finds that out as it renews the claim."""
         if self.claim and self.world.is_root and not self.claim.renew():
-            return str(self.world.dispossessed())
+            return str(self.world.lost_run_dir_error())
         return None
 
     def _neighbour_problem(self) -> str | None:
@@ -175,7 +175,7 @@ class Watch(threading.Thread):
 @contextmanager
 def watching(settings: ClusterSettings, world: World, claim: Claim | None = None) -> Iterator[None]:
     """Collective. Watches the job for the length of the block."""
-    job_path = claim.job.path if claim else None
+    job_path = claim.job_folder.path if claim else None
     beats = Heartbeats(world, job_path, settings.ranks_per_node)
     watch = None
     try:
@@ -200,21 +200,21 @@ def _still_holds(claim: Claim, error: BaseException, world: World) -> bool:
 
 
 @contextmanager
-def occupying(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
+def claiming(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
     """Collective. Claims the run folder and watches the job for the length of the block."""
     claim: Claim = world.on_root(lambda: Claim(run_dir))
-    refresh(claim.job.path)
-    world.job = claim.job
+    refresh(claim.job_folder.path)
+    world.claimed_folder = claim.job_folder
     world.owns_run_dir = claim.holds
     try:
-        world.on_root(lambda: claim.job.remove(run_dir / FAILURE))
+        world.on_root(lambda: claim.job_folder.remove(run_dir / FAILURE))
         with watching(settings, world, claim):
             yield
     except BaseException as error:
         failure = error
         is_file_error = isinstance(error, OSError | StorageError)
         if is_file_error and not _still_holds(claim, error, world):
-            failure = world.dispossessed()
+            failure = world.lost_run_dir_error()
             failure.agreed = getattr(error, "agreed", False)
         abort_unless_agreed(failure, world)
         record_failure(world, failure)

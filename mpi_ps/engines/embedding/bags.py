@@ -31,7 +31,7 @@ class BagSamples(Protocol):
     """What this engine needs of its samples, besides `Samples`."""
 
     window: int
-    per_token: float  # The bags that a token gives, on average.
+    samples_per_token: float  # The bags that a token gives, on average.
 
     def bags_between(self, start: int, stop: int) -> tuple[Array, Array]:
         """The source rows of these tokens' bags, and for each bag where its sources are and what its target is."""
@@ -41,7 +41,7 @@ def _rounds_per_step(task: Task, ranks: int) -> int:
     samples = cast(BagSamples, task.samples)
     round_bags = task.rows // (ROWS_PER_BAG * ranks)
     round_bags = min(MOST_ROUND_BAGS, max(LEAST_ROUND_BAGS, round_bags))
-    step_bags = ceil_div(task.samples.batch, ranks) * samples.per_token
+    step_bags = ceil_div(task.samples.batch, ranks) * samples.samples_per_token
     return max(1, round(step_bags / round_bags))
 
 

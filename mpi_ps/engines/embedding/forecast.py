@@ -8,7 +8,7 @@ from mpi_ps.engines.embedding.blocks import SAMPLES_PER_CALL, trainer_type_for
 from mpi_ps.engines.embedding.columns import BUFFERS, batch_for, column_roles
 from mpi_ps.engines.embedding.handover import next_seats
 from mpi_ps.engines.embedding.ranking import RELATIONS, RankingTask, hub_count
-from mpi_ps.engines.embedding.rotation import STAGING_BYTES
+from mpi_ps.engines.embedding.rotation import PART_BYTES
 from mpi_ps.engines.embedding.rounds import Layout, Ring, Stripes
 from mpi_ps.engines.embedding.sizes import (
     ALIAS_BYTES,
@@ -97,7 +97,7 @@ def add_blocks(forecast: Forecast, task: Task, layout: Layout, ranks_per_node: i
         forecast.send(rank, routed_bytes, off_node)
 
     forecast.overlap = 1 - 1 / ranks if isinstance(layout, Ring) else 0
-    waits_per_block = ceil_div(sent_block_bytes, STAGING_BYTES * PARTS_IN_FLIGHT)
+    waits_per_block = ceil_div(sent_block_bytes, PART_BYTES * PARTS_IN_FLIGHT)
     forecast.messages_per_step += float(blocks_per_step.max()) * waits_per_block
 
 

@@ -20,7 +20,7 @@ from mpi_ps.engines.embedding.task import Task
 from mpi_ps.engines.embedding.transfers import Transfers
 from mpi_ps.kernels import native
 
-STAGING_BYTES = 1 << 20  # A block travels in parts of this size.
+PART_BYTES = 1 << 20  # A block travels in parts of this size.
 ROUNDING_SPLIT = 16  # A block is rounded in parts so many times smaller than the usual chunk.
 
 
@@ -41,7 +41,7 @@ class Rotation:
         self.sends_bfloat16 = sends_bfloat16
         self.rank = team.world.rank
         self.nodes = np.array(nodes)
-        self.transfers = Transfers(team.world, STAGING_BYTES)
+        self.transfers = Transfers(team.world, PART_BYTES)
         self.round = -1  # The round that was begun last.
         self.sent_for = list(range(layout.block_sets))  # For each set, the round whose ranks it was last sent to,
         self.times_sent = [0] * layout.block_sets  # and how often it has been sent.

@@ -57,19 +57,19 @@ class UpdateLog:
 
     def start_from(self, step: int) -> None:
         """Collective. Drops what was logged after this step."""
-        job = self.world.job_folder
+        job_folder = self.world.job_folder
 
         def clear() -> None:
-            for (_, stop, _), paths in _spans(job.run_dir).items():
+            for (_, stop, _), paths in _spans(job_folder.run_dir).items():
                 if stop > step:
                     for path in paths:
-                        job.remove(path)
+                        job_folder.remove(path)
             if self.durable:
-                job.make_folder(job.run_dir / "updates")
+                job_folder.make_folder(job_folder.run_dir / "updates")
 
         self.world.on_root(clear)
         if self.durable:
-            refresh(job.run_dir / "updates")
+            refresh(job_folder.run_dir / "updates")
 
     def flush(self, steps: range) -> None:
         """Every rank writes a file, even an empty one, so that a missing file shows."""
@@ -88,22 +88,22 @@ class UpdateLog:
                     file.create_dataset(f"{name}/{kind}", data=array, fletcher32=array.size > 0)
         self.updates.clear()
         world = self.world
-        job = world.job_folder
-        path = job.run_dir / "updates" / f"steps-{steps.start}-{steps.stop}.rank-{world.rank}-of-{world.size}.h5"
-        with job.replacing(path) as temporary:
+        job_folder = world.job_folder
+        path = job_folder.run_dir / "updates" / f"steps-{steps.start}-{steps.stop}.rank-{world.rank}-of-{world.size}.h5"
+        with job_folder.replacing(path) as temporary:
             temporary.write_bytes(image.getbuffer())
             sync(temporary)
         sync(path.parent)
         if world.is_root:
-            self._prune(job)
+            self._prune(job_folder)
 
-    def _prune(self, job: JobFolder) -> None:
+    def _prune(self, job_folder: JobFolder) -> None:
         """Drops what the oldest checkpoint holds."""
-        if folders := checkpoint_folders(job.run_dir):
-            for (_, stop, _), paths in _spans(job.run_dir).items():
+        if folders := checkpoint_folders(job_folder.run_dir):
+            for (_, stop, _), paths in _spans(job_folder.run_dir).items():
                 if stop <= step_of(folders[-1]):
                     for path in paths:
-                        job.remove(path)
+                        job_folder.remove(path)
 
 
 def _apply(path: Path, shard: Shard, without_rule: Callable[[], None]) -> None:

@@ -14,8 +14,9 @@ from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
+from mpi_ps.engines.embedding.samples.contract import Samples
 from mpi_ps.engines.embedding.strategy import Workload, choose_strategy
-from mpi_ps.engines.embedding.task import Samples, Task
+from mpi_ps.engines.embedding.task import Task
 from mpi_ps.engines.embedding.warm_start import Match, copy_rows, ids_of, match_rows
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Job

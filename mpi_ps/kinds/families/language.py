@@ -27,7 +27,7 @@ from mpi_ps.kinds.families.served_job import ServedJob
 from mpi_ps.models.language.network import LanguageNetwork
 from mpi_ps.models.language.softmax import ClassSoftmax, Softmax
 from mpi_ps.results.language.model import LanguageModel
-from mpi_ps.results.language.scorer import Reading, TextScorer, unigram_losses
+from mpi_ps.results.language.scorer import ScoringOptions, TextScorer, unigram_losses
 from mpi_ps.results.weights import TrainedModel
 
 SAMPLED_WORDS = 4096  # That a run without validation or test text scores at its end.
@@ -236,7 +236,9 @@ class LanguageKind(ServedKind[C]):
         width = checkpoint.facts["features"]
         network = self.build(vocabulary, width)
         weights = TrainedModel(checkpoint, network, model.params).weights
-        reading = Reading(model.context or 1, data.encoding, width, data.features or "", model.backoff, data.valid)
+        reading = ScoringOptions(
+            model.context or 1, data.encoding, width, data.features or "", model.backoff, data.valid
+        )
         return TextScorer(network, weights, vocabulary, reading)
 
     def load(self, checkpoint: Checkpoint) -> LanguageModel:

@@ -46,9 +46,9 @@ def _recipe(job: EmbeddingJob, result: type[Linked], match: Match) -> Recipe | N
     old_model = result(ModelSource(SavedTables(source), source.facts, source.config, find_graph=lambda: graph))
     task = job.tasks[0]
     weighted = not isinstance(settings, PairSettings) or settings.values == "weights"
-    earlier = Earlier(graph, old_model.held(), match.new_rows)
+    earlier = Earlier(graph, old_model.validation_examples(), match.new_rows)
     build = partial(build_history, job.data, earlier, task.rows_of(task.source), task.rows, weighted)
-    options = [job.data.fingerprint, source.seal.decode(), job.config.model.keep_missing, weighted]
+    options = [job.data.fingerprint, source.index_checksum.decode(), job.config.model.keep_missing, weighted]
     return Recipe([], options, build, settings.memory)
 
 

@@ -7,7 +7,8 @@ from pydantic import Field
 from mpi_ps.base.settings import Count, Share
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.capacity import largest_default_step
-from mpi_ps.engines.embedding.samples.windows import TokenStream, WindowSamples
+from mpi_ps.engines.embedding.samples.streams import TokenStream
+from mpi_ps.engines.embedding.samples.windows import WindowSamples
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kinds.families.embedding_config import EmbeddingConfig, VectorSettings
 from mpi_ps.kinds.families.embedding_job import make_task
@@ -36,7 +37,7 @@ def window_task(
     task = make_task(config, (table, "context"), rows, data, counts, samples, spread=1.0)  # The spread is gensim's.
     default = TOKENS_PER_STEP
     if config.steps_follow_data and not bags:
-        default = largest_default_step(task, TOKENS_PER_STEP, samples.per_token)
+        default = largest_default_step(task, TOKENS_PER_STEP, samples.samples_per_token)
     # Written into the config, so that checkpoints record it and a resumed run keeps it.
     if config.train.batch is None:
         config.train.batch = default

@@ -13,7 +13,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.compression import plain_name, through
 from mpi_ps.base.files import require_uncompressed, sync, user_file
-from mpi_ps.checkpoint.hdf5 import Streamed, write_hdf5
+from mpi_ps.checkpoint.hdf5 import StreamedArray, write_hdf5
 from mpi_ps.data.files.parquet import write_parquet
 from mpi_ps.data.files.rows import shown
 from mpi_ps.data.prepared import join_names
@@ -131,7 +131,7 @@ def _write_npy(vectors: VectorStream, out: IO[bytes]) -> None:
 
 
 def _write_hdf5(vectors: VectorStream, out: IO[bytes]) -> None:
-    values = Streamed((len(vectors.ids), vectors.dim), np.dtype(np.float32), vectors.parts)
+    values = StreamedArray((len(vectors.ids), vectors.dim), np.dtype(np.float32), vectors.parts)
     ids = np.array(vectors.ids, h5py.string_dtype())
     write_hdf5(out, {"vectors": values}, {"ids": ids})
 

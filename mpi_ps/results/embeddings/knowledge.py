@@ -199,7 +199,7 @@ class KnowledgeGraph(Linked):
 
     def _filtered_ranker(self, examples: Array) -> Ranker:
         """It leaves out every answer that is known to be true, so that none counts against another."""
-        true_triples = np.concatenate([examples, self.held(), self._split("test")])
+        true_triples = np.concatenate([examples, self.validation_examples(), self._split("test")])
         return self._ranker(partial(self._exclude_true_answers, _answered_queries(true_triples)))
 
     def _measure_with(self, ranker: Ranker, examples: Array) -> dict[str, float]:

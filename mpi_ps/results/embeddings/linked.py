@@ -111,7 +111,7 @@ class Linked(Embeddings):
         numbers = numbered(names, ids)
         return numbers[:, list(self._example_columns)]
 
-    def held(self) -> Array:
+    def validation_examples(self) -> Array:
         """The examples that this run or an earlier one set aside for validation. No run trained on them."""
         parts = [self._split(name) for name in ("valid", "valid_disliked", "heldout")]
         if "held" in self._graph:

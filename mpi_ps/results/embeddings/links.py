@@ -234,7 +234,7 @@ class NodeEmbeddings(Recommending):
 
     def recommendation_lists(self) -> RankedLists:
         graph = self._graph
-        held = self.held()
+        held = self.validation_examples()
         if not graph.facts["directed"]:
             held = np.concatenate([held, held[:, ::-1]])
 

@@ -117,7 +117,7 @@ class Recommender(Recommending):
         disliked = self._disliked_by(examples[:, 0])
         seen = super()._are_seen(examples) | np.isin(keys, _pair_keys(disliked))
         known = self._are_known(examples)
-        held = known & np.isin(keys, _pair_keys(self.held()))
+        held = known & np.isin(keys, _pair_keys(self.validation_examples()))
         is_validation = (seen | held)[known].all()
         if is_validation:
             return seen
@@ -126,7 +126,7 @@ class Recommender(Recommending):
     def _ranker(self, wanted_keys: Array) -> Ranker:
         """It leaves out the pairs of training and the disliked ones, and those of validation that are not wanted."""
         graph = self._graph
-        held = self.held()
+        held = self.validation_examples()
         held = held[~np.isin(_pair_keys(held), wanted_keys)]
 
         def exclusions(users: Array) -> Exclusions:

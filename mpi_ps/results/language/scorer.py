@@ -64,7 +64,7 @@ class TextScores:
 
 
 @dataclass
-class Reading:
+class ScoringOptions:
     """What a run's settings say about the text to score."""
 
     context: int  # How many words the network is given at once.
@@ -93,7 +93,7 @@ class TextScorer:
         network: LanguageNetwork,
         weights: Weights,
         vocabulary: Vocabulary,
-        reading: Reading,
+        reading: ScoringOptions,
     ) -> None:
         self.network = network
         self.weights = weights

@@ -34,20 +34,20 @@ def _lines(*records: dict[str, Any]) -> bytes:
 class MetricsLog:
     """The file stays open, so this job's records can never land in that of a job which has taken the run folder."""
 
-    def __init__(self, job: JobFolder, step: int, tensorboard: bool) -> None:
+    def __init__(self, job_folder: JobFolder, step: int, tensorboard: bool) -> None:
         """Drops the records after `step`, which the resumed run will write again."""
-        self.path = job.run_dir / METRICS
-        kept = [record for record in read_metrics(job.run_dir) if record["step"] <= step]
+        self.path = job_folder.run_dir / METRICS
+        kept = [record for record in read_metrics(job_folder.run_dir) if record["step"] <= step]
         self.last = kept[-1] if kept else {}
-        with job.replacing(self.path) as temporary:
+        with job_folder.replacing(self.path) as temporary:
             self.stream = temporary.open("wb", buffering=0)
             self._write(_lines(*kept))
         self.board = None
         if tensorboard:
             from tensorboardX import SummaryWriter
 
-            job.make_folder(job.run_dir / "tensorboard")
-            self.board = SummaryWriter(str(job.run_dir / "tensorboard"), purge_step=step + 1)
+            job_folder.make_folder(job_folder.run_dir / "tensorboard")
+            self.board = SummaryWriter(str(job_folder.run_dir / "tensorboard"), purge_step=step + 1)
 
     def _write(self, data: bytes) -> None:
         with naming(self.path):

@@ -26,8 +26,8 @@ def summary(status: dict[str, Any]) -> str:
 
 
 class Progress:
-    def __init__(self, job: JobFolder, step: int, total_steps: int) -> None:
-        self.job = job
+    def __init__(self, job_folder: JobFolder, step: int, total_steps: int) -> None:
+        self.job_folder = job_folder
         self.started = time.monotonic()
         self.last_line = self.started
         self.next_status = 0.0
@@ -44,21 +44,23 @@ class Progress:
         if self.bar is not None:
             self.bar.set_postfix_str(summary(status), refresh=False)
             self.bar.update(status["step"] - self.bar.n)
-        elif is_last or now - self.last_line >= self._seconds_between_lines(now):
+        elif is_last or self._is_line_due(status, now):
             self.last_line = now
             log.info(f"step {status['step']}/{status['total_steps']}: {summary(status)}")
 
     def _write_status(self, status: dict[str, Any], began: float) -> None:
         """Where that is slow, it is done less often, so that it takes half a percent of the time."""
         with suppress(OSError):  # Not worth ending a job for.
-            write_json(self.job.run_dir / STATUS, status, self.job.path)
+            write_json(self.job_folder.run_dir / STATUS, status, self.job_folder.path)
         seconds = min(0.05, time.monotonic() - began)
         self.next_status = began + max(STATUS_SECONDS, 200 * seconds)
 
-    def _seconds_between_lines(self, now: float) -> float:
-        """A long job's lines come further apart."""
+    def _is_line_due(self, status: dict[str, Any], now: float) -> bool:
+        """A long job's lines come further apart. The last step has its line when the job ends."""
+        if status["step"] == status["total_steps"]:
+            return False
         wanted = max(LINE_SECONDS, (now - self.started) / 20)
-        return min(wanted, 6 * LINE_SECONDS)
+        return now - self.last_line >= min(wanted, 6 * LINE_SECONDS)
 
     def close(self) -> None:
         if self.bar is not None:

@@ -58,12 +58,12 @@ def verify_checkpoints(run_dir: Path) -> list[dict[str, Any]]:
     return found
 
 
-def mark(job: JobFolder, state: str) -> None:
+def mark(job_folder: JobFolder, state: str) -> None:
     """Sets the state for a job that ends without training."""
     status: dict[str, Any] = {"ranks": []}
     with suppress(FileNotFoundError, ValueError):
-        status = json.loads((job.run_dir / STATUS).read_bytes())
-    write_json(job.run_dir / STATUS, status | {"state": state}, job.path)
+        status = json.loads((job_folder.run_dir / STATUS).read_bytes())
+    write_json(job_folder.run_dir / STATUS, status | {"state": state}, job_folder.path)
 
 
 def planned_steps(checkpoint: Checkpoint) -> int | None:

@@ -15,9 +15,7 @@ from mpi_ps.engines.embedding.rounds import Cell, Layout
 from mpi_ps.engines.embedding.samples.contract import SampleCost
 from mpi_ps.engines.embedding.samples.passes import CELL_SAMPLES, MIN_PASSES, fewest_passes, samples_per_row
 from mpi_ps.engines.embedding.samples.routing import WHOLE_TABLES, route, sort_into_bins
-from mpi_ps.engines.embedding.samples.streams import Epochs as Epochs
 from mpi_ps.engines.embedding.samples.streams import TokenStream
-from mpi_ps.engines.embedding.samples.streams import Walks as Walks
 from mpi_ps.engines.embedding.sizes import PAIR_BYTES, ROW_NUMBER_BYTES, groups_of
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
@@ -60,7 +58,7 @@ class _KeptTokens:
 
 
 class WindowSamples:
-    pass_a_step = False  # Whether each step is one pass. Then `length` must be whole steps.
+    one_pass_per_step = False  # Whether each step is one pass. Then `length` must be whole steps.
 
     def __init__(
         self, stream: TokenStream, counts: Array, threshold: float, window: int, bags: bool, batch: int, seed: int
@@ -81,7 +79,7 @@ class WindowSamples:
 
         kept_share = float(chances @ counts / counts.sum())
         samples_per_kept_token = 1 if bags else window + 1  # A window reaches (window + 1) / 2 each way on average.
-        self.per_token = kept_share * samples_per_kept_token
+        self.samples_per_token = kept_share * samples_per_kept_token
         self.margin = min(math.ceil(MARGIN_WINDOWS * window / kept_share), MAX_MARGIN)
 
     def share_on(self, team: Team) -> None:
@@ -143,12 +141,12 @@ class WindowSamples:
         )
 
     def most_cells(self) -> int:
-        passes = self.length // self.batch if self.pass_a_step else MIN_PASSES
-        return int(self.length * self.per_token) // (passes * CELL_SAMPLES)
+        passes = self.length // self.batch if self.one_pass_per_step else MIN_PASSES
+        return int(self.length * self.samples_per_token) // (passes * CELL_SAMPLES)
 
     def passes(self, layout: Layout) -> int:
         """A rank holds all its pairs of a pass, so there must be enough passes to keep those few."""
-        if self.pass_a_step:
+        if self.one_pass_per_step:
             return self.length // self.batch
         if layout.ranks == 1:
             rank_pairs = LONE_PASS_PAIRS
@@ -156,7 +154,7 @@ class WindowSamples:
             wanted = samples_per_row(layout, self.rows) * self.rows
             rank_pairs = min(MOST_PASS_PAIRS, max(LEAST_PASS_PAIRS, wanted))
         rank_pairs = max(rank_pairs, CELL_SAMPLES * layout.cells_per_rank)
-        run_pairs = self.length * max(1, self.per_token)  # Where tokens outnumber pairs, they take the memory.
+        run_pairs = self.length * max(1, self.samples_per_token)  # Where tokens outnumber pairs, they take the memory.
         passes = math.ceil(run_pairs / (rank_pairs * layout.ranks))
         return max(fewest_passes(layout, self.rows), passes)
 
@@ -165,10 +163,10 @@ class WindowSamples:
         passes = self.passes(layout)
         sources = 2 * self.window if self.bags else 1
         sample_bytes = ROW_NUMBER_BYTES * (sources + 1)
-        per_step = self.batch * self.per_token
+        per_step = self.batch * self.samples_per_token
 
         pass_tokens = self.length / passes
-        held_bytes = pass_tokens * self.per_token / ranks * sample_bytes
+        held_bytes = pass_tokens * self.samples_per_token / ranks * sample_bytes
         scanning_bytes = pass_tokens * BYTES_PER_SCANNED_TOKEN
         routed_share = 0.0
         if ranks > MOST_SCANNING:
