@@ -1,87 +1,208 @@
+"""The types of the kernels. The file named above each one describes it and its arrays."""
+
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-
-GROUP_SIZE: int
+# common.pxi
 ROW_MULTIPLE: int
-BAG_MARK_WORDS: int
-SPARSE_OWNER_SLOTS: int
-SPARSE_TURNS: int
-SPARSE_MOST_ROWS: int
 
+# simd.pxi
 def best_level() -> int: ...
 
 # gate.pxi
-def next_ticket(counter: Array) -> int: ...
-def publish(counters: Array, i: int, value: int) -> None: ...
-def reached(counters: Array, i: int, value: int) -> bool: ...
+def next_ticket(counter: NDArray[Any]) -> int: ...
+def publish(counters: NDArray[Any], i: int, value: int) -> None: ...
+def reached(counters: NDArray[Any], i: int, value: int) -> bool: ...
 
 class Gate:
     waited: float
     polls: int
-    def __init__(self, counters: Array, index: int, spin: float, eager: float) -> None: ...
+    def __init__(self, counters: NDArray[Any], index: int, spin: float, eager: float) -> None: ...
     def arrive(self) -> bool: ...
     def is_open(self) -> bool: ...
 
 # sampling.pxi
 def fill_uniform(
-    out: Array, key: int, first_row: int, row_step: int, first_column: int, low: float, high: float
+    out: NDArray[Any], key: int, first_row: int, row_step: int, first_column: int, low: float, high: float
 ) -> None: ...
-def to_dropout_mask(uniform: Array, share: float) -> None: ...
-def build_alias(weights: Array, out: Array) -> None: ...
-def draw_indices(alias: Array, key: int, out: Array) -> None: ...
+def to_dropout_mask(uniform: NDArray[Any], share: float) -> None: ...
+def build_alias(weights: NDArray[Any], out: NDArray[Any]) -> None: ...
+def draw_indices(alias: NDArray[Any], key: int, out: NDArray[Any]) -> None: ...
 def draw_edges(
-    edges: Array, alias: Array | None, starts: Array, stops: Array, counts: Array, key: int, out: Array
+    edges: NDArray[Any],
+    alias: NDArray[Any] | None,
+    starts: NDArray[Any],
+    stops: NDArray[Any],
+    counts: NDArray[Any],
+    key: int,
+    out: NDArray[Any],
 ) -> None: ...
-def shuffle_pairs(pairs: Array, key: int) -> None: ...
-def permute(places: Array, count: int, key: int) -> None: ...
-def shrink_rows(table: Array, rows: Array, factor: float, frozen: Array | None) -> None: ...
+def shuffle_pairs(pairs: NDArray[Any], key: int) -> None: ...
+def permute(places: NDArray[Any], count: int, key: int) -> None: ...
+
+# binning.pxi
 def bin_pairs(
-    pairs: Array,
-    weights: Array | None,
-    keys: Array,
+    pairs: NDArray[Any],
+    weights: NDArray[Any] | None,
+    keys: NDArray[Any],
     bins: int,
     buckets: int,
     blocks: tuple[int, int],
-    cursors: Array,
-    out: Array | None,
-    out_weights: Array | None,
+    cursors: NDArray[Any],
+    out: NDArray[Any] | None,
+    out_weights: NDArray[Any] | None,
 ) -> None: ...
 
-# embedding.pxi
-def to_coefficients(scores: Array, count: int, rate: float, offset: float = 0) -> float: ...
+# walks.pxi
+def walk(
+    offsets: NDArray[Any],
+    targets: NDArray[Any],
+    alias: NDArray[Any] | None,
+    starts: NDArray[Any],
+    first: int,
+    p: float,
+    q: float,
+    key: int,
+    out: NDArray[Any],
+) -> None: ...
+def build_row_aliases(offsets: NDArray[Any], weights: NDArray[Any], out: NDArray[Any]) -> None: ...
 
-class Batch:
+# windows.pxi
+def subsample(
+    tokens: NDArray[Any], vocabulary: int, keep: NDArray[Any], key: int, first: int
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def window_bags(
+    tokens: NDArray[Any], places: NDArray[Any], start: int, stop: int, window: int, key: int
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def window_pairs(
+    tokens: NDArray[Any],
+    places: NDArray[Any],
+    start: int,
+    stop: int,
+    window: int,
+    key: int,
+    source_block: int,
+    source_blocks: int,
+    target_blocks: int,
+) -> list[NDArray[Any]]: ...
+def pad_bags(members: NDArray[Any], bags: NDArray[Any], width: int) -> NDArray[Any]: ...
+
+# embedding.pxi
+GROUP_SIZE: int
+
+def to_coefficients(scores: NDArray[Any], count: int, rate: float, offset: float = 0) -> float: ...
+def shrink_rows(table: NDArray[Any], rows: NDArray[Any], factor: float, frozen: NDArray[Any] | None) -> None: ...
+
+class SampleKernel:
     def __init__(self, columns: int, k: int, capacity: int, touch_limit: float) -> None: ...
     def train(
         self,
-        source: Array,
-        target: Array,
-        samples: Array,
-        negatives: Array,
+        source: NDArray[Any],
+        target: NDArray[Any],
+        samples: NDArray[Any],
+        negatives: NDArray[Any],
         rate: float,
         damped: bool,
         offset: float = 0,
     ) -> float: ...
-    def freeze(self, sources: Array | None, targets: Array | None) -> None: ...
-    def score(self, source: Array, target: Array, samples: Array, negatives: Array, out: Array) -> None: ...
-    def apply(self, coefficients: Array) -> None: ...
+    def freeze(self, sources: NDArray[Any] | None, targets: NDArray[Any] | None) -> None: ...
+    def score(
+        self,
+        source: NDArray[Any],
+        target: NDArray[Any],
+        samples: NDArray[Any],
+        negatives: NDArray[Any],
+        out: NDArray[Any],
+    ) -> None: ...
+    def apply(self, coefficients: NDArray[Any]) -> None: ...
 
 # bags.pxi
+BAG_MARK_WORDS: int
+
 class BagRounds:
-    def __init__(self, gate: Gate, batch: Batch, tables: Array, rows: int, marks: Array, copied: Array) -> None: ...
-    def run(self, members: Array, bags: Array, alias: Array, key: int, rates: Array, damped: bool) -> float: ...
+    def __init__(
+        self,
+        gate: Gate,
+        batch: SampleKernel,
+        tables: NDArray[Any],
+        rows: int,
+        marks: NDArray[Any],
+        copied: NDArray[Any],
+    ) -> None: ...
+    def run(
+        self,
+        members: NDArray[Any],
+        bags: NDArray[Any],
+        alias: NDArray[Any],
+        key: int,
+        rates: NDArray[Any],
+        damped: bool,
+    ) -> float: ...
+
+# ranking.pxi
+class SoftmaxKernel:
+    def __init__(self, score: str, columns: int, batch: int, k: int, scale: float, penalty: float) -> None: ...
+    def train(
+        self,
+        source: Any,
+        target: Any,
+        hubs: Any,
+        relations: Any,
+        samples: NDArray[Any],
+        negatives: NDArray[Any],
+        weights: NDArray[Any],
+        rate: float,
+    ) -> float: ...
+
+# ngrams.pxi
+def hash_ngrams(
+    names: NDArray[Any], shortest: int, longest: int, buckets: int
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+
+# subwords.pxi
+class Members:
+    def __init__(self, table: NDArray[Any], starts: NDArray[Any], members: NDArray[Any]) -> None: ...
+    def compose(self, words: NDArray[Any], out: NDArray[Any], places: NDArray[Any], first_column: int) -> None: ...
+    def spread(
+        self, words: NDArray[Any], changes: NDArray[Any], paces: NDArray[Any], limit_along: float, limit_across: float
+    ) -> None: ...
+
+def subtract_from_rows(rows: NDArray[Any], places: NDArray[Any], out: NDArray[Any], slots: NDArray[Any]) -> None: ...
+
+# search.pxi
+class Search:
+    def __init__(self, queries: NDArray[Any], bounds: NDArray[Any], known: NDArray[Any]) -> None: ...
+    def keep_best(self, candidates: NDArray[Any], rows: range, scores: NDArray[Any], found: NDArray[Any]) -> None: ...
+    def count(self, candidates: NDArray[Any], rows: range, scores: NDArray[Any], counts: NDArray[Any]) -> None: ...
+    def own_scores(self, candidates: NDArray[Any]) -> NDArray[Any]: ...
+
+# links.pxi
+def look_up_pairs(
+    offsets: NDArray[Any], targets: NDArray[Any], pairs: NDArray[Any], counting: bool
+) -> NDArray[Any]: ...
+
+# runs.pxi
+def sum_runs(out: NDArray[Any], sources: list[NDArray[Any]], runs: NDArray[Any]) -> None: ...
+def mark_lines(flags: NDArray[Any], runs: NDArray[Any]) -> None: ...
+
+# merging.pxi
+def merge_rows(
+    parts: list[tuple[NDArray[Any], NDArray[Any]]], member: int = 0, members: int = 1
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+
+# bfloat16.pxi
+def to_bfloat16(values: NDArray[Any]) -> NDArray[Any]: ...
+def from_bfloat16(values: NDArray[Any], out: NDArray[Any]) -> None: ...
 
 # optimizers.pxi
 def update(
     kind: str,
-    memory: Array,
-    gradients: list[Array],
-    runs: Array,
-    scales: Array,
+    memory: NDArray[Any],
+    gradients: list[NDArray[Any]],
+    runs: NDArray[Any],
+    scales: NDArray[Any],
     scale: float,
     clip: float,
     rate: float,
@@ -91,32 +212,9 @@ def update(
     epsilon: float,
     version: int,
 ) -> int: ...
-def sum_runs(out: Array, sources: list[Array], runs: Array) -> None: ...
-def merge_rows(parts: list[tuple[Array, Array]], member: int = 0, members: int = 1) -> tuple[Array, Array]: ...
-def to_bfloat16(values: Array) -> Array: ...
-def from_bfloat16(values: Array, out: Array) -> None: ...
-def mark_lines(flags: Array, runs: Array) -> None: ...
 
 # softmax.pxi
-def cross_entropy(logits: Array, targets: Array) -> Array: ...
-
-# classes.pxi
-def train_classes(
-    states: list[Array],
-    words: Array,
-    classes: Array,
-    weights: Array,
-    biases: Array,
-    weight_grads: Array,
-    bias_grads: Array,
-    updates: Updates | None = None,
-) -> float: ...
-
-# recurrent.pxi
-def recur(weights: Array, gates: Array, before: Array, starts: Array) -> tuple[Array, Array]: ...
-def recur_back(
-    back: Array, gates: Array, before: Array, recalled: Array, grad: Array, starts: Array, bptt: int
-) -> None: ...
+def cross_entropy(logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]: ...
 
 # steps.pxi
 class Updates:
@@ -124,152 +222,123 @@ class Updates:
     bad_param: int
     def __init__(
         self,
-        memory: Array,
-        sizes: Array,
-        rates: Array,
-        scales: Array,
+        memory: NDArray[Any],
+        sizes: NDArray[Any],
+        rates: NDArray[Any],
+        scales: NDArray[Any],
         optimizers: list[tuple[str, float, float, float, float, float]],
         version: int,
     ) -> None: ...
 
-# dense.pxi
-class DenseSteps:
+# classes.pxi
+def train_classes(
+    states: list[NDArray[Any]],
+    words: NDArray[Any],
+    classes: NDArray[Any],
+    weights: NDArray[Any],
+    biases: NDArray[Any],
+    weight_grads: NDArray[Any],
+    bias_grads: NDArray[Any],
+    updates: Updates | None = None,
+) -> float: ...
+
+# recurrent.pxi
+def recur(
+    weights: NDArray[Any], gates: NDArray[Any], before: NDArray[Any], starts: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def recur_back(
+    back: NDArray[Any],
+    gates: NDArray[Any],
+    before: NDArray[Any],
+    recalled: NDArray[Any],
+    grad: NDArray[Any],
+    starts: NDArray[Any],
+    bptt: int,
+) -> None: ...
+
+# factors.pxi
+class Factors:
+    def __init__(self, memory: NDArray[Any], at: int, rank: int, most_rows: int, partials: NDArray[Any]) -> None: ...
+
+# sparse.pxi
+SPARSE_OWNER_SLOTS: int
+SPARSE_TURNS: int
+SPARSE_MOST_ROWS: int
+
+class SparseKernel:
     def __init__(
         self,
         gate: Gate,
-        memory: Array,
+        memory: NDArray[Any],
+        weight_at: int,
+        bias_at: int,
+        rows: int,
+        width: int,
+        loss: str,
+        owners: NDArray[Any],
+        entries: NDArray[Any],
+        counts: NDArray[Any],
+        targets: NDArray[Any],
+        partials: NDArray[Any],
+        factors: Factors | None = None,
+        scaling: NDArray[Any] | None = None,
+    ) -> None: ...
+    def run(
+        self,
+        columns: NDArray[Any],
+        values: NDArray[Any] | None,
+        starts: NDArray[Any],
+        stops: NDArray[Any],
+        targets: NDArray[Any],
+        weights: NDArray[Any] | None,
+        updates: Updates,
+    ) -> float: ...
+
+# dense.pxi
+class DenseKernel:
+    def __init__(
+        self,
+        gate: Gate,
+        memory: NDArray[Any],
         starts: list[int],
         widths: list[int],
         batch: int,
         activation: str,
         dropout: float,
         loss: str,
-        shared: Callable[[tuple[int, ...]], Array],
-        private: Callable[[tuple[int, ...]], Array],
+        shared: Callable[[tuple[int, ...]], NDArray[Any]],
+        private: Callable[[tuple[int, ...]], NDArray[Any]],
     ) -> None: ...
-    def run(self, x: Array, targets: Array, keys: Array, updates: Updates) -> float: ...
-
-# factors.pxi
-class Factors:
-    def __init__(self, memory: Array, at: int, rank: int, most_rows: int, partials: Array) -> None: ...
-
-# sparse.pxi
-class SparseSteps:
-    def __init__(
-        self,
-        gate: Gate,
-        memory: Array,
-        weight_at: int,
-        bias_at: int,
-        rows: int,
-        width: int,
-        loss: str,
-        owners: Array,
-        entries: Array,
-        counts: Array,
-        targets: Array,
-        partials: Array,
-        factors: Factors | None = None,
-        scaling: Array | None = None,
-    ) -> None: ...
-    def run(
-        self,
-        columns: Array,
-        values: Array | None,
-        starts: Array,
-        stops: Array,
-        targets: Array,
-        weights: Array | None,
-        updates: Updates,
-    ) -> float: ...
-
-# ranking.pxi
-class SoftmaxSteps:
-    def __init__(self, score: str, columns: int, batch: int, k: int, scale: float, penalty: float) -> None: ...
-    def train(
-        self,
-        source: Any,
-        target: Any,
-        hubs: Any,
-        relations: Any,
-        samples: Array,
-        negatives: Array,
-        weights: Array,
-        rate: float,
-    ) -> float: ...
-
-# search.pxi
-class Search:
-    def __init__(self, queries: Array, bounds: Array, known: Array) -> None: ...
-    def keep_best(self, candidates: Array, rows: range, scores: Array, found: Array) -> None: ...
-    def count(self, candidates: Array, rows: range, scores: Array, counts: Array) -> None: ...
-    def own_scores(self, candidates: Array) -> Array: ...
-
-def look_up_pairs(offsets: Array, targets: Array, pairs: Array, counting: bool) -> Array: ...
-
-# windows.pxi
-def window_bags(tokens: Array, places: Array, start: int, stop: int, window: int, key: int) -> tuple[Array, Array]: ...
-def subsample(tokens: Array, vocabulary: int, keep: Array, key: int, first: int) -> tuple[Array, Array]: ...
-def window_pairs(
-    tokens: Array,
-    places: Array,
-    start: int,
-    stop: int,
-    window: int,
-    key: int,
-    source_block: int,
-    source_blocks: int,
-    target_blocks: int,
-) -> list[Array]: ...
-def pad_bags(members: Array, bags: Array, width: int) -> Array: ...
-def walk(
-    offsets: Array,
-    targets: Array,
-    alias: Array | None,
-    starts: Array,
-    first: int,
-    p: float,
-    q: float,
-    key: int,
-    out: Array,
-) -> None: ...
-def build_row_aliases(offsets: Array, weights: Array, out: Array) -> None: ...
-
-# subwords.pxi
-def hash_ngrams(names: Array, shortest: int, longest: int, buckets: int) -> tuple[Array, Array]: ...
-def subtract_from_rows(rows: Array, places: Array, out: Array, slots: Array) -> None: ...
-
-class Members:
-    def __init__(self, table: Array, starts: Array, members: Array) -> None: ...
-    def compose(self, words: Array, out: Array, places: Array, first_column: int) -> None: ...
-    def spread(self, words: Array, changes: Array, paces: Array, limit_along: float, limit_across: float) -> None: ...
-
-# categories.pxi
-def name_categories(text: Array, cells: Array, marks: Array, separators: Array) -> tuple[Array, Array]: ...
-def join_features(
-    numbers: Array, gaps: Array, names: Array, features: Array | None, first: int
-) -> tuple[Array, Array, Array | None]: ...
+    def run(self, x: NDArray[Any], targets: NDArray[Any], keys: NDArray[Any], updates: Updates) -> float: ...
 
 # fields.pxi
 def split_fields(
-    text: Array, separator: int, comments: bytes, quotes: bool, spans: Array, rows: Array
+    text: NDArray[Any], separator: int, comments: bytes, quotes: bool, spans: NDArray[Any], rows: NDArray[Any]
 ) -> tuple[int, int, int, int]: ...
-def parse_numbers(text: Array, spans: Array, out: Array) -> None: ...
+def parse_numbers(text: NDArray[Any], spans: NDArray[Any], out: NDArray[Any]) -> None: ...
+
+# categories.pxi
+def name_categories(
+    text: NDArray[Any], cells: NDArray[Any], marks: NDArray[Any], separators: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def join_features(
+    numbers: NDArray[Any], gaps: NDArray[Any], names: NDArray[Any], features: NDArray[Any] | None, first: int
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]: ...
 
 # names.pxi
-def hash_names(text: Array, spans: Array, buckets: int) -> Array: ...
+def hash_names(text: NDArray[Any], spans: NDArray[Any], buckets: int) -> NDArray[Any]: ...
 def join_spans(
-    text: Array, spans: Array, prefixes: list[bytes] | None = None, which: Array | None = None
-) -> tuple[Array, Array]: ...
+    text: NDArray[Any], spans: NDArray[Any], prefixes: list[bytes] | None = None, which: NDArray[Any] | None = None
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
 
 class NameTable:
     def peak_bytes(self, more: int) -> int: ...
-    def stored(self) -> tuple[Array, Array]: ...
+    def stored(self) -> tuple[NDArray[Any], NDArray[Any]]: ...
     def __len__(self) -> int: ...
-    def number(self, text: Array, spans: Array, add: bool) -> Array: ...
-    def joined(self, order: Array) -> Array: ...
+    def number(self, text: NDArray[Any], spans: NDArray[Any], add: bool) -> NDArray[Any]: ...
+    def joined(self, order: NDArray[Any]) -> NDArray[Any]: ...
 
 # libsvm.pxi
 def parse_libsvm(
-    text: Array, labelled: bool, buckets: int
-) -> tuple[Array, Array, Array, tuple[int, int, int, int]]: ...
+    text: NDArray[Any], labelled: bool, buckets: int
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], tuple[int, int, int, int]]: ...

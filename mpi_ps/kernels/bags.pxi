@@ -1,229 +1,415 @@
 # Trains bags on two tables that the ranks of a node share, and gives the same bits every time.
 #
-# Work goes in short rounds. Each rank first says which rows it will touch. It updates in place those that no other rank
-# touches, and works on its own copy of the rest. The copies' changes are then added to the tables in a fixed order.
-# Copies are further rows of the tables, so the training kernel needs only other row numbers.
+# Work goes in short rounds. Each rank first marks the rows that it will use. It updates in place
+# those that no other rank marked. The rest are contested, and it trains private copies of them.
+# Then each contested row's owner, rank row % ranks, adds the copies' changes in a fixed order.
+# Copies are further rows of the tables, so `SampleKernel` needs only other row numbers.
+#
+#   tables   (TABLES, rows + ranks * capacity, columns)   Shared. The rows, then each rank's copies.
+#   marks    (2, ranks, TABLES, MARK_WORDS)               Shared. Bit sets; rounds alternate halves.
+#   copied   (ranks, TABLES, capacity + 1, COPY_COLUMNS)  Shared. What each copy is a copy of.
+#                                                         The last entry has their number.
+#   bags     (bags, BAG_COLUMNS)
+#   members  (members,)                                   The source rows that the bags refer to.
+#
+# A mask named `if_new` has all bits set at the first use of a row, and none after. It stands in for
+# a branch that the CPU could not predict. Subtracting it counts the new rows.
 
 cdef enum:
-    MARK_WORDS = 2048  # Rows are marked by their number modulo 64 times this. A false alarm only costs a copy.
-    ROWS_AHEAD = 6
+    MARK_WORDS = 2048  # Rows share a mark modulo 64 times this. A false clash only costs a copy.
+
+cdef enum:
+    COPY_ROW
+    COPY_TOUCHES
+    COPY_COLUMNS
+
+cdef enum:  # The columns of `merges`, which has an entry for each contested row of this rank.
+    MERGE_ROW
+    MERGE_LAST_LINK
+    MERGE_COPIES
+    MERGE_TOUCHES
+    MERGE_COLUMNS
+
+cdef enum:  # The columns of `links`, which chain together the copies of each such row.
+    LINK_COPY  # The copy's row in `tables`.
+    LINK_PREVIOUS
+    LINK_TOUCHES
+    LINK_COLUMNS
+    LINK_ROW = LINK_PREVIOUS  # Until a link is chained, this column has the original row.
 
 BAG_MARK_WORDS = MARK_WORDS
 
 
+cdef inline int32_t mark_word(int32_t row) noexcept nogil:
+    """Which 64-bit word has a row's mark."""
+    return (row >> 6) & (MARK_WORDS - 1)
+
+
+cdef inline int32_t mark_bit(int32_t row) noexcept nogil:
+    """Which bit of that word is the mark."""
+    return row & 63
+
+
 cdef class BagRounds:
+    """One rank's part in training bags on shared tables."""
+
     cdef Gate gate
-    cdef Batch batch
-    cdef float[:, :, ::1] tables  # [sources or targets, row, column]; after `rows` come each member's copies.
-    cdef Py_ssize_t rows, capacity, words
-    cdef uint64_t[:, :, :, ::1] marks  # Shared: [turn, member, table, word].
-    cdef int32_t[:, :, :, ::1] copied  # Shared: [member, table, copy, (row, touches)]; the last holds their number.
-    cdef uint64_t[:, ::1] contested
-    cdef int32_t[:, ::1] copy_of, samples, merging
-    cdef int32_t[::1] members, negatives, chosen
+    cdef SampleKernel kernel
+    cdef float[:, :, ::1] tables
+    cdef Py_ssize_t rows
+    cdef Py_ssize_t capacity  # The most copies that a rank makes in one table.
+    cdef Py_ssize_t used_words  # Of MARK_WORDS.
+    cdef uint64_t[:, :, :, ::1] marks
+    cdef int32_t[:, :, :, ::1] copied
+    cdef uint64_t[:, ::1] contested  # (TABLES, MARK_WORDS), all the other ranks' marks
+    cdef int32_t[:, ::1] entry_of  # (TABLES, rows), a row's entry in `copied` or `merges`, or -1
+    cdef int32_t[:, ::1] merges
     cdef int32_t[:, ::1] links
-    cdef Py_ssize_t turn, count, reach, bag_size  # Of the round that is ready: its bags, their members, and how often each is used.
+    cdef int32_t[::1] contested_places  # Scratch space of `redirect`.
 
-    def __init__(self, Gate gate, Batch batch, tables, Py_ssize_t rows, marks, copied):
-        self.gate, self.batch, self.tables, self.rows, self.marks, self.copied = gate, batch, tables, rows, marks, copied
-        self.capacity, self.words = copied.shape[2] - 1, min(<Py_ssize_t>MARK_WORDS, (rows + 63) // 64)
-        require(tables.shape[1] == rows + gate.size * self.capacity < 2**31, "the tables need room for the copies")
-        require(tables.shape[2] == batch.columns and marks.shape[3] == MARK_WORDS, "the tables have another width")
-        self.contested, self.copy_of = np.zeros((2, MARK_WORDS), np.uint64), np.full((2, rows * (gate.size > 1)), -1, np.int32)
-        self.merging = np.zeros((gate.size * self.capacity + ROWS_AHEAD + 1, 4), np.int32)
-        self.links = np.zeros((len(self.merging), 3), np.int32)
+    # The round that is laid out.
+    cdef int32_t[:, ::1] bags
+    cdef int32_t[::1] members
+    cdef int32_t[::1] negatives
+    cdef Py_ssize_t turn  # The half of `marks` that it uses.
+    cdef Py_ssize_t bag_count
+    cdef Py_ssize_t member_count
+    cdef Py_ssize_t member_uses  # How many bags a member is in, on average.
 
-    cdef void mark(self, Py_ssize_t table, const int32_t *rows, Py_ssize_t count, Py_ssize_t stride) noexcept nogil:
-        cdef uint64_t *marks = &self.marks[self.turn, self.gate.index, table, 0]
-        cdef Py_ssize_t i
-        for i in range(count):
-            marks[(rows[i * stride] >> 6) & (MARK_WORDS - 1)] |= 1ULL << (rows[i * stride] & 63)
-
-    cdef void find_contested(self, Py_ssize_t table) noexcept nogil:
-        cdef uint64_t *contested = &self.contested[table, 0]
-        cdef const uint64_t *marks
-        cdef Py_ssize_t member, i
-        memset(contested, 0, self.words * sizeof(uint64_t))
-        for member in range(self.gate.size):
-            marks = &self.marks[self.turn, member, table, 0]
-            for i in range(self.words if member != self.gate.index else 0):
-                contested[i] |= marks[i]
-
-    cdef void redirect(self, Py_ssize_t table, int32_t *rows, Py_ssize_t count, Py_ssize_t stride, int32_t touches) noexcept nogil:
-        """Gives contested rows the numbers of this rank's copies."""
-        cdef const uint64_t *contested = &self.contested[table, 0]
-        cdef int32_t *copied = &self.copied[self.gate.index, table, 0, 0]
-        cdef int32_t *copy_of = &self.copy_of[table, 0]
-        cdef int32_t *chosen = &self.chosen[0]
-        cdef int32_t made = copied[2 * self.capacity], first = self.rows + self.gate.index * self.capacity, row, copy, fresh
-        cdef Py_ssize_t i, found = 0
-        for i in range(count):  # Arithmetic, here and below, where a branch would be a coin toss.
-            row, chosen[found] = rows[i * stride], i * stride
-            found += contested[(row >> 6) & (MARK_WORDS - 1)] >> (row & 63) & 1
-        for i in range(found):
-            row = rows[chosen[i]]
-            fresh = copy_of[row] >> 31
-            copied[2 * made], copied[2 * made + 1] = row, 0
-            copy_of[row] = copy = (copy_of[row] & ~fresh) | (made & fresh)
-            copied[2 * copy + 1] += touches
-            rows[chosen[i]], made = first + copy, made - fresh
-        copied[2 * self.capacity] = made
+    def __init__(
+        self,
+        Gate gate,
+        SampleKernel batch,
+        tables,  # IN/OUT (TABLES, rows + ranks * capacity, columns), shared
+        Py_ssize_t rows,
+        marks,  # SCRATCH (2, ranks, TABLES, MARK_WORDS), shared
+        copied,  # SCRATCH (ranks, TABLES, capacity + 1, COPY_COLUMNS), shared
+    ):
+        self.gate = gate
+        self.kernel = batch
+        self.tables = tables
+        self.rows = rows
+        self.marks = marks
+        self.copied = copied
+        self.capacity = copied.shape[2] - 1
+        self.used_words = min(<Py_ssize_t>MARK_WORDS, (rows + 63) // 64)
+        cdef Py_ssize_t all_copies = gate.size * self.capacity
+        require(tables.shape[1] == rows + all_copies < 2**31, "the tables need room for the copies")
+        require(
+            tables.shape[2] == batch.columns and marks.shape[3] == MARK_WORDS,
+            "the tables have another width",
+        )
+        self.contested = np.zeros((TABLES, MARK_WORDS), np.uint64)
+        self.entry_of = np.full((TABLES, rows if gate.size > 1 else 0), -1, np.int32)
+        self.merges = np.zeros((all_copies + ROWS_AHEAD + 1, MERGE_COLUMNS), np.int32)
+        self.links = np.zeros((len(self.merges), LINK_COLUMNS), np.int32)
 
     cdef inline vec *row_at(self, Py_ssize_t table, Py_ssize_t row) noexcept nogil:
         return <vec *>&self.tables[table, row, 0]
 
+    cdef void mark(
+        self,
+        Py_ssize_t table,
+        const int32_t *rows,  # (count,), `stride` apart
+        Py_ssize_t count,
+        Py_ssize_t stride,
+    ) noexcept nogil:
+        """Tells the other ranks that this one will use these rows."""
+        cdef uint64_t *marks = &self.marks[self.turn, self.gate.index, table, 0]
+        cdef Py_ssize_t i
+        cdef int32_t row
+        for i in range(count):
+            row = rows[i * stride]
+            marks[mark_word(row)] |= 1ULL << mark_bit(row)
+
+    cdef void find_contested(self, Py_ssize_t table) noexcept nogil:
+        """Fills `contested` with the union of the other ranks' marks."""
+        cdef uint64_t *contested = &self.contested[table, 0]
+        cdef const uint64_t *marks
+        cdef Py_ssize_t rank, i
+        memset(contested, 0, self.used_words * sizeof(uint64_t))
+        for rank in range(self.gate.size):
+            if rank != self.gate.index:
+                marks = &self.marks[self.turn, rank, table, 0]
+                for i in range(self.used_words):
+                    contested[i] |= marks[i]
+
+    cdef void redirect(
+        self,
+        Py_ssize_t table,
+        int32_t *rows,  # IN/OUT (count,), `stride` apart
+        Py_ssize_t count,
+        Py_ssize_t stride,
+        int32_t touches,  # How many uses each of them stands for.
+    ) noexcept nogil:
+        """Replaces each contested row by this rank's copy of it, and lists the copy in `copied`."""
+        cdef const uint64_t *contested = &self.contested[table, 0]
+        cdef int32_t *copied = &self.copied[self.gate.index, table, 0, 0]
+        cdef int32_t *entry_of = &self.entry_of[table, 0]
+        cdef int32_t *places = &self.contested_places[0]
+        cdef int32_t copies = copied[COPY_COLUMNS * self.capacity]
+        cdef int32_t first_copy = self.rows + self.gate.index * self.capacity
+        cdef int32_t row, copy, if_new
+        cdef Py_ssize_t found = 0
+        cdef Py_ssize_t i
+        for i in range(count):
+            row = rows[i * stride]
+            places[found] = i * stride
+            found += (contested[mark_word(row)] >> mark_bit(row)) & 1
+        for i in range(found):
+            row = rows[places[i]]
+            if_new = entry_of[row] >> 31
+            copied[COPY_COLUMNS * copies + COPY_ROW] = row
+            copied[COPY_COLUMNS * copies + COPY_TOUCHES] = 0
+            copy = (entry_of[row] & ~if_new) | (copies & if_new)
+            entry_of[row] = copy
+            copied[COPY_COLUMNS * copy + COPY_TOUCHES] += touches
+            rows[places[i]] = first_copy + copy
+            copies -= if_new
+        copied[COPY_COLUMNS * self.capacity] = copies
+
     cdef void make_copies(self, Py_ssize_t table) noexcept nogil:
+        """Copies the values of the rows that `redirect` listed."""
         cdef const int32_t *copied = &self.copied[self.gate.index, table, 0, 0]
-        cdef Py_ssize_t n = self.batch.work.length, made = copied[2 * self.capacity], i, c
-        cdef vec *copy = self.row_at(table, self.rows + self.gate.index * self.capacity)
+        cdef Py_ssize_t vectors = self.kernel.batch.vectors
+        cdef Py_ssize_t count = copied[COPY_COLUMNS * self.capacity]
+        cdef Py_ssize_t i, c, ahead
+        cdef vec *copies = self.row_at(table, self.rows + self.gate.index * self.capacity)
         cdef const vec *row
-        cdef const vec *ahead
-        for i in range(made):
-            row, ahead = self.row_at(table, copied[2 * i]), self.row_at(table, copied[2 * min(i + ROWS_AHEAD, made - 1)])
-            for c in range(n):
-                prefetch_to_read(ahead + c)
-                prefetch_to_own(copy + (i + ROWS_AHEAD) * n + c)
-                copy[i * n + c] = row[c]
-            self.copy_of[table, copied[2 * i]] = -1
+        cdef const vec *row_ahead
+        for i in range(count):
+            ahead = min(i + ROWS_AHEAD, count - 1)
+            row = self.row_at(table, copied[COPY_COLUMNS * i + COPY_ROW])
+            row_ahead = self.row_at(table, copied[COPY_COLUMNS * ahead + COPY_ROW])
+            for c in range(vectors):
+                prefetch_to_read(row_ahead + c)
+                prefetch_to_write(copies + (i + ROWS_AHEAD) * vectors + c)
+                copies[i * vectors + c] = row[c]
+            self.entry_of[table, copied[COPY_COLUMNS * i + COPY_ROW]] = -1
 
     cdef Py_ssize_t list_copies(self, Py_ssize_t table) noexcept nogil:
-        """Fills `merging` with each contested row that this rank owns: (row, its last link, copies, touches).
-
-        A link is (copy, the link before, touches). Returns the number of rows.
-        """
-        cdef Py_ssize_t links = 0, count = 0, member, i
-        cdef int32_t *copy_of = &self.copy_of[table, 0]
+        """Fills `merges` and `links` for this rank's contested rows. Returns their number."""
+        cdef Py_ssize_t link_count = 0
+        cdef Py_ssize_t row_count = 0
+        cdef Py_ssize_t rank, i
+        cdef int32_t *entry_of = &self.entry_of[table, 0]
         cdef const int32_t *copied
         cdef int32_t *entry
         cdef int32_t *link
-        cdef uint32_t size = self.gate.size, row
-        cdef uint64_t by_size = reciprocal(size)
-        cdef int32_t fresh
-        for member in range(size):
-            copied = &self.copied[member, table, 0, 0]
-            for i in range(copied[2 * self.capacity]):
-                row, link = copied[2 * i], &self.links[links, 0]
-                link[0], link[1], link[2] = self.rows + member * self.capacity + i, row, copied[2 * i + 1]
-                links += row - quotient(row, by_size) * size == self.gate.index
-        for i in range(links):
-            link, entry = &self.links[i, 0], &self.merging[count, 0]
-            row = link[1]
-            fresh = copy_of[row] >> 31
-            entry[0], entry[1], entry[2], entry[3] = row, 0, 0, 0
-            copy_of[row] = (copy_of[row] & ~fresh) | (<int32_t>count & fresh)
-            entry, count = &self.merging[copy_of[row], 0], count - fresh
-            link[1], entry[1], entry[2], entry[3] = entry[1], i, entry[2] + 1, entry[3] + link[2]
-        return count
+        cdef uint32_t ranks = self.gate.size
+        cdef uint64_t by_ranks = reciprocal(ranks)
+        cdef uint32_t row, owner
+        cdef int32_t if_new
+        for rank in range(ranks):
+            copied = &self.copied[rank, table, 0, 0]
+            for i in range(copied[COPY_COLUMNS * self.capacity]):
+                row = copied[COPY_COLUMNS * i + COPY_ROW]
+                link = &self.links[link_count, 0]
+                link[LINK_COPY] = self.rows + rank * self.capacity + i
+                link[LINK_ROW] = row
+                link[LINK_TOUCHES] = copied[COPY_COLUMNS * i + COPY_TOUCHES]
+                owner = row - quotient(row, by_ranks) * ranks
+                link_count += owner == self.gate.index
+
+        for i in range(link_count):
+            link = &self.links[i, 0]
+            row = link[LINK_ROW]
+            if_new = entry_of[row] >> 31
+            entry = &self.merges[row_count, 0]  # The next free entry, which only a new row keeps.
+            entry[MERGE_ROW] = row
+            entry[MERGE_LAST_LINK] = 0
+            entry[MERGE_COPIES] = 0
+            entry[MERGE_TOUCHES] = 0
+            entry_of[row] = (entry_of[row] & ~if_new) | (<int32_t>row_count & if_new)
+            row_count -= if_new
+
+            entry = &self.merges[entry_of[row], 0]
+            link[LINK_PREVIOUS] = entry[MERGE_LAST_LINK]
+            entry[MERGE_LAST_LINK] = i
+            entry[MERGE_COPIES] += 1
+            entry[MERGE_TOUCHES] += link[LINK_TOUCHES]
+        return row_count
 
     cdef void merge(self, Py_ssize_t table) noexcept nogil:
-        """Adds up the changes to the contested rows that this rank owns."""
-        cdef Py_ssize_t n = self.batch.work.length, count = self.list_copies(table), i, j, c, link
+        """Adds the changes of all their copies to the contested rows that this rank owns."""
+        cdef Py_ssize_t vectors = self.kernel.batch.vectors
+        cdef Py_ssize_t count = self.list_copies(table)
+        cdef Py_ssize_t i, j, c, link
         cdef const int32_t *entry
         cdef const int32_t *ahead
         cdef vec *original
         cdef const vec *copy
-        cdef vec *change = self.batch.bag_changes
+        cdef vec *change = self.kernel.bag_changes
+        cdef float of_mean, of_limit
         cdef vec scale
         for i in range(count):
-            entry, ahead = &self.merging[i, 0], &self.merging[min(i + ROWS_AHEAD, count - 1), 0]
-            original, link = self.row_at(table, ahead[0]), ahead[1]
-            for c in range(n):
-                prefetch_to_own(original + c)
+            ahead = &self.merges[min(i + ROWS_AHEAD, count - 1), 0]
+            original = self.row_at(table, ahead[MERGE_ROW])
+            link = ahead[MERGE_LAST_LINK]
+            for c in range(vectors):
+                prefetch_to_write(original + c)
                 change[c] = splat(0)
-            for j in range(ahead[2]):
-                copy, link = self.row_at(table, self.links[link, 0]), self.links[link, 1]
-                for c in range(n):
+            for j in range(ahead[MERGE_COPIES]):
+                copy = self.row_at(table, self.links[link, LINK_COPY])
+                link = self.links[link, LINK_PREVIOUS]
+                for c in range(vectors):
                     prefetch_to_read(copy + c)
-            original, link, self.copy_of[table, entry[0]] = self.row_at(table, entry[0]), entry[1], -1
-            for j in range(entry[2]):
-                copy, link = self.row_at(table, self.links[link, 0]), self.links[link, 1]
-                for c in range(n):
+
+            entry = &self.merges[i, 0]
+            original = self.row_at(table, entry[MERGE_ROW])
+            link = entry[MERGE_LAST_LINK]
+            self.entry_of[table, entry[MERGE_ROW]] = -1
+            for j in range(entry[MERGE_COPIES]):
+                copy = self.row_at(table, self.links[link, LINK_COPY])
+                link = self.links[link, LINK_PREVIOUS]
+                for c in range(vectors):
                     change[c] = change[c] + (copy[c] - original[c])
-            # Many changes from one value overshoot when they add up, so a hub gets as little as their mean.
-            scale = splat(max(<float>1 / entry[2], min(<float>1, self.batch.work.touch_limit / entry[3])))
-            if is_frozen(&self.batch.work.frozen[table], entry[0]):
+
+            # Many changes from one value overshoot when they add up. So the sum is damped as in
+            # `damping`, but never below the mean of the copies' changes.
+            of_mean = <float>1 / entry[MERGE_COPIES]
+            of_limit = min(<float>1, self.kernel.batch.touch_limit / entry[MERGE_TOUCHES])
+            scale = splat(max(of_mean, of_limit))
+            if is_frozen(&self.kernel.batch.frozen[table], entry[MERGE_ROW]):
                 continue
-            for c in range(n):
+            for c in range(vectors):
                 original[c] = original[c] + scale * change[c]
 
-    cdef int get_ready(self, const int32_t *members, const int32_t *bags, Py_ssize_t count, const uint32_t *alias,
-                       uint64_t key) except -1 nogil:
-        """Lays out a round's bags and negatives, and says which rows they touch."""
-        cdef Py_ssize_t groups = (count + GROUP - 1) // GROUP, negatives = groups * self.batch.work.k
-        cdef Py_ssize_t low = 2**31 if count else 0, high = 0, total = 0, i, j, lane
+    cdef int lay_out_round(
+        self,
+        const int32_t *members,  # (members,), of all rounds
+        const int32_t *bags,  # (count, BAG_COLUMNS), of this round
+        Py_ssize_t count,
+        const uint32_t *alias,  # (rows, ALIAS_COLUMNS)
+        uint64_t key,
+    ) except -1 nogil:
+        """Copies a round's bags and members, draws its negatives, and marks the rows of all."""
+        cdef Py_ssize_t groups = groups_of(count)
+        cdef Py_ssize_t negatives = groups * self.kernel.batch.k
+        cdef Py_ssize_t low = 2**31 if count else 0  # The round uses members[low:high].
+        cdef Py_ssize_t high = 0
+        cdef Py_ssize_t uses = 0
+        cdef Py_ssize_t i, group, column, table
         cdef const int32_t *bag
-        cdef int32_t *sample = &self.samples[0, 0]
+        cdef int32_t *out = &self.bags[0, 0]
+        cdef uint64_t *marks
         for i in range(count):
-            bag = bags + i * (BAG + 1)
-            low, high, total = min(low, bag[0]), max(high, bag[3]), total + size_of_bag(bag)
+            bag = bags + i * BAG_COLUMNS
+            low = min(low, bag[BAG_START])
+            high = max(high, bag[BAG_STOP])
+            uses += size_of_bag(bag)
         if self.gate.size > 1 and min(self.rows, high - low) > self.capacity:
             with gil:
                 raise ValueError("too many members for a round")
-        self.count, self.reach, self.bag_size = count, high - low, max(1, total // max(1, high - low))
-        memcpy(&self.members[0], members + low, self.reach * sizeof(int32_t))
-        for i in range(groups):  # A group shares its negatives, so it takes bags that lie far apart.
-            for lane from i <= lane < count by groups:
-                for j in range(BAG + 1):
-                    sample[j] = bags[lane * (BAG + 1) + j] - low * (j < BAG)
-                sample += BAG + 1
+        self.bag_count = count
+        self.member_count = high - low
+        self.member_uses = max(1, uses // max(1, high - low))
+        memcpy(&self.members[0], members + low, self.member_count * sizeof(int32_t))
+
+        # A group shares its negatives, so it takes bags that lie far apart.
+        for group in range(groups):
+            for i from group <= i < count by groups:
+                bag = bags + i * BAG_COLUMNS
+                for column in range(BAG_TARGET):
+                    out[column] = bag[column] - low
+                out[BAG_TARGET] = bag[BAG_TARGET]
+                out += BAG_COLUMNS
         for i in range(negatives):
             self.negatives[i] = pick(alias, self.rows, random_bits(key, i))
+
         if self.gate.size > 1:
             self.turn = 1 - self.turn
-            for i in range(2):
-                memset(&self.marks[self.turn, self.gate.index, i, 0], 0, self.words * sizeof(uint64_t))
-            self.mark(0, &self.members[0], self.reach, 1)
-            self.mark(1, &self.samples[0, BAG], count, BAG + 1)
-            self.mark(1, &self.negatives[0], negatives, 1)
+            for table in range(TABLES):
+                marks = &self.marks[self.turn, self.gate.index, table, 0]
+                memset(marks, 0, self.used_words * sizeof(uint64_t))
+            self.mark(SOURCE_TABLE, &self.members[0], self.member_count, 1)
+            self.mark(TARGET_TABLE, &self.bags[0, BAG_TARGET], count, BAG_COLUMNS)
+            self.mark(TARGET_TABLE, &self.negatives[0], negatives, 1)
         return 0
 
     cdef void copy_contested(self) noexcept nogil:
+        """Copies the round's contested rows, and points its bags and negatives at the copies."""
+        cdef Py_ssize_t negatives = groups_of(self.bag_count) * self.kernel.batch.k
         cdef Py_ssize_t table
-        for table in range(2):
+        for table in range(TABLES):
             self.find_contested(table)
-            self.copied[self.gate.index, table, self.capacity, 0] = 0
-        self.redirect(0, &self.members[0], self.reach, 1, self.bag_size)
-        self.redirect(1, &self.samples[0, BAG], self.count, BAG + 1, 1)
-        self.redirect(1, &self.negatives[0], (self.count + GROUP - 1) // GROUP * self.batch.work.k, 1, GROUP)
-        for table in range(2):
+            self.copied[self.gate.index, table, self.capacity, 0] = 0  # The number of copies.
+        self.redirect(SOURCE_TABLE, &self.members[0], self.member_count, 1, self.member_uses)
+        self.redirect(TARGET_TABLE, &self.bags[0, BAG_TARGET], self.bag_count, BAG_COLUMNS, 1)
+        self.redirect(TARGET_TABLE, &self.negatives[0], negatives, 1, GROUP)
+        for table in range(TABLES):
             self.make_copies(table)
 
-    def run(self, const int32_t[::1] members, const int32_t[:, ::1] bags, const uint32_t[:, ::1] alias, uint64_t key,
-            const double[::1] rates, bint damped):
-        """Collective. Trains this rank's bags, which are in the order of their members, in a round for each rate."""
-        require(bags.shape[1] == BAG + 1 and alias.shape[0] == self.rows, "bags or alias has another shape")
-        cdef Py_ssize_t rounds = rates.shape[0], most = bags.shape[0] // rounds + 1, k = self.batch.work.k
-        cdef Py_ssize_t round_, first
+    def run(
+        self,
+        const int32_t[::1] members,  # (members,)
+        const int32_t[:, ::1] bags,  # (bags, BAG_COLUMNS), in the order of their members
+        const uint32_t[:, ::1] alias,  # (rows, ALIAS_COLUMNS), from which negatives are drawn
+        uint64_t key,
+        const double[::1] rates,  # (rounds,)
+        bint damped,
+    ):
+        """Collective. Trains this rank's bags, an equal share in each round. Returns their loss."""
+        require(
+            bags.shape[1] == BAG_COLUMNS and alias.shape[0] == self.rows,
+            "bags or alias has another shape",
+        )
+        cdef Py_ssize_t rounds = rates.shape[0]
+        cdef Py_ssize_t most_bags = bags.shape[0] // rounds + 1
+        cdef Py_ssize_t most_negatives = (most_bags // GROUP + 1) * self.kernel.batch.k
+        self.bags = np.empty((most_bags, BAG_COLUMNS), np.int32)
+        self.members = np.empty(members.shape[0] + 1, np.int32)
+        self.negatives = np.empty(most_negatives, np.int32)
+        longest = max(len(self.members), most_bags, most_negatives)
+        self.contested_places = np.empty(longest + 1, np.int32)
+        if self.gate.size > 1:
+            require(
+                self.capacity >= min(self.rows, most_bags + most_negatives),
+                "too many bags for a round",
+            )
+
+        cdef SampleBatch *batch = &self.kernel.batch
+        batch.source = self.row_at(SOURCE_TABLE, 0)
+        batch.target = self.row_at(TARGET_TABLE, 0)
+        batch.target_column = BAG_TARGET
+        batch.fused = True
+        batch.samples = &self.bags[0, 0]
+        batch.members = &self.members[0]
+        batch.negatives = &self.negatives[0]
+        batch.touches = NULL
+        if damped:
+            lengths = np.subtract(bags[:, BAG_STOP], bags[:, BAG_START])
+            batch.largest_bag = np.max(lengths, initial=1)
+            self.kernel.rows = TABLES * self.tables.shape[1]
+            self.kernel.make_room_for_touches(1)
+
         cdef const int32_t *all_members = &members[0] if members.shape[0] else NULL
         cdef const int32_t *all_bags = &bags[0, 0] if bags.shape[0] else NULL
-        cdef Work *work = &self.batch.work
+        cdef Py_ssize_t round_, first, stop
         cdef double loss = 0
-        self.samples, self.members = np.empty((most, BAG + 1), np.int32), np.empty(members.shape[0] + 1, np.int32)
-        self.negatives = np.empty((most // GROUP + 1) * k, np.int32)
-        self.chosen = np.empty(max(len(self.members), most, len(self.negatives)) + 1, np.int32)
-        if self.gate.size > 1:
-            require(self.capacity >= min(self.rows, most + self.negatives.shape[0]), "too many bags for a round")
-        work.source, work.target, work.bag, work.fused = self.row_at(0, 0), self.row_at(1, 0), BAG, True
-        work.samples, work.members, work.negatives, work.touches = &self.samples[0, 0], &self.members[0], &self.negatives[0], NULL
-        if damped:
-            work.largest_bag, self.batch.rows = np.max(np.subtract(bags[:, 3], bags[:, 0]), initial=1), 2 * self.tables.shape[1]
-            self.batch.make_room_for_touches(1)
         with nogil:
-            for round_ in range(rounds + 1):  # The next round is laid out while the others finish the last.
+            # A round is laid out while the other ranks finish the one before, which is then merged.
+            for round_ in range(rounds + 1):
                 if round_ < rounds:
                     first = bags.shape[0] * round_ // rounds
-                    self.get_ready(all_members, all_bags + first * (BAG + 1), bags.shape[0] * (round_ + 1) // rounds - first,
-                                   &alias[0, 0], random_bits(key, round_))
+                    stop = bags.shape[0] * (round_ + 1) // rounds
+                    self.lay_out_round(
+                        all_members,
+                        all_bags + first * BAG_COLUMNS,
+                        stop - first,
+                        &alias[0, 0],
+                        random_bits(key, round_),
+                    )
                 if round_ and self.gate.size > 1:
-                    self.gate.meet(True)
-                    self.merge(0)
-                    self.merge(1)
+                    self.gate.wait(True)
+                    self.merge(SOURCE_TABLE)
+                    self.merge(TARGET_TABLE)
                 self.gate.cross()
                 if round_ < rounds:
                     if self.gate.size > 1:
                         self.copy_contested()
-                    work.count = self.count
-                    loss += self.batch.train_groups(rates[round_], 0)
+                    batch.count = self.bag_count
+                    loss += self.kernel.train_groups(rates[round_], 0)
                     self.gate.announce()
-        work.count = 0
+        batch.count = 0
         return loss

@@ -1,102 +1,191 @@
-# The factorisation machine's part of a sparse step.
+# The pairwise part of a factorisation machine, within a step of sparse.pxi.
+#
+# Each feature has a row of factors v. With x for its value, and sums over an example's entries,
+# the part is (|sum of x v|^2 - sum of |x v|^2) / 2. Its gradient by v is x * (sum of x v) - x^2 v.
+#
+#   memory    (1 + states, values)          The factors, (features, rank), start at `at`.
+#   packed    (1 + states, rows * eights)   The rows that a step uses, each padded to whole eights.
+#   partials  (2, owners, size * eights)    Shared. Each owner's part of each sum of x v.
+#   entries   (count,)                      An example's entries adjoin.
+#   slots     (count,)                      Each entry's row in `packed`.
+#
+# `eights` is rank / 8, rounded up. Those shapes count in eights, which are vectors of 8 floats.
 
 cdef enum:
-    AHEAD = 12  # How far prefetching runs ahead.
+    FEATURES_AHEAD = 12  # How far prefetching runs ahead in a list of features.
+    FACTOR_PARAM = LAYER_PARAMS  # The factors follow the weights and the bias.
 
 
-cdef struct Entry:
-    int32_t row
-    int32_t example
+cdef struct SparseEntry:
+    int32_t row  # The feature.
+    int32_t example  # Counted within the batch.
     float value
-
-
-cdef class Factors:
-    """The pairwise part of a factorisation machine: half of |sum of x v|^2 - sum of |x v|^2 over an example's entries."""
-
-    cdef float[:, ::1] memory, packed  # The rows that a step uses are packed, and padded to eights.
-    cdef Py_ssize_t at, rank, n
-    cdef float[:, :, ::1] partials  # Shared: [turn, owner, example * 8 n]
-    cdef float[::1] sums, gradient, pulls
-
-    def __init__(self, memory, Py_ssize_t at, Py_ssize_t rank, Py_ssize_t most_rows, partials):
-        self.memory, self.at, self.rank, self.n, self.partials = memory, at, rank, (rank + 7) // 8, partials
-        self.packed = np.zeros((len(memory), most_rows * 8 * self.n), np.float32)
-        self.gradient, self.pulls = np.zeros(self.packed.shape[1], np.float32), np.zeros(most_rows, np.float32)
-        self.sums = np.zeros(partials.shape[2], np.float32)
-
-    cdef void move_rows(self, const int32_t *found, Py_ssize_t distinct, bint back) noexcept nogil:
-        cdef Py_ssize_t rank = self.rank, n = self.n, layer, i, c
-        cdef float *table
-        cdef eight *packed
-        cdef eight *row
-        for layer in range(self.memory.shape[0]):
-            table, packed = &self.memory[layer, self.at], <eight *>&self.packed[layer, 0]
-            for i in range(distinct):
-                prefetch(table + found[i + AHEAD] * rank)
-                row = <eight *>(table + found[i] * rank)
-                if rank % 8:
-                    memcpy(row if back else packed + i * n, packed + i * n if back else row, rank * sizeof(float))
-                elif back:
-                    for c in range(n):
-                        row[c] = packed[i * n + c]
-                else:
-                    for c in range(n):
-                        packed[i * n + c] = row[c]
-
-    cdef void add_partials(self, const Entry *entries, const int32_t *slots, Py_ssize_t count, eight *sums, float *outputs) noexcept nogil:
-        cdef const eight *rows = <const eight *>&self.packed[0, 0]
-        cdef Py_ssize_t n = self.n, i, j, c, example
-        cdef eight term, total, squares
-        for c in range(n):
-            i = 0
-            while i < count:  # An example's entries adjoin.
-                example, total, squares = entries[i].example, EIGHT_OF(0), EIGHT_OF(0)
-                while i < count and entries[i].example == example:
-                    term = rows[slots[i] * n + c] * EIGHT_OF(entries[i].value)
-                    total, squares, i = total + term, squares + term * term, i + 1
-                sums[example * n + c] = total
-                outputs[example] -= 0.5 * sum_of_eight(&squares)
-
-    cdef void finish_outputs(self, Py_ssize_t turn, Py_ssize_t size, const float *partials, Py_ssize_t stride, float *outputs) noexcept nogil:
-        cdef Py_ssize_t n = self.n, i, c, member
-        cdef eight total, squares
-        cdef float output
-        for i in range(size):
-            squares, output = EIGHT_OF(0), 0
-            for c in range(i * n, i * n + n):
-                total = EIGHT_OF(0)
-                for member in range(self.partials.shape[1]):
-                    total = total + (<const eight *>&self.partials[turn, member, 0])[c]
-                (<eight *>&self.sums[0])[c], squares = total, squares + total * total
-            for member in range(self.partials.shape[1]):
-                output += partials[member * stride + i]
-            outputs[i] = output + 0.5 * sum_of_eight(&squares)
-
-    cdef void add_gradients(self, const Entry *entries, const int32_t *slots, Py_ssize_t count, const float *slopes) noexcept nogil:
-        cdef eight *gradient = <eight *>&self.gradient[0]
-        cdef const eight *sums = <const eight *>&self.sums[0]
-        cdef float *pulls = &self.pulls[0]
-        cdef Py_ssize_t n = self.n, i, c
-        cdef float slope
-        for i in range(count):
-            slope = slopes[entries[i].example] * entries[i].value
-            pulls[slots[i]] += slope * entries[i].value
-            for c in range(n):
-                gradient[slots[i] * n + c] = gradient[slots[i] * n + c] + EIGHT_OF(slope) * sums[entries[i].example * n + c]
-
-    cdef void update(self, Updates updates, const int32_t *found, Py_ssize_t distinct) noexcept nogil:
-        cdef eight *gradient = <eight *>&self.gradient[0]
-        cdef const eight *rows = <const eight *>&self.packed[0, 0]
-        cdef Py_ssize_t n = self.n, i, c
-        for i in range(distinct):
-            for c in range(i * n, i * n + n):
-                gradient[c] = gradient[c] - EIGHT_OF(self.pulls[i]) * rows[c]
-        updates.apply(2, &self.packed[0, 0], self.packed.shape[1], &self.gradient[0], distinct * 8 * n)
-        self.move_rows(found, distinct, True)
-        memset(gradient, 0, distinct * n * sizeof(eight))
-        memset(&self.pulls[0], 0, distinct * sizeof(float))
 
 
 cdef inline float sum_of_eight(const eight *values) noexcept nogil:
     cdef const float *x = <const float *>values
     return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
+
+
+cdef class Factors:
+    """One rank's work on the factors of the features that it owns."""
+
+    cdef float[:, ::1] memory
+    cdef float[:, ::1] packed
+    cdef Py_ssize_t at
+    cdef Py_ssize_t rank
+    cdef Py_ssize_t eights
+    cdef float[:, :, ::1] partials
+    cdef float[::1] sums  # (size, eights), each example's sum of x v
+    cdef float[::1] gradient  # (rows, eights); zero between steps
+    cdef float[::1] pulls  # (rows,), the sum of slope * x^2; zero between steps
+
+    def __init__(
+        self,
+        memory,  # IN/OUT (1 + states, values)
+        Py_ssize_t at,
+        Py_ssize_t rank,  # The number of factors of a feature.
+        Py_ssize_t most_rows,  # That this owner uses in a step.
+        partials,  # SCRATCH (2, owners, size * eights), shared
+    ):
+        self.memory = memory
+        self.at = at
+        self.rank = rank
+        self.eights = (rank + 7) // 8
+        self.partials = partials
+        self.packed = np.zeros((len(memory), most_rows * 8 * self.eights), np.float32)
+        self.gradient = np.zeros(self.packed.shape[1], np.float32)
+        self.pulls = np.zeros(most_rows, np.float32)
+        self.sums = np.zeros(partials.shape[2], np.float32)
+
+    cdef void move_rows(
+        self,
+        const int32_t *features,  # (distinct + FEATURES_AHEAD,)
+        Py_ssize_t distinct,
+        bint back,
+    ) noexcept nogil:
+        """Copies these features' rows, with their state, into `packed` or back from it."""
+        cdef Py_ssize_t rank = self.rank
+        cdef Py_ssize_t eights = self.eights
+        cdef Py_ssize_t layer, i, c
+        cdef float *table
+        cdef eight *packed
+        cdef eight *row
+        for layer in range(self.memory.shape[0]):
+            table = &self.memory[layer, self.at]
+            packed = <eight *>&self.packed[layer, 0]
+            for i in range(distinct):
+                prefetch(table + features[i + FEATURES_AHEAD] * rank)
+                row = <eight *>(table + features[i] * rank)
+                if rank % 8 and back:
+                    memcpy(row, packed + i * eights, rank * sizeof(float))
+                elif rank % 8:
+                    memcpy(packed + i * eights, row, rank * sizeof(float))
+                elif back:
+                    for c in range(eights):
+                        row[c] = packed[i * eights + c]
+                else:
+                    for c in range(eights):
+                        packed[i * eights + c] = row[c]
+
+    cdef void add_partials(
+        self,
+        const SparseEntry *entries,  # (count,)
+        const int32_t *slots,  # (count,)
+        Py_ssize_t count,
+        eight *sums,  # OUT (size, eights), for the examples that have entries
+        float *outputs,  # IN/OUT (size,)
+    ) noexcept nogil:
+        """Writes each example's sum of x v, and takes half its sum of |x v|^2 from its output."""
+        cdef const eight *rows = <const eight *>&self.packed[0, 0]
+        cdef Py_ssize_t eights = self.eights
+        cdef Py_ssize_t i, c, example
+        cdef eight term, total, squares
+        for c in range(eights):
+            i = 0
+            while i < count:
+                example = entries[i].example
+                total = EIGHT_OF(0)
+                squares = EIGHT_OF(0)
+                while i < count and entries[i].example == example:
+                    term = rows[slots[i] * eights + c] * EIGHT_OF(entries[i].value)
+                    total = total + term
+                    squares = squares + term * term
+                    i += 1
+                sums[example * eights + c] = total
+                outputs[example] -= 0.5 * sum_of_eight(&squares)
+
+    cdef void finish_outputs(
+        self,
+        Py_ssize_t half,  # The half of `self.partials` that this step uses.
+        Py_ssize_t size,
+        const float *partials,  # (owners, size), `stride` apart: all the other terms of the outputs
+        Py_ssize_t stride,
+        float *outputs,  # OUT (size,)
+    ) noexcept nogil:
+        """Adds up the owners' parts of each output, and adds half of |sum of x v|^2."""
+        cdef Py_ssize_t eights = self.eights
+        cdef Py_ssize_t i, c, owner
+        cdef eight total, squares
+        cdef float output
+        for i in range(size):
+            squares = EIGHT_OF(0)
+            output = 0
+            for c in range(i * eights, i * eights + eights):
+                total = EIGHT_OF(0)
+                for owner in range(self.partials.shape[1]):
+                    total = total + (<const eight *>&self.partials[half, owner, 0])[c]
+                (<eight *>&self.sums[0])[c] = total
+                squares = squares + total * total
+            for owner in range(self.partials.shape[1]):
+                output += partials[owner * stride + i]
+            outputs[i] = output + 0.5 * sum_of_eight(&squares)
+
+    cdef void add_gradients(
+        self,
+        const SparseEntry *entries,  # (count,)
+        const int32_t *slots,  # (count,)
+        Py_ssize_t count,
+        const float *slopes,  # (size,)
+    ) noexcept nogil:
+        """Adds these entries' terms to `gradient`, and to `pulls` the factors of their -v."""
+        cdef eight *gradient = <eight *>&self.gradient[0]
+        cdef const eight *sums = <const eight *>&self.sums[0]
+        cdef float *pulls = &self.pulls[0]
+        cdef Py_ssize_t eights = self.eights
+        cdef Py_ssize_t i, c
+        cdef eight *row
+        cdef const eight *example_sum
+        cdef float slope
+        for i in range(count):
+            slope = slopes[entries[i].example] * entries[i].value
+            pulls[slots[i]] += slope * entries[i].value
+            row = gradient + slots[i] * eights
+            example_sum = sums + entries[i].example * eights
+            for c in range(eights):
+                row[c] = row[c] + EIGHT_OF(slope) * example_sum[c]
+
+    cdef void update(
+        self,
+        Updates updates,
+        const int32_t *features,  # (distinct + FEATURES_AHEAD,)
+        Py_ssize_t distinct,
+    ) noexcept nogil:
+        """Completes the gradient, updates the packed rows, and copies them back."""
+        cdef eight *gradient = <eight *>&self.gradient[0]
+        cdef const eight *rows = <const eight *>&self.packed[0, 0]
+        cdef Py_ssize_t eights = self.eights
+        cdef Py_ssize_t i, c
+        for i in range(distinct):
+            for c in range(i * eights, i * eights + eights):
+                gradient[c] = gradient[c] - EIGHT_OF(self.pulls[i]) * rows[c]
+        updates.apply(
+            FACTOR_PARAM,
+            &self.packed[0, 0],
+            self.packed.shape[1],
+            &self.gradient[0],
+            distinct * 8 * eights,
+        )
+        self.move_rows(features, distinct, True)
+        memset(gradient, 0, distinct * eights * sizeof(eight))
+        memset(&self.pulls[0], 0, distinct * sizeof(float))

@@ -1,23 +1,51 @@
-# Cuts UTF-8 text into lines and fields without making a Python object for any of them.
+# Cuts UTF-8 text into lines and fields, and reads numbers, without a Python object for each.
+#
+#   text   (bytes,)                Whole lines. The last newline stops every scan.
+#   spans  (fields, SPAN_COLUMNS)
+#   rows   (rows, ROW_COLUMNS)     A row is a line that has fields.
 
 from cpython.conversion cimport PyOS_string_to_double
 from libc.math cimport NAN
 
+cdef enum:
+    ROW_LINE
+    ROW_FIRST_FIELD
+    ROW_FIELDS
+    ROW_COLUMNS
 
-cdef inline bint is_blank(uint8_t c) noexcept nogil:
-    return c <= 32 and (c == 32 or (9 <= c <= 13 and c != 10))
+cdef enum:
+    NUMBER_BYTES = 128  # A field of this length is no number.
+    PLAIN_NUMBER_BYTES = 22  # 10^22 is the highest power of ten that a double holds exactly.
 
 
-cdef Py_ssize_t read_quoted(uint8_t *text, Py_ssize_t at, int64_t *span) noexcept nogil:
-    """Unescapes the field whose opening quote is at `at`, in place. Returns the place after it, or -1."""
-    cdef Py_ssize_t end = at + 1
+cdef inline bint is_blank(uint8_t byte) noexcept nogil:
+    """Whether this is ASCII white space other than a newline."""
+    return byte <= c' ' and (byte == c' ' or (c'\t' <= byte <= c'\r' and byte != c'\n'))
+
+
+cdef inline bint is_in_word(uint8_t byte) noexcept nogil:
+    """Whether this is no white space. The first test settles it for nearly every byte."""
+    return byte > c' ' or not (byte == c'\n' or is_blank(byte))
+
+
+cdef inline bint is_digit(uint8_t byte) noexcept nogil:
+    return c'0' <= byte <= c'9'
+
+
+cdef Py_ssize_t read_quoted(
+    uint8_t *text,  # IN/OUT (bytes,)
+    Py_ssize_t at,  # The place of the opening quote.
+    int64_t *span,  # OUT (SPAN_COLUMNS,)
+) noexcept nogil:
+    """Unescapes a quoted field in place. Returns the place after it, or -1 if it is not closed."""
     at += 1
-    span[0] = at
-    while text[at] != 10:
-        if text[at] == 34:
+    cdef Py_ssize_t end = at
+    span[SPAN_START] = at
+    while text[at] != c'\n':
+        if text[at] == c'"':
             at += 1
-            if text[at] != 34:
-                span[1] = end
+            if text[at] != c'"':  # Two quotes stand for one.
+                span[SPAN_STOP] = end
                 return at
         text[end] = text[at]
         end += 1
@@ -25,72 +53,104 @@ cdef Py_ssize_t read_quoted(uint8_t *text, Py_ssize_t at, int64_t *span) noexcep
     return -1
 
 
-def split_fields(uint8_t[::1] text, uint8_t separator, bytes comments, bint quotes,
-                 int64_t[:, ::1] spans, int64_t[:, ::1] rows):
-    """Fills spans with each field's (start, end), and rows with each row's (line, first field, field count).
+def split_fields(
+    uint8_t[::1] text,  # IN/OUT (bytes,): quoted fields are unescaped
+    uint8_t separator,  # 0 means runs of white space.
+    bytes comments,  # Each of these bytes starts a comment line.
+    bint quotes,
+    int64_t[:, ::1] spans,  # OUT (bytes or more, SPAN_COLUMNS)
+    int64_t[:, ::1] rows,  # OUT (more than bytes / 2, ROW_COLUMNS)
+):
+    """Finds the rows and their fields. Comment lines and lines without text are left out.
 
-    Separator 0 means runs of ASCII white space. Rows with no text and comment lines are left out.
-    Returns the numbers of fields, rows and comment lines, and the line of an unbalanced quote or -1.
+    Returns the numbers of fields, rows and comment lines, and the line of a stray quote or -1.
     """
-    cdef Py_ssize_t size = text.shape[0], at = 0, line = 0, fields = 0, count = 0, skipped = 0, first, end, filled
-    cdef Py_ssize_t broken = -1
-    cdef bint is_comment[256]
-    require(size > 0 and text[size - 1] == 10, "the text must end with a newline")
+    cdef Py_ssize_t size = text.shape[0]
+    require(size > 0 and text[size - 1] == c'\n', "the text must end with a newline")
     require(spans.shape[0] >= size and rows.shape[0] > size // 2, "spans or rows is too short")
+    cdef bint is_comment[256]
     memset(is_comment, 0, sizeof(is_comment))
     for mark in comments:
         is_comment[mark] = True
+
     cdef uint8_t *t = &text[0]
+    cdef Py_ssize_t at = 0
+    cdef Py_ssize_t line = 0
+    cdef Py_ssize_t fields = 0
+    cdef Py_ssize_t row_count = 0
+    cdef Py_ssize_t comment_lines = 0
+    cdef Py_ssize_t broken_line = -1
+    cdef Py_ssize_t first_field, end, filled
+    cdef bint is_lone_hash, is_separated
     with nogil:
-        while at < size and broken < 0:
-            first, filled = fields, 0
+        while at < size and broken_line < 0:
+            first_field = fields
+            filled = 0  # The line's fields, up to the last one that has text.
             while True:
                 while is_blank(t[at]) and t[at] != separator:
                     at += 1
-                if is_comment[t[at]] and (fields == first or (not separator and t[at] == 35 and t[at + 1] <= 32)):
-                    skipped += fields == first
-                    while t[at] != 10:
-                        at += 1
+                if is_comment[t[at]]:
+                    # Without a separator, a lone "#" starts a comment after fields too.
+                    is_lone_hash = t[at] == c'#' and t[at + 1] <= c' '
+                    if fields == first_field or (is_lone_hash and not separator):
+                        comment_lines += fields == first_field
+                        while t[at] != c'\n':
+                            at += 1
+                        break
+                if not separator and t[at] == c'\n':
                     break
-                if not separator and t[at] == 10:
-                    break
-                if quotes and t[at] == 34:
-                    at = end = read_quoted(t, at, &spans[fields, 0])
-                    while at >= 0 and is_blank(t[at]) and t[at] != separator:
+
+                if quotes and t[at] == c'"':
+                    end = read_quoted(t, at, &spans[fields, 0])
+                    if end < 0:
+                        broken_line = line
+                        break
+                    at = end
+                    while is_blank(t[at]) and t[at] != separator:
                         at += 1
-                    if at < 0 or (t[at] != 10 and (t[at] != separator if separator else at == end)):
-                        broken = line
+                    is_separated = t[at] == separator if separator else at > end
+                    if t[at] != c'\n' and not is_separated:
+                        broken_line = line
                         break
                 else:
-                    spans[fields, 0] = at
+                    spans[fields, SPAN_START] = at
                     if separator:
-                        while t[at] != separator and t[at] != 10:
+                        while t[at] != separator and t[at] != c'\n':
                             at += 1
                     else:
-                        while t[at] > 32 or not (t[at] == 10 or is_blank(t[at])):
+                        while is_in_word(t[at]):
                             at += 1
                     end = at
-                    while end > spans[fields, 0] and is_blank(t[end - 1]):
+                    while end > spans[fields, SPAN_START] and is_blank(t[end - 1]):
                         end -= 1
-                    spans[fields, 1] = end
+                    spans[fields, SPAN_STOP] = end
+
+                if spans[fields, SPAN_STOP] > spans[fields, SPAN_START]:
+                    filled = fields + 1 - first_field
                 fields += 1
-                if spans[fields - 1, 1] > spans[fields - 1, 0]:
-                    filled = fields - first
-                if t[at] == 10:
+                if t[at] == c'\n':
                     break
-                at += separator != 0
-            fields = first + filled  # Spreadsheets pad rows with empty cells.
+                if separator:
+                    at += 1
+
+            fields = first_field + filled  # Spreadsheets pad rows with empty cells.
             if filled:
-                rows[count, 0], rows[count, 1], rows[count, 2] = line, first, filled
-                count += 1
+                rows[row_count, ROW_LINE] = line
+                rows[row_count, ROW_FIRST_FIELD] = first_field
+                rows[row_count, ROW_FIELDS] = filled
+                row_count += 1
             at += 1
             line += 1
-    return fields, count, skipped, broken
+    return fields, row_count, comment_lines, broken_line
 
 
-cdef double any_number(const uint8_t *text, Py_ssize_t size) noexcept with gil:
-    cdef char buffer[128]
-    if not 0 < size < 128:
+cdef double any_number(
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+) noexcept with gil:
+    """Reads a number with Python's parser, which knows every form. NaN if it is none."""
+    cdef char buffer[NUMBER_BYTES]
+    if not 0 < size < NUMBER_BYTES:
         return NAN
     memcpy(buffer, text, size)
     buffer[size] = 0
@@ -100,29 +160,53 @@ cdef double any_number(const uint8_t *text, Py_ssize_t size) noexcept with gil:
         return NAN
 
 
-cdef inline double number_in(const uint8_t *text, Py_ssize_t size, bint single) noexcept nogil:
-    """NaN if it is not a number. With `single`, it need only be right once it is rounded to 32 bits."""
-    cdef Py_ssize_t at = size > 0 and text[0] == 45, point = -1
+cdef inline double number_in(
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+    bint single,  # Whether it need only be right once it is rounded to 32 bits.
+) noexcept nogil:
+    """Reads a number, or gives NaN. Plain decimals are read here, and the rest by `any_number`."""
+    cdef bint negative = size > 0 and text[0] == c'-'
+    cdef Py_ssize_t at = 1 if negative else 0
+    cdef bint past_point = False
     cdef uint64_t digits = 0
-    cdef double scale = 1, value
-    if 0 < size - at <= 22 and text[size - 1] != 46:
-        while at < size and digits < 100000000000000000ULL and (48 <= text[at] <= 57 or (text[at] == 46 and point < 0)):
-            if text[at] == 46:
-                point = at
+    cdef uint64_t too_many_digits = 100_000_000_000_000_000ULL  # Below it, one more digit fits.
+    cdef double scale = 1
+    cdef double value
+    if 0 < size - at <= PLAIN_NUMBER_BYTES and text[size - 1] != c'.':
+        while at < size and digits < too_many_digits:
+            if is_digit(text[at]):
+                digits = digits * 10 + text[at] - c'0'
+                if past_point:
+                    scale *= 10
+            elif text[at] == c'.' and not past_point:
+                past_point = True
             else:
-                digits, scale = digits * 10 + text[at] - 48, scale * (10 if point >= 0 else 1)
+                break
             at += 1
         if at == size:
-            value = <int64_t>digits if point < 0 else <int64_t>digits / scale
+            value = <int64_t>digits
+            if past_point:
+                value /= scale
             # Below 2^53 both are exact in a double, so one division rounds correctly.
-            if digits < 1ULL << 53 or (single and <float>(value * (1 - 1e-15)) == <float>(value * (1 + 1e-15))):
-                return 0 - value if text[0] == 45 else value
+            if digits < 1ULL << 53 or (single and is_safe_to_round(value)):
+                return 0 - value if negative else value
     return any_number(text, size)
 
 
-def parse_numbers(const uint8_t[::1] text, const int64_t[:, ::1] spans, double[::1] out):
+cdef inline bint is_safe_to_round(double value) noexcept nogil:
+    """Whether an error in the last bits of this double cannot change the float nearest to it."""
+    return <float>(value * (1 - 1e-15)) == <float>(value * (1 + 1e-15))
+
+
+def parse_numbers(
+    const uint8_t[::1] text,  # (bytes,)
+    const int64_t[:, ::1] spans,  # (fields, SPAN_COLUMNS)
+    double[::1] out,  # OUT (fields,)
+):
     """Writes each field's value, or NaN where it is not a number."""
     require(out.shape[0] == spans.shape[0], "one value is needed for each field")
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, start
     for i in range(spans.shape[0]):
-        out[i] = number_in(&text[0] + spans[i, 0], spans[i, 1] - spans[i, 0], False)
+        start = spans[i, SPAN_START]
+        out[i] = number_in(&text[0] + start, spans[i, SPAN_STOP] - start, False)

@@ -1,79 +1,168 @@
-# LIBSVM's rows, and libffm's, in one pass over the text.
+# Reads the rows of LIBSVM and libffm files in one pass over the text.
+#
+# A row is a label, and then entries of the form index:value or field:index:value.
+#
+#   text     (bytes,)                Whole lines. The last newline stops every scan.
+#   rows     (rows, LIBSVM_COLUMNS)
+#   indices  (entries,)
+#   values   (entries,)
 
-cdef enum Fault:
-    NO_FAULT, BAD_LABEL, BAD_PAIR, BAD_INDEX, BAD_VALUE
+cdef enum:
+    LIBSVM_LINE
+    LIBSVM_LABEL_START  # The span of the row's first field.
+    LIBSVM_LABEL_STOP
+    LIBSVM_ENTRIES_STOP  # The number of entries in this row and all before it.
+    LIBSVM_COLUMNS
+
+cdef enum LibsvmFault:  # data/table/libsvm.py has a message for each.
+    NO_FAULT
+    BAD_LABEL
+    BAD_PAIR
+    BAD_INDEX
+    BAD_VALUE
+
+cdef enum:
+    LARGEST_INDEX = 0x7FFFFFFF
+    EXACT_DIGITS = 15  # A double holds every integer of so many digits.
+    ONE_ENTRY_BYTES = 12  # The most that `parse_ones` reads: a space, 8 digits, ":1" and one more.
 
 
-cdef inline Py_ssize_t parse_ones(const uint8_t *t, Py_ssize_t *place, Py_ssize_t size, int64_t *indices, float *values) noexcept nogil:
-    """Reads on while entries are " index:1", as in a click log. Returns how many."""
-    cdef Py_ssize_t at = place[0], count = 0, end
+cdef inline Py_ssize_t parse_ones(
+    const uint8_t *text,  # (size,)
+    Py_ssize_t *place,  # IN/OUT, where to read
+    Py_ssize_t size,
+    int64_t *indices,  # OUT (as many as are read,)
+    float *values,  # OUT (as many as are read,)
+) noexcept nogil:
+    """Reads on while entries have the form " index:1", as in a click log. Returns how many."""
+    cdef Py_ssize_t at = place[0]
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t colon
     cdef uint64_t index
-    while at + 12 <= size and t[at] == 32:
-        end = at + 1 + leading_digits(t + at + 1, &index)
-        if end == at + 1 or t[end] != 58 or t[end + 1] != 49 or (t[end + 2] != 32 and t[end + 2] != 10):
+    while at + ONE_ENTRY_BYTES <= size and text[at] == c' ':
+        colon = at + 1 + leading_digits(text + at + 1, &index)
+        if colon == at + 1 or text[colon] != c':' or text[colon + 1] != c'1':
             break
-        indices[count], values[count], count, at = index, 1, count + 1, end + 2
+        if text[colon + 2] != c' ' and text[colon + 2] != c'\n':
+            break
+        indices[count] = index
+        values[count] = 1
+        count += 1
+        at = colon + 2
     place[0] = at
     return count
 
 
-def parse_libsvm(const uint8_t[::1] text, bint labelled, int64_t buckets):
-    """Returns each row's (line, label's start, label's end, entries so far), each entry's index and value, and
-    (fault, line, start, end) for the first field that is wrong. With `buckets`, an index is any text, and is hashed."""
-    cdef Py_ssize_t size = text.shape[0], at = 0, line = 0, count = 0, entries = 0, start = 0, end = 0, colon, second
-    require(size > 0 and text[size - 1] == 10, "the text must end with a newline")
-    results = np.empty((size // 2 + 1, 4), np.int64), np.empty(size // 4 + 1, np.int64), np.empty(size // 4 + 1, np.float32)
-    cdef int64_t[:, ::1] rows = results[0]
-    cdef int64_t[::1] indices = results[1]
-    cdef float[::1] values = results[2]
+def parse_libsvm(
+    const uint8_t[::1] text,  # (bytes,)
+    bint labelled,
+    int64_t buckets,  # If not 0, an index is any text, and is hashed into so many buckets.
+):
+    """Returns (rows, indices, values, (fault, line, start, end)).
+
+    It stops at the first field that is wrong. The wrong part of that field is text[start:end].
+    """
+    cdef Py_ssize_t size = text.shape[0]
+    require(size > 0 and text[size - 1] == c'\n', "the text must end with a newline")
+    # A row takes two bytes or more, and an entry four.
+    rows_array = np.empty((size // 2 + 1, LIBSVM_COLUMNS), np.int64)
+    indices_array = np.empty(size // 4 + 1, np.int64)
+    values_array = np.empty(size // 4 + 1, np.float32)
+    cdef int64_t[:, ::1] rows = rows_array
+    cdef int64_t[::1] indices = indices_array
+    cdef float[::1] values = values_array
+
     cdef const uint8_t *t = &text[0]
-    cdef Fault fault = NO_FAULT
-    cdef bint first = True
-    cdef uint64_t whole
+    cdef Py_ssize_t at = 0
+    cdef Py_ssize_t line = 0
+    cdef Py_ssize_t row_count = 0
+    cdef Py_ssize_t entries = 0
+    cdef Py_ssize_t start = 0
+    cdef Py_ssize_t end = 0
+    cdef Py_ssize_t colon, second_colon
+    cdef LibsvmFault fault = NO_FAULT
+    cdef bint is_first_field = True
+    cdef bint is_plain_index
+    cdef uint64_t digits
     cdef double index, value
     while at < size and fault == NO_FAULT:
-        if not (first or buckets):
+        if not (is_first_field or buckets):
             entries += parse_ones(t, &at, size, &indices[entries], &values[entries])
+
+        # Skip to the next field, or end the line.
         while is_blank(t[at]):
             at += 1
-        if t[at] == 35 and (first or t[at - 1] == 32 or t[at + 1] <= 32):
-            while t[at] != 10:
+        if t[at] == c'#' and (is_first_field or t[at - 1] == c' ' or t[at + 1] <= c' '):
+            while t[at] != c'\n':
                 at += 1
-        if t[at] == 10:
-            rows[count, 3] = entries
-            count, at, line, first = count + (not first), at + 1, line + 1, True
+        if t[at] == c'\n':
+            rows[row_count, LIBSVM_ENTRIES_STOP] = entries
+            if not is_first_field:
+                row_count += 1
+            at += 1
+            line += 1
+            is_first_field = True
             continue
-        start, whole, colon, second = at, 0, -1, -1
-        while 48 <= t[at] <= 57:
-            whole, at = whole * 10 + t[at] - 48, at + 1
-        index = whole if t[at] == 58 and 0 < at - start < 16 else NAN
-        while t[at] > 32 or not (t[at] == 10 or is_blank(t[at])):
-            if t[at] == 58:
-                colon, second = (at, second) if colon < 0 else (colon, at if second < 0 else second)
+
+        # Find the field's end and its colons. An index of plain digits is read on the way.
+        start = at
+        digits = 0
+        while is_digit(t[at]):
+            digits = digits * 10 + t[at] - c'0'
+            at += 1
+        is_plain_index = t[at] == c':' and 0 < at - start <= EXACT_DIGITS
+        # NAN is a float, so this conditional is one too, and it rounds an index above 2^24.
+        index = digits if is_plain_index else NAN
+        colon = -1
+        second_colon = -1
+        while is_in_word(t[at]):
+            if t[at] == c':':
+                if colon < 0:
+                    colon = at
+                elif second_colon < 0:
+                    second_colon = at
             at += 1
         end = at
-        if first:
-            rows[count, 0], rows[count, 1], rows[count, 2], first = line, start, end, False
+
+        if is_first_field:
+            rows[row_count, LIBSVM_LINE] = line
+            rows[row_count, LIBSVM_LABEL_START] = start
+            rows[row_count, LIBSVM_LABEL_STOP] = end
+            is_first_field = False
             if labelled != (colon < 0):
                 fault = BAD_LABEL
             if labelled or fault != NO_FAULT:
                 continue
+
         if colon <= start:
             fault = BAD_PAIR
-        elif not (colon - start == 3 and memcmp(t + start, b"qid", 3) == 0):
-            if second >= 0:  # libffm's field:index:value.
-                start, colon, index = start if buckets else colon + 1, second, NAN
-            if buckets:
-                indices[entries] = high_product(random_bits(name_code(t + start, colon - start), 0), buckets)
-            else:
-                index = index if index == index else number_in(t + start, colon - start, False)
-                if not (0 <= index <= 2147483647 and index == <int64_t>index):
-                    fault, end = BAD_INDEX, colon
-                    continue
-                indices[entries] = <int64_t>index
-            value = number_in(t + colon + 1, end - colon - 1, True)
-            if not -3e38 < value < 3e38:
-                fault, start = BAD_VALUE, colon + 1
+            continue
+        if colon - start == 3 and memcmp(t + start, b"qid", 3) == 0:  # A query's id is no feature.
+            continue
+        if second_colon >= 0:  # libffm's field is hashed with the index, or else skipped.
+            if not buckets:
+                start = colon + 1
+            colon = second_colon
+            index = NAN
+
+        if buckets:
+            indices[entries] = bucket_of(t + start, colon - start, buckets)
+        else:
+            if index != index:  # It is NaN, so it has not been read yet.
+                index = number_in(t + start, colon - start, False)
+            if not (0 <= index <= <double>LARGEST_INDEX and index == <int64_t>index):
+                fault = BAD_INDEX
+                end = colon
                 continue
-            values[entries], entries = value, entries + 1
-    return results[0][:count], results[1][:entries], results[2][:entries], (<int>fault, line, start, end)
+            indices[entries] = <int64_t>index
+
+        value = number_in(t + colon + 1, end - colon - 1, True)
+        if not -3e38 < value < 3e38:  # It must fit a float.
+            fault = BAD_VALUE
+            start = colon + 1
+            continue
+        values[entries] = value
+        entries += 1
+
+    first_fault = (<int>fault, line, start, end)
+    return rows_array[:row_count], indices_array[:entries], values_array[:entries], first_fault

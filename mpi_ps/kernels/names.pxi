@@ -1,27 +1,47 @@
-# A hash table from byte strings to consecutive numbers.
+# Hashes, joins and numbers names, which are byte strings.
+#
+#   text    (bytes,)
+#   spans   (fields, SPAN_COLUMNS)        The names within the text.
+#   slots   (a power of 2, NAME_COLUMNS)  The hash table of a `NameTable`.
+#   starts  (names + 1,)                  Where each name starts in joined text, and then the end.
 
 cdef enum:
-    LOOKAHEAD = 16
+    NAME_CODE  # 0 in a free slot.
+    NAME_NUMBER
+    NAME_COLUMNS
+
+cdef enum:
+    NAMES_AHEAD = 16  # How far prefetching runs ahead.
+    LONG_NAME = 8  # A name of so many bytes is hashed, and its code has the top bit set.
+    FIRST_CAPACITY = 1024
+    PREFIXES = 2
 
 
-cdef inline uint64_t name_code(const uint8_t *text, Py_ssize_t size) noexcept nogil:
-    """Up to 7 bytes are their own code, so they compare without a second cache miss. Never 0."""
+cdef inline uint64_t name_code(
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+) noexcept nogil:
+    """A code that is never 0. A short name's holds its bytes, so it compares without its text."""
     cdef uint64_t code = 0
     cdef Py_ssize_t i
-    if size < 8:
+    if size < LONG_NAME:
         for i in range(size):
             code = code << 8 | text[i]
         return code | <uint64_t>(size + 1) << 56
     for i in range(size):
-        code = (code ^ text[i]) * 0x100000001B3ULL + (code >> 29)
+        code = (code ^ text[i]) * 0x100000001B3ULL + (code >> 29)  # The factor is FNV's prime.
     return code | 1ULL << 63
 
 
-cdef inline uint64_t table_code(const uint8_t *text, Py_ssize_t size) noexcept nogil:
-    """Like `name_code`, but takes long names 8 bytes at a time. It is never stored."""
-    if size < 8:
+cdef inline uint64_t table_code(
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+) noexcept nogil:
+    """Like `name_code`, but takes long names 8 bytes at a time. It is never stored in a file."""
+    if size < LONG_NAME:
         return name_code(text, size)
-    cdef uint64_t code = size, word
+    cdef uint64_t code = size
+    cdef uint64_t word
     cdef Py_ssize_t i
     for i from 0 <= i < size by 8:
         memcpy(&word, text + min(i, size - 8), 8)
@@ -29,150 +49,244 @@ cdef inline uint64_t table_code(const uint8_t *text, Py_ssize_t size) noexcept n
     return code | 1ULL << 63
 
 
-def hash_names(const uint8_t[::1] text, const int64_t[:, ::1] spans, int64_t buckets):
-    """A stable bucket for each field. Trained models depend on it, so it must never change."""
+cdef inline int64_t bucket_of(
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+    int64_t buckets,
+) noexcept nogil:
+    """A name's bucket. Trained models depend on it, so it must never change."""
+    return high_product(random_bits(name_code(text, size), 0), buckets)
+
+
+def hash_names(
+    const uint8_t[::1] text,  # (bytes,)
+    const int64_t[:, ::1] spans,  # (fields, SPAN_COLUMNS)
+    int64_t buckets,
+):
+    """Returns the bucket of each field."""
     result = np.empty(spans.shape[0], np.int64)
     cdef int64_t[::1] out = result
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, start
     with nogil:
         for i in range(spans.shape[0]):
-            out[i] = high_product(random_bits(name_code(&text[spans[i, 0]], spans[i, 1] - spans[i, 0]), 0), buckets)
+            start = spans[i, SPAN_START]
+            out[i] = bucket_of(&text[start], spans[i, SPAN_STOP] - start, buckets)
     return result
 
 
-def join_spans(const uint8_t[::1] text, const int64_t[:, ::1] spans, list prefixes=None, const uint8_t[::1] which=None):
-    """The fields, each after prefixes[which[i]] and followed by a newline; and where each starts, with the end last."""
-    cdef Py_ssize_t count = spans.shape[0], i, size, own = 0
-    cdef bint tagged = which is not None
-    cdef const char *tags[2]
-    cdef Py_ssize_t sizes[2]
-    require(not tagged or (which.shape[0] == count and np.max(which, initial=0) < 2), "each field needs one of two prefixes")
-    for i in range(2):
-        tags[i], sizes[i] = (<bytes>prefixes[i], len(prefixes[i])) if tagged else (b"", 0)
-    places = np.zeros(count + 1, np.int64)
-    cdef int64_t[::1] starts = places
+def join_spans(
+    const uint8_t[::1] text,  # (bytes,)
+    const int64_t[:, ::1] spans,  # (fields, SPAN_COLUMNS)
+    list prefixes=None,  # Two byte strings.
+    const uint8_t[::1] which=None,  # (fields,), the prefix of each; or None for no prefixes
+):
+    """Returns (joined text, starts). Each field follows its prefix, and a newline follows it."""
+    cdef Py_ssize_t count = spans.shape[0]
+    cdef bint prefixed = which is not None
+    cdef const char *prefix_texts[PREFIXES]
+    cdef Py_ssize_t prefix_sizes[PREFIXES]
+    cdef Py_ssize_t prefix_size = 0
+    cdef Py_ssize_t i, start
+    cdef bytes prefix
+    if prefixed:
+        require(
+            which.shape[0] == count and np.max(which, initial=0) < PREFIXES,
+            "each field needs one of two prefixes",
+        )
+        for i in range(PREFIXES):
+            prefix = prefixes[i]
+            prefix_texts[i] = prefix
+            prefix_sizes[i] = len(prefix)
+
+    starts_array = np.zeros(count + 1, np.int64)
+    cdef int64_t[::1] starts = starts_array
     for i in range(count):
-        starts[i + 1] = starts[i] + sizes[which[i] if tagged else 0] + spans[i, 1] - spans[i, 0] + 1
-    result = np.empty(starts[count], np.uint8)
-    cdef uint8_t[::1] out = result
+        if prefixed:
+            prefix_size = prefix_sizes[which[i]]
+        starts[i + 1] = starts[i] + prefix_size + spans[i, SPAN_STOP] - spans[i, SPAN_START] + 1
+
+    joined = np.empty(starts[count], np.uint8)
+    cdef uint8_t[::1] out = joined
     with nogil:
         for i in range(count):
-            prefetch_to_read(&text[0] + spans[min(i + LOOKAHEAD, count - 1), 0])
-            if tagged:
-                own = sizes[which[i]]
-                memcpy(&out[starts[i]], tags[which[i]], own)
-            memcpy(&out[starts[i] + own], &text[0] + spans[i, 0], spans[i, 1] - spans[i, 0])
-            out[starts[i + 1] - 1] = 10
-    return result, places
+            prefetch_to_read(&text[0] + spans[min(i + NAMES_AHEAD, count - 1), SPAN_START])
+            if prefixed:
+                prefix_size = prefix_sizes[which[i]]
+                memcpy(&out[starts[i]], prefix_texts[which[i]], prefix_size)
+            start = spans[i, SPAN_START]
+            memcpy(&out[starts[i] + prefix_size], &text[0] + start, spans[i, SPAN_STOP] - start)
+            out[starts[i + 1] - 1] = c'\n'
+    return joined, starts_array
 
 
-cdef object grown(old, Py_ssize_t used, Py_ssize_t size):
-    """The spare part is left untouched, so it takes no memory yet."""
+cdef object grown(
+    old,  # (used or more,)
+    Py_ssize_t used,
+    Py_ssize_t size,
+):
+    """A longer copy of an array. The spare part is left untouched, so it takes no memory yet."""
     new = np.empty(size, np.asarray(old).dtype)
     new[:used] = old[:used]
     return new
 
 
-cdef class NameTable:
-    """Numbers names in order of first appearance, and keeps them as one newline-ended string."""
+cdef inline bint is_overfull(Py_ssize_t names, Py_ssize_t capacity) noexcept nogil:
+    """A hash table grows before it is more than two thirds full."""
+    return 3 * names > 2 * capacity
 
-    cdef uint64_t[:, ::1] slots  # (code, number); code 0 is free
+
+cdef class NameTable:
+    """Numbers names in order of first appearance, and keeps them as joined text."""
+
+    cdef uint64_t[:, ::1] slots
     cdef uint8_t[::1] text
     cdef int64_t[::1] starts
     cdef Py_ssize_t count
 
     def __init__(self):
-        self.slots = np.zeros((1024, 2), np.uint64)
-        self.text = np.empty(1024, np.uint8)
-        self.starts = np.zeros(1024, np.int64)
+        self.slots = np.zeros((FIRST_CAPACITY, NAME_COLUMNS), np.uint64)
+        self.text = np.empty(FIRST_CAPACITY, np.uint8)
+        self.starts = np.zeros(FIRST_CAPACITY, np.int64)
 
     def __len__(self):
         return self.count
 
     def peak_bytes(self, Py_ssize_t more):
         """The most memory that it takes while so many names are added."""
-        growing = 3 * (self.count + more) > 2 * self.slots.shape[0]
-        return 16 * self.slots.shape[0] * (3 if growing else 1) + 2 * (self.starts[self.count] + 8 * self.count)
+        cdef Py_ssize_t slot_bytes = self.slots.shape[0] * NAME_COLUMNS * sizeof(uint64_t)
+        cdef Py_ssize_t name_bytes = self.starts[self.count] + self.count * sizeof(int64_t)
+        if is_overfull(self.count + more, self.slots.shape[0]):
+            slot_bytes *= 3  # The old slots stand beside twice as many new ones.
+        return slot_bytes + 2 * name_bytes
 
     def stored(self):
         """All names, each followed by a newline, and where each starts. Neither is a copy."""
-        return np.asarray(self.text)[:self.starts[self.count]], np.asarray(self.starts)[:self.count + 1]
+        text = np.asarray(self.text)[: self.starts[self.count]]
+        starts = np.asarray(self.starts)[: self.count + 1]
+        return text, starts
 
-    cdef inline Py_ssize_t home(self, uint64_t code) noexcept nogil:
+    cdef inline Py_ssize_t first_slot(self, uint64_t code) noexcept nogil:
         return random_bits(code, 0) & (self.slots.shape[0] - 1)
 
-    cdef inline bint is_named(self, Py_ssize_t number, const uint8_t *name, Py_ssize_t size) noexcept nogil:
-        """For a name whose code is that of this number."""
-        return size < 8 or (self.starts[number + 1] - self.starts[number] == size + 1
-                            and memcmp(&self.text[self.starts[number]], name, size) == 0)
+    cdef inline Py_ssize_t next_slot(self, Py_ssize_t slot) noexcept nogil:
+        return (slot + 1) & (self.slots.shape[0] - 1)
+
+    cdef inline bint is_named(
+        self,
+        Py_ssize_t number,
+        const uint8_t *name,  # (size,)
+        Py_ssize_t size,
+    ) noexcept nogil:
+        """Whether this number has this name, given that their codes are the same."""
+        if size < LONG_NAME:
+            return True
+        cdef int64_t start = self.starts[number]
+        if self.starts[number + 1] - start != size + 1:
+            return False
+        return memcmp(&self.text[start], name, size) == 0
 
     cdef reserve(self, Py_ssize_t names, Py_ssize_t size):
-        cdef uint64_t[:, ::1] old = self.slots
-        cdef Py_ssize_t i, slot, capacity = old.shape[0]
-        if self.starts[self.count] + size > self.text.shape[0]:
-            self.text = grown(self.text, self.starts[self.count], 2 * (self.starts[self.count] + size))
+        """Makes room for so many more names, with `size` bytes in all."""
+        cdef Py_ssize_t used = self.starts[self.count]
+        if used + size > self.text.shape[0]:
+            self.text = grown(self.text, used, 2 * (used + size))
         if self.count + names >= self.starts.shape[0]:
             self.starts = grown(self.starts, self.count + 1, 2 * (self.count + names))
-        while 3 * (self.count + names) > 2 * capacity:
+
+        cdef uint64_t[:, ::1] old = self.slots
+        cdef Py_ssize_t capacity = old.shape[0]
+        cdef Py_ssize_t i, slot
+        while is_overfull(self.count + names, capacity):
             capacity *= 2
         if capacity > old.shape[0]:
-            self.slots = np.zeros((capacity, 2), np.uint64)
+            self.slots = np.zeros((capacity, NAME_COLUMNS), np.uint64)
             for i in range(old.shape[0]):
-                if old[i, 0]:
-                    slot = self.home(old[i, 0])
-                    while self.slots[slot, 0]:
-                        slot = (slot + 1) & (capacity - 1)
-                    self.slots[slot, 0], self.slots[slot, 1] = old[i, 0], old[i, 1]
+                if old[i, NAME_CODE]:
+                    slot = self.first_slot(old[i, NAME_CODE])
+                    while self.slots[slot, NAME_CODE]:
+                        slot = self.next_slot(slot)
+                    self.slots[slot, NAME_CODE] = old[i, NAME_CODE]
+                    self.slots[slot, NAME_NUMBER] = old[i, NAME_NUMBER]
 
-    def number(self, const uint8_t[::1] text, const int64_t[:, ::1] spans, bint add):
-        """Each field's number. A new name is added or, without `add`, gets -1."""
-        cdef Py_ssize_t total = spans.shape[0], i, slot, size, found
+    cdef inline Py_ssize_t find_or_add(
+        self,
+        uint64_t code,
+        const uint8_t *name,  # (size,)
+        Py_ssize_t size,
+        bint add,
+    ) noexcept nogil:
+        """A name's number. A new name is added or, without `add`, gets -1."""
+        cdef Py_ssize_t slot = self.first_slot(code)
+        cdef Py_ssize_t number
+        while self.slots[slot, NAME_CODE]:
+            number = self.slots[slot, NAME_NUMBER]
+            if self.slots[slot, NAME_CODE] == code and self.is_named(number, name, size):
+                return number
+            slot = self.next_slot(slot)
+        if not add:
+            return -1
+
+        number = self.count
+        self.slots[slot, NAME_CODE] = code
+        self.slots[slot, NAME_NUMBER] = number
+        memcpy(&self.text[self.starts[number]], name, size)
+        self.text[self.starts[number] + size] = c'\n'
+        self.starts[number + 1] = self.starts[number] + size + 1
+        self.count += 1
+        return number
+
+    def number(
+        self,
+        const uint8_t[::1] text,  # (bytes,)
+        const int64_t[:, ::1] spans,  # (fields, SPAN_COLUMNS)
+        bint add,
+    ):
+        """Returns each field's number. A new name is added or, without `add`, gets -1."""
+        cdef Py_ssize_t fields = spans.shape[0]
+        cdef Py_ssize_t i, slot, size
         if add:
-            require(self.count + total < 2**31, "too many names")
-            size = total
-            for i in range(total):
-                size += spans[i, 1] - spans[i, 0]
-            self.reserve(total, size)
-        result = np.zeros(total + 2 * LOOKAHEAD, np.int32)
+            require(self.count + fields < 2**31, "too many names")
+            size = fields  # A newline for each.
+            for i in range(fields):
+                size += spans[i, SPAN_STOP] - spans[i, SPAN_START]
+            self.reserve(fields, size)
+
+        result = np.zeros(fields + 2 * NAMES_AHEAD, np.int32)
         cdef int32_t[::1] out = result
-        cdef uint64_t[::1] codes = np.zeros(total + 2 * LOOKAHEAD, np.uint64)
+        cdef uint64_t[::1] codes = np.zeros(fields + 2 * NAMES_AHEAD, np.uint64)
         cdef const uint8_t *name
         with nogil:
-            for i in range(total):
-                codes[i] = table_code(&text[0] + spans[i, 0], spans[i, 1] - spans[i, 0])
-            for i in range(total):  # By the codes alone, so that the names' text can then be fetched ahead.
-                prefetch(&self.slots[self.home(codes[i + 2 * LOOKAHEAD]), 0])
-                slot = self.home(codes[i])
-                while self.slots[slot, 0] and self.slots[slot, 0] != codes[i]:
-                    slot = (slot + 1) & (self.slots.shape[0] - 1)
-                out[i] = self.slots[slot, 1] if self.slots[slot, 0] else -1
-            for i in range(total):
-                if codes[i] >> 63:
-                    prefetch_to_read(&self.starts[max(0, out[i + 2 * LOOKAHEAD])])
-                    name = &self.text[0] + self.starts[max(0, out[i + LOOKAHEAD])]
-                    prefetch_to_read(name)
-                    prefetch_to_read(name + 31)
-                name, size = &text[0] + spans[i, 0], spans[i, 1] - spans[i, 0]
-                if out[i] >= 0 and self.is_named(out[i], name, size):
-                    continue
-                slot = self.home(codes[i])
-                while self.slots[slot, 0]:
-                    found = self.slots[slot, 1]
-                    if self.slots[slot, 0] == codes[i] and self.is_named(found, name, size):
-                        break
-                    slot = (slot + 1) & (self.slots.shape[0] - 1)
-                else:
-                    found = self.count if add else -1
-                    if add:
-                        self.slots[slot, 0], self.slots[slot, 1] = codes[i], found
-                        memcpy(&self.text[self.starts[found]], name, size)
-                        self.text[self.starts[found] + size] = 10
-                        self.starts[found + 1] = self.starts[found] + size + 1
-                        self.count += 1
-                out[i] = found
-        return result[:total]
+            for i in range(fields):
+                name = &text[0] + spans[i, SPAN_START]
+                codes[i] = table_code(name, spans[i, SPAN_STOP] - spans[i, SPAN_START])
 
-    def joined(self, const int64_t[::1] order):
+            # Each number is first guessed from the code alone, so its text can be fetched ahead.
+            for i in range(fields):
+                prefetch(&self.slots[self.first_slot(codes[i + 2 * NAMES_AHEAD]), 0])
+                slot = self.first_slot(codes[i])
+                while self.slots[slot, NAME_CODE] and self.slots[slot, NAME_CODE] != codes[i]:
+                    slot = self.next_slot(slot)
+                out[i] = self.slots[slot, NAME_NUMBER] if self.slots[slot, NAME_CODE] else -1
+
+            for i in range(fields):
+                if codes[i] >> 63:  # Only long names are compared by their text.
+                    prefetch_to_read(&self.starts[max(0, out[i + 2 * NAMES_AHEAD])])
+                    name = &self.text[0] + self.starts[max(0, out[i + NAMES_AHEAD])]
+                    prefetch_to_read(name)
+                    prefetch_to_read(name + LINE_BYTES // 2 - 1)  # It may reach the next line.
+                name = &text[0] + spans[i, SPAN_START]
+                size = spans[i, SPAN_STOP] - spans[i, SPAN_START]
+                if out[i] < 0 or not self.is_named(out[i], name, size):
+                    out[i] = self.find_or_add(codes[i], name, size, add)
+        return result[:fields]
+
+    def joined(
+        self,
+        const int64_t[::1] order,  # (any number,)
+    ):
         """The names with these numbers, each followed by a newline, as an array of bytes."""
-        starts, numbers = np.asarray(self.starts), np.asarray(order)
-        return join_spans(self.text, np.column_stack([starts[numbers], starts[numbers + 1] - 1]))[0]
+        starts = np.asarray(self.starts)
+        numbers = np.asarray(order)
+        spans = np.column_stack([starts[numbers], starts[numbers + 1] - 1])
+        text, _ = join_spans(self.text, spans)
+        return text

@@ -1,98 +1,189 @@
-# Gated recurrent units. Rows are in order of time, and time t has the rows starts[t]:starts[t + 1]; they continue the
-# first rows of time t - 1. A row of `gates` is (reset, keep, fresh).
+# Gated recurrent units, forward and backward through time.
+#
+# With `added` from the inputs, and `recalled` = the state before times the weights:
+#     reset = sigmoid(added + recalled)
+#     keep  = sigmoid(added + recalled)
+#     fresh = tanh(added + reset * recalled)
+#     state = keep * the state before + (1 - keep) * fresh
+#
+#   starts   (times + 1,)          Time t has the rows starts[t]:starts[t + 1]. They continue the
+#                                  first rows of time t - 1.
+#   gates    (rows, GATES * size)  `size` columns each for reset, keep and fresh.
+#   weights  (size, GATES * size)
+#   before   (rows, size)          The state that each row starts from.
+
+cdef enum:
+    GATE_RESET
+    GATE_KEEP
+    GATE_FRESH
+    GATES
+
+cdef enum:  # The scales of `squashed`.
+    AS_SIGMOID = 1
+    AS_TANH = 2
+
 
 cdef inline vec squashed(vec x, float scale) noexcept nogil:
-    """The sigmoid for a scale of 1, and tanh for 2."""
+    """The sigmoid or tanh of x, since tanh(x) = 2 sigmoid(2 x) - 1."""
     cdef vec unused
     return splat(scale) * sigmoid_softplus(splat(scale) * x, &unused) - splat(scale - 1)
 
 
-cdef inline void squash(float *values, Py_ssize_t count, float scale) noexcept nogil:
-    cdef Py_ssize_t i, whole = count - count % LANES
-    cdef vec rest = splat(0)
+cdef inline void squash(
+    float *values,  # IN/OUT (count,)
+    Py_ssize_t count,
+    float scale,  # AS_SIGMOID or AS_TANH.
+) noexcept nogil:
+    """Replaces each value by its sigmoid or tanh."""
+    cdef Py_ssize_t whole = count - count % LANES
+    cdef Py_ssize_t i
+    cdef vec tail = splat(0)
     for i from 0 <= i < whole by LANES:
         (<vec *>(values + i))[0] = squashed((<vec *>(values + i))[0], scale)
     if whole < count:
-        memcpy(&rest, values + whole, (count - whole) * sizeof(float))
-        rest = squashed(rest, scale)
-        memcpy(values + whole, &rest, (count - whole) * sizeof(float))
+        memcpy(&tail, values + whole, (count - whole) * sizeof(float))
+        tail = squashed(tail, scale)
+        memcpy(values + whole, &tail, (count - whole) * sizeof(float))
 
 
-cdef int require_times(const int64_t[::1] starts, float[:, ::1] gates, Py_ssize_t rows, Py_ssize_t size) except -1:
+cdef int require_times(
+    const int64_t[::1] starts,  # (times + 1,)
+    float[:, ::1] gates,  # (rows, GATES * size)
+    Py_ssize_t rows,
+    Py_ssize_t size,
+) except -1:
+    """Checks the shapes that both directions rely on."""
     counts = np.diff(starts)
-    require(starts[0] == 0 and starts[starts.shape[0] - 1] == rows and counts.min() > 0 and (np.diff(counts) <= 0).all(),
-            "each time needs rows, and no more than the last")
-    return require(gates.shape[0] == rows and gates.shape[1] == 3 * size, "each row needs three gates")
+    cdef bint covers_rows = starts[0] == 0 and starts[starts.shape[0] - 1] == rows
+    require(
+        covers_rows and counts.min() > 0 and (np.diff(counts) <= 0).all(),
+        "each time needs rows, and no more than the last",
+    )
+    require(gates.shape[0] == rows and gates.shape[1] == GATES * size, "each row needs three gates")
+    return 0
 
 
-def recur(const float[:, ::1] weights, float[:, ::1] gates, float[:, ::1] before, const int64_t[::1] starts):
-    """`gates` comes with what the inputs add to them, and `before` with the first time's states; both are filled.
-
-    Returns the states, and what the states before add to `fresh`.
-    """
-    cdef Py_ssize_t size = before.shape[1], time, first, count, going_on, i, j
+def recur(
+    const float[:, ::1] weights,  # (size, GATES * size)
+    float[:, ::1] gates,  # IN/OUT (rows, GATES * size): what the inputs add, and then the gates
+    float[:, ::1] before,  # IN/OUT (rows, size): given for the first time, and filled for the rest
+    const int64_t[::1] starts,  # (times + 1,)
+):
+    """Runs forward. Returns the states, and what was recalled for `fresh`, each (rows, size)."""
+    cdef Py_ssize_t size = before.shape[1]
+    cdef Py_ssize_t width = GATES * size
     require_times(starts, gates, before.shape[0], size)
-    require(weights.shape[0] == size and weights.shape[1] == 3 * size, "weights must be (size, 3 * size)")
-    results = np.empty((2, before.shape[0], size), np.float32)
-    cdef float[:, :, ::1] out = results
-    cdef float[:, ::1] recalled = np.empty((starts[1], 3 * size), np.float32)
+    require(
+        weights.shape[0] == size and weights.shape[1] == width,
+        "weights must be (size, 3 * size)",
+    )
+    states_array, recalled_array = np.empty((2, before.shape[0], size), np.float32)
+    cdef float[:, ::1] states = states_array
+    cdef float[:, ::1] recalled_fresh = recalled_array
+    cdef float[:, ::1] products = np.empty((starts[1], width), np.float32)  # Of one time.
+    cdef Py_ssize_t keep = GATE_KEEP * size  # Where these two start in a row of gates.
+    cdef Py_ssize_t fresh = GATE_FRESH * size
+    cdef Py_ssize_t time, first, count, continuing, i, j
     cdef float *gate
     cdef float *state
-    cdef const float *added
+    cdef const float *recalled
     cdef const float *old
     with nogil:
         for time in range(starts.shape[0] - 1):
-            first, count = starts[time], starts[time + 1] - starts[time]
-            multiply(by_rows(&recalled[0, 0], 3 * size), by_rows(NULL, 0), by_rows(&before[first, 0], size),
-                     by_rows(&weights[0, 0], 3 * size), count, size, 3 * size)
+            first = starts[time]
+            count = starts[time + 1] - first
+            multiply(
+                by_rows(&products[0, 0], width),
+                from_zero(),
+                by_rows(&before[first, 0], size),
+                by_rows(&weights[0, 0], width),
+                count, size, width,
+            )
             for i in range(count):
-                gate, added, old, state = &gates[first + i, 0], &recalled[i, 0], &before[first + i, 0], &out[0, first + i, 0]
-                for j in range(2 * size):
-                    gate[j] += added[j]
-                squash(gate, 2 * size, 1)
+                gate = &gates[first + i, 0]
+                recalled = &products[i, 0]
+                old = &before[first + i, 0]
+                state = &states[first + i, 0]
+                for j in range(fresh):  # Both reset and keep.
+                    gate[j] += recalled[j]
+                squash(gate, fresh, AS_SIGMOID)
                 for j in range(size):
-                    gate[2 * size + j] += gate[j] * added[2 * size + j]
-                squash(gate + 2 * size, size, 2)
+                    gate[fresh + j] += gate[j] * recalled[fresh + j]
+                squash(gate + fresh, size, AS_TANH)
                 for j in range(size):
-                    state[j] = gate[2 * size + j] + gate[size + j] * (old[j] - gate[2 * size + j])
-                memcpy(&out[1, first + i, 0], added + 2 * size, size * sizeof(float))
+                    state[j] = gate[fresh + j] + gate[keep + j] * (old[j] - gate[fresh + j])
+                memcpy(&recalled_fresh[first + i, 0], recalled + fresh, size * sizeof(float))
             if time + 2 < starts.shape[0]:
-                going_on = starts[time + 2] - starts[time + 1]
-                memcpy(&before[first + count, 0], &out[0, first, 0], going_on * size * sizeof(float))
-    return results[0], results[1]
+                continuing = starts[time + 2] - starts[time + 1]
+                state = &states[first, 0]
+                memcpy(&before[first + count, 0], state, continuing * size * sizeof(float))
+    return states_array, recalled_array
 
 
-def recur_back(const float[:, ::1] back, float[:, ::1] gates, const float[:, ::1] before, float[:, ::1] recalled,
-               float[:, ::1] grad, const int64_t[::1] starts, Py_ssize_t bptt):
-    """Given the states' gradient and the transposed weights, replaces `gates` by the gradient of what the states before
-    add to them. That of what the inputs add differs only for `fresh`, and replaces `recalled`."""
-    cdef Py_ssize_t size = before.shape[1], time, first, count, i, j
+def recur_back(
+    const float[:, ::1] back,  # (GATES * size, size), the transposed weights
+    float[:, ::1] gates,  # IN/OUT (rows, GATES * size)
+    const float[:, ::1] before,  # (rows, size)
+    float[:, ::1] recalled,  # IN/OUT (rows, size)
+    float[:, ::1] grad,  # IN/OUT (rows, size), the states' gradient; of no use afterwards
+    const int64_t[::1] starts,  # (times + 1,)
+    Py_ssize_t bptt,  # No gradient flows back from a time that is a multiple of this.
+):
+    """Runs backward after `recur`, and replaces `gates` by the gradient of what was recalled.
+
+    The gradient of what the inputs add is the same but for `fresh`. That part replaces `recalled`.
+    """
+    cdef Py_ssize_t size = before.shape[1]
+    cdef Py_ssize_t width = GATES * size
     require_times(starts, gates, before.shape[0], size)
-    require(back.shape[0] == 3 * size and back.shape[1] == size == grad.shape[1] == recalled.shape[1]
-            and grad.shape[0] == recalled.shape[0] == before.shape[0], "the arrays have other shapes than `recur` gave")
-    cdef float *gate
-    cdef float *earlier
-    cdef float *added
+    require(
+        back.shape[0] == width
+        and back.shape[1] == size == grad.shape[1] == recalled.shape[1]
+        and grad.shape[0] == recalled.shape[0] == before.shape[0],
+        "the arrays have other shapes than `recur` gave",
+    )
+    cdef Py_ssize_t time, first, count, i, j
+    cdef float *resets
+    cdef float *keeps
+    cdef float *freshes
+    cdef float *recalled_row
     cdef float *slope
+    cdef float *earlier_slope
     cdef const float *old
-    cdef float reset, keep, fresh, by_fresh
+    cdef float reset, keep, fresh, fresh_slope
+    cdef Matrix earlier_grad
     with nogil:
         for time in range(starts.shape[0] - 2, -1, -1):
-            first, count = starts[time], starts[time + 1] - starts[time]
+            first = starts[time]
+            count = starts[time + 1] - first
             for i in range(count):
-                gate, added, old, slope = &gates[first + i, 0], &recalled[first + i, 0], &before[first + i, 0], &grad[first + i, 0]
+                resets = &gates[first + i, 0]
+                keeps = resets + GATE_KEEP * size
+                freshes = resets + GATE_FRESH * size
+                recalled_row = &recalled[first + i, 0]
+                old = &before[first + i, 0]
+                slope = &grad[first + i, 0]
                 if time % bptt:
-                    earlier = &grad[starts[time - 1] + i, 0]
+                    earlier_slope = &grad[starts[time - 1] + i, 0]
                     for j in range(size):
-                        earlier[j] += slope[j] * gate[size + j]
+                        earlier_slope[j] += slope[j] * keeps[j]
                 for j in range(size):
-                    keep, fresh = gate[size + j], gate[2 * size + j]
-                    gate[size + j] = slope[j] * (old[j] - fresh) * keep * (1 - keep)
-                    slope[j] *= (1 - keep) * (1 - fresh * fresh)
+                    keep = keeps[j]
+                    fresh = freshes[j]
+                    keeps[j] = slope[j] * (old[j] - fresh) * keep * (1 - keep)
+                    slope[j] *= (1 - keep) * (1 - fresh * fresh)  # Now by the argument of tanh.
                 for j in range(size):
-                    reset, by_fresh = gate[j], slope[j]
-                    gate[j], gate[2 * size + j], added[j] = by_fresh * added[j] * reset * (1 - reset), by_fresh * reset, by_fresh
+                    reset = resets[j]
+                    fresh_slope = slope[j]
+                    resets[j] = fresh_slope * recalled_row[j] * reset * (1 - reset)
+                    freshes[j] = fresh_slope * reset
+                    recalled_row[j] = fresh_slope
             if time % bptt:
-                earlier = &grad[starts[time - 1], 0]
-                multiply(by_rows(earlier, size), by_rows(earlier, size), by_rows(&gates[first, 0], 3 * size),
-                         by_rows(&back[0, 0], size), count, 3 * size, size)
+                earlier_grad = by_rows(&grad[starts[time - 1], 0], size)
+                multiply(
+                    earlier_grad,
+                    earlier_grad,
+                    by_rows(&gates[first, 0], width),
+                    by_rows(&back[0, 0], size),
+                    count, width, size,
+                )

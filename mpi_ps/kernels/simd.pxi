@@ -1,9 +1,8 @@
-cimport cython
-from libc.math cimport log, pow, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
-
-import numpy as np
+# Declares the vector operations of simd.h and the matrix product of matmul.h, which describe them.
+#
+#   vec     LANES floats: 4, 8 or 16, depending on the build.
+#   eight   8 floats in every build.
+#   Matrix  A pointer and two strides. The sizes are passed beside it.
 
 cdef extern from "simd.h" nogil:
     enum: LANES
@@ -19,7 +18,7 @@ cdef extern from "simd.h" nogil:
     vec sigmoid_softplus(vec x, vec *softplus)
     void prefetch(const void *address)
     void prefetch_to_read(const void *address)
-    void prefetch_to_own(const void *address)
+    void prefetch_to_write(const void *address)
     int leading_digits(const uint8_t *text, uint64_t *number)
     uint64_t high_product(uint64_t a, uint64_t b)
     vec clamp(vec x, vec limit)
@@ -43,23 +42,62 @@ cdef extern from "simd.h" nogil:
 cdef extern from "matmul.h" nogil:
     ctypedef struct Matrix:
         float *values
-        Py_ssize_t row, column
-    void multiply(Matrix out, Matrix start, Matrix a, Matrix b, Py_ssize_t m, Py_ssize_t k, Py_ssize_t n)
+        Py_ssize_t row_stride
+        Py_ssize_t column_stride
+
+    # out = start + a b
+    void multiply(
+        Matrix out,  # OUT (m, n)
+        Matrix start,  # (m, n)
+        Matrix a,  # (m, k)
+        Matrix b,  # (k, n)
+        Py_ssize_t m,
+        Py_ssize_t k,
+        Py_ssize_t n,
+    )
 
 
 cdef inline Matrix by_rows(const float *values, Py_ssize_t stride) noexcept nogil:
+    """The matrix whose rows lie `stride` floats apart. A stride of 0 repeats one row."""
     return Matrix(<float *>values, stride, 1)
 
 
 cdef inline Matrix transposed(const float *values, Py_ssize_t stride) noexcept nogil:
+    """The transpose of `by_rows(values, stride)`."""
     return Matrix(<float *>values, 1, stride)
 
 
+cdef inline Matrix from_zero() noexcept nogil:
+    """The `start` of a product to which nothing is added."""
+    return by_rows(NULL, 0)
+
+
+cdef inline void sum_of_rows(
+    float *out,  # OUT (width,)
+    const float *rows,  # (count, width), `stride` apart
+    Py_ssize_t count,
+    Py_ssize_t width,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Adds up the rows, as their product with a row of ones."""
+    cdef float one = 1
+    cdef Matrix ones = Matrix(&one, 0, 0)
+    multiply(by_rows(out, 0), from_zero(), ones, by_rows(rows, stride), 1, count, width)
+
+
+cdef inline float dot(
+    const vec *a,  # (vectors,)
+    const vec *b,  # (vectors,)
+    Py_ssize_t vectors,
+) noexcept nogil:
+    """The dot product of two rows."""
+    cdef vec total = splat(0)
+    cdef Py_ssize_t c
+    for c in range(vectors):
+        total = total + a[c] * b[c]
+    return sum_by_halves(total)
+
+
 def best_level():
+    """The best build that this CPU runs: 0 for the baseline, 1 for AVX2 and 2 for AVX-512."""
     return cpu_level()
-
-
-cdef int require(bint condition, str message) except -1:
-    if not condition:
-        raise ValueError(message)
-    return 0

@@ -1,29 +1,52 @@
-cdef double softmax_row(float *row, Py_ssize_t size, Py_ssize_t target, float *inverse) noexcept nogil:
-    """Replaces a row by exp(row - its maximum), and writes 1 / its sum. Returns -log softmax[target]."""
-    cdef Py_ssize_t i, whole = size - size % LANES
-    cdef vec top = splat(row[0]), total = splat(0), rest = splat(-1e30)
-    cdef float highest, chosen = row[target], whole_sum
+# The softmax's cross-entropy loss, and its gradient.
+#
+#   logits   (examples, classes)
+#   targets  (examples,)          The right class of each.
+
+
+cdef double softmax_row(
+    float *row,  # IN/OUT (size,)
+    Py_ssize_t size,
+    Py_ssize_t target,
+    float *inverse,  # OUT, 1 / the sum of the new row
+) noexcept nogil:
+    """Replaces a row by exp(row - its maximum). Returns -log softmax(row)[target]."""
+    cdef Py_ssize_t whole = size - size % LANES
+    cdef Py_ssize_t i
+    cdef float target_logit = row[target]
+    cdef vec tail = splat(-1e30)  # The values past the whole vectors. Its spare lanes add nothing.
+
+    cdef vec tops = splat(row[0])
     for i from 0 <= i < whole by LANES:
-        top = larger(top, (<vec *>(row + i))[0])
-    memcpy(&rest, row + whole, (size - whole) * sizeof(float))
-    top, highest = larger(top, rest), row[0]
+        tops = larger(tops, (<vec *>(row + i))[0])
+    memcpy(&tail, row + whole, (size - whole) * sizeof(float))
+    tops = larger(tops, tail)
+    cdef float highest = row[0]
     for i in range(LANES):
-        highest = max(highest, (<float *>&top)[i])
+        highest = max(highest, (<float *>&tops)[i])
+
+    cdef vec totals = splat(0)
+    cdef vec odds
     for i from 0 <= i < whole by LANES:
-        (<vec *>(row + i))[0] = top = exp_negative((<vec *>(row + i))[0] - splat(highest))
-        total = total + top
-    rest = exp_negative(rest - splat(highest))
-    memcpy(row + whole, &rest, (size - whole) * sizeof(float))
-    whole_sum = sum_lanes(total + rest)
-    inverse[0] = 1 / whole_sum
-    return log(whole_sum) + highest - chosen
+        odds = exp_negative((<vec *>(row + i))[0] - splat(highest))
+        (<vec *>(row + i))[0] = odds
+        totals = totals + odds
+    tail = exp_negative(tail - splat(highest))
+    memcpy(row + whole, &tail, (size - whole) * sizeof(float))
+    cdef float total = sum_lanes(totals + tail)
+    inverse[0] = 1 / total
+    return log(total) + highest - target_logit
 
 
-cdef inline double softmax_slopes(float *row, Py_ssize_t size, Py_ssize_t target) noexcept nogil:
+cdef inline double softmax_slopes(
+    float *row,  # IN/OUT (size,)
+    Py_ssize_t size,
+    Py_ssize_t target,
+) noexcept nogil:
     """Replaces a row by the gradient of its loss, softmax - one-hot. Returns the loss."""
     cdef float inverse
     cdef double loss = softmax_row(row, size, target, &inverse)
-    cdef float scale = inverse
+    cdef float scale = inverse  # The compiler knows that no write to the row changes a copy.
     cdef Py_ssize_t j
     for j in range(size):
         row[j] *= scale
@@ -31,15 +54,16 @@ cdef inline double softmax_slopes(float *row, Py_ssize_t size, Py_ssize_t target
     return loss
 
 
-cdef inline void sum_of_rows(float *out, const float *rows, Py_ssize_t count, Py_ssize_t width, Py_ssize_t stride) noexcept nogil:
-    cdef float one = 1
-    multiply(by_rows(out, 0), by_rows(NULL, 0), Matrix(&one, 0, 0), by_rows(rows, stride), 1, count, width)
-
-
-def cross_entropy(float[:, ::1] logits, const int64_t[::1] targets):
+def cross_entropy(
+    float[:, ::1] logits,  # IN/OUT (examples, classes)
+    const int64_t[::1] targets,  # (examples,)
+):
     """Replaces each row by the gradient of its loss, softmax - one-hot. Returns the losses."""
     require(targets.shape[0] == logits.shape[0], "one target is needed for each row")
-    require(targets.shape[0] == 0 or 0 <= np.min(targets) <= np.max(targets) < logits.shape[1], "a target is out of range")
+    require(
+        targets.shape[0] == 0 or 0 <= np.min(targets) <= np.max(targets) < logits.shape[1],
+        "a target is out of range",
+    )
     result = np.empty(logits.shape[0])
     cdef double[::1] losses = result
     cdef Py_ssize_t i

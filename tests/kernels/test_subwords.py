@@ -3,29 +3,45 @@ import pytest
 
 from mpi_ps.kernels import native
 
-WORDS, COMMON = np.arange(40), 40  # Each word has a row of its own, and all share one more.
+# Each word has one row to itself, and all share one more.
+WORDS = 40
+SHARED_ROW = WORDS
+ROWS = WORDS + 1
+COLUMNS = 16
 
 
 def spread(changes, paces=1, along=1e9, across=1e9):
-    table, members = np.zeros((41, 16), np.float32), np.stack([WORDS, np.full(40, COMMON)], 1).astype(np.int32)
-    paces = np.broadcast_to(paces, 41).astype(np.float32)
-    native.Members(table, np.arange(0, 81, 2), members.ravel()).spread(WORDS, changes, paces, along, across)
+    """A table of zeros after it got these changes."""
+    table = np.zeros((ROWS, COLUMNS), np.float32)
+    words = np.arange(WORDS)
+    members = np.column_stack([words, np.full(WORDS, SHARED_ROW)]).astype(np.int32)
+    starts = 2 * np.arange(WORDS + 1)
+    paces = np.broadcast_to(paces, ROWS).astype(np.float32)
+    native.Members(table, starts, members.ravel()).spread(words, changes, paces, along, across)
     return table
 
 
 @pytest.fixture
 def changes():
-    return (np.random.default_rng(0).normal(0, 0.1, (40, 16)) + np.eye(16)[3] * 2).astype(np.float32)
+    noise = np.random.default_rng(0).normal(0, 0.1, (WORDS, COLUMNS))
+    common = 2 * np.eye(COLUMNS)[3]
+    return (noise + common).astype(np.float32)
+
+
+def limited_sum(parts, limit):
+    return parts.sum(axis=0) * limit / np.linalg.norm(parts, axis=1).sum()
 
 
 def test_within_the_limits_a_row_gets_its_words_changes_at_its_pace(changes):
-    paces = np.linspace(0.2, 1, 41)
-    np.testing.assert_allclose(spread(changes, paces), np.vstack([changes, changes.sum(0)]) * paces[:, None], atol=1e-4)
+    paces = np.linspace(0.2, 1, ROWS)
+    expected = np.vstack([changes, changes.sum(axis=0)]) * paces[:, None]
+    np.testing.assert_allclose(spread(changes, paces), expected, atol=1e-4)
 
 
 def test_the_main_direction_and_the_rest_are_each_scaled_to_their_own_limit(changes):
-    main = np.linalg.svd(changes)[2][0]
+    _, _, directions = np.linalg.svd(changes)
+    main = directions[0]
     along = np.outer(changes @ main, main)
-    parts = [(along, 5), (changes - along, 8)]
-    expected = sum(part.sum(0) * limit / np.linalg.norm(part, axis=1).sum() for part, limit in parts)
-    np.testing.assert_allclose(spread(changes, along=5, across=8), np.vstack([changes, expected]), atol=1e-3)
+    shared_row = limited_sum(along, 5) + limited_sum(changes - along, 8)
+    expected = np.vstack([changes, shared_row])
+    np.testing.assert_allclose(spread(changes, along=5, across=8), expected, atol=1e-3)
