@@ -129,7 +129,9 @@ def _target_for(folder: Path) -> Path:
     there = folder.exists()
     if there and not is_prepared(folder) and not (folder.is_dir() and all(map(is_temporary, folder.iterdir()))):
         raise DataError(f"{folder}: exists and is not prepared data; choose a new or empty folder")
-    clear_leftovers(target := folder / INCOMING if there else folder)
+    target = folder / INCOMING if there else folder
+    clear_leftovers(target)
+    clear_leftovers(folder)  # The first preparation worked beside the folder, and may have died just after it appeared.
     with naming(folder):
         _move_in(folder)
     return target

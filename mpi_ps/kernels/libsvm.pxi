@@ -111,8 +111,10 @@ def parse_libsvm(
             digits = digits * 10 + t[at] - c'0'
             at += 1
         is_plain_index = t[at] == c':' and 0 < at - start <= EXACT_DIGITS
-        # NAN is a float, so this conditional is one too, and it rounds an index above 2^24.
-        index = digits if is_plain_index else NAN
+        if is_plain_index:  # In one expression with NAN, which is a float, an index above 2^24 would be rounded.
+            index = digits
+        else:
+            index = NAN
         colon = -1
         second_colon = -1
         while is_in_word(t[at]):

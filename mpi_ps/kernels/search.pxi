@@ -217,7 +217,7 @@ cdef class Search:
         """Adds to `counts` the rows that score above each answer, and those that tie with it."""
         self.scan(candidates, rows, scores, counts, True)
 
-    def own_scores(
+    def answer_scores(
         self,
         const float[:, ::1] candidates,  # (queries, dim)
     ):

@@ -30,7 +30,7 @@ def test_a_search_finds_what_sorting_all_scores_does_however_the_rows_are_dealt(
     scores = np.full((queries, count), -np.inf, np.float32)
     found = np.full((queries, count), -1)
     counts = np.zeros((queries, 2), np.int64)
-    answer_scores = search.own_scores(targets[answers])
+    answer_scores = search.answer_scores(targets[answers])
     for first in reversed(range(step)):
         part = range(first, rows, step)
         candidates = targets[first::step].copy()

@@ -84,7 +84,7 @@ class BagEngine(Engine):
         # Which rows each rank wants, and which it has copied. kernels/bags.pxi explains the axes.
         marks = team.zeros((MARK_SETS, team.size, TABLES, native.BAG_MARK_WORDS), np.uint64)
         copied = team.zeros((team.size, TABLES, copies_per_rank + 1, 2), np.int32)
-        batch = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
+        batch = native.SampleKernel(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
         frozen_sources = _frozen_flags(task, task.source, copy_rows)
         frozen_targets = _frozen_flags(task, task.target, copy_rows)
         batch.freeze(frozen_sources, frozen_targets)

@@ -53,7 +53,7 @@ class NegativeSampling(CellTrainer):
 
     def __init__(self, task: Task, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
         super().__init__(task, blocks, layout, world)
-        self.kernel = native.Batch(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
+        self.kernel = native.SampleKernel(padded(task.dim), task.negatives, native.GROUP_SIZE, TOUCH_LIMIT)
         self.damped = False
         for block in blocks:
             noise = task.noise(block.rows)

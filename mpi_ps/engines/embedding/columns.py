@@ -124,7 +124,7 @@ class ColumnEngine(Engine):
         width = padded(len(self.columns))
         self.tables = {name: aligned_zeros((task.rows, width)) for name in (task.source, task.target)}
         touch_limit = min(TOUCH_LIMIT, 2 * task.rows)  # With few rows, all changes point the same way.
-        self.kernels = [native.Batch(width, task.negatives, self.batch, touch_limit) for _ in range(BUFFERS)]
+        self.kernels = [native.SampleKernel(width, task.negatives, self.batch, touch_limit) for _ in range(BUFFERS)]
         for kernel in self.kernels:
             kernel.freeze(task.frozen.get(task.source), task.frozen.get(task.target))
         self.alias = rng.alias_table(task.noise(range(task.rows)))

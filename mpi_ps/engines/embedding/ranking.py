@@ -70,7 +70,7 @@ class SampledSoftmax(CellTrainer):
     def __init__(self, task: RankingTask, blocks: Iterable[Block], layout: Layout, world: World | None) -> None:
         super().__init__(task, blocks, layout, world)
         self.world = world
-        self.kernels: dict[int, native.SoftmaxSteps] = {}  # At most one, by its number of negatives.
+        self.kernels: dict[int, native.SoftmaxKernel] = {}  # At most one, by its number of negatives.
         columns = padded(task.dim)
 
         # Row 2r is relation r, and row 2r + 1 is its reverse.
@@ -137,11 +137,11 @@ class SampledSoftmax(CellTrainer):
         self.hubs.count_uses(target.table_rows(samples[:, 1]))
         self.relations.count_uses(samples[:, -1])
 
-    def _kernel(self, negatives: int) -> native.SoftmaxSteps:
+    def _kernel(self, negatives: int) -> native.SoftmaxKernel:
         task = self.task
         if negatives not in self.kernels:
             self.kernels.clear()  # First, so that two never take memory at once.
-            self.kernels[negatives] = native.SoftmaxSteps(
+            self.kernels[negatives] = native.SoftmaxKernel(
                 task.score, padded(task.dim), task.group, negatives, task.scale, task.penalty
             )
         return self.kernels[negatives]

@@ -24,7 +24,7 @@ def padded(columns: int) -> int:
 
 
 def batch_bytes(columns: int, negatives: int, samples: int) -> int:
-    """What a `native.Batch` allocates: for each group, copies of its sources, targets and negatives."""
+    """What a `native.SampleKernel` allocates: for each group, copies of its sources, targets and negatives."""
     rows_per_group = 2 * native.GROUP_SIZE + negatives
     rows = groups_of(samples) * rows_per_group + native.GROUP_SIZE
     return FLOAT_BYTES * padded(columns) * rows

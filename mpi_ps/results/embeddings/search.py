@@ -143,7 +143,7 @@ class Ranker:
         answer_vectors = _for_kernel(self.target_vectors(answers))
         # The kernel scores the answers too, so that they are rounded as their rivals are.
         search = native.Search(vectors, *exclude_nothing(queries))
-        answer_scores = search.own_scores(answer_vectors)
+        answer_scores = search.answer_scores(answer_vectors)
 
         counts = np.zeros((len(queries), 2), np.int64)
         self._scan(native.Search.count, queries, vectors, answer_scores, counts)

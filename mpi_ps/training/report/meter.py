@@ -50,7 +50,7 @@ class _Times(NamedTuple):
     saving: Array
 
 
-class _Tally:
+class _RankSums:
     """The reports of some spans, added up for each rank."""
 
     def __init__(self, clocks: Array) -> None:
@@ -103,8 +103,8 @@ class Meter:
         self.total_steps = total_steps
         self.unit = unit
         self.units_per_step = units_per_step
-        self.whole_job = _Tally(np.zeros((4, len(hosts))))
-        self.since_record = _Tally(self.whole_job.clocks)
+        self.whole_job = _RankSums(np.zeros((4, len(hosts))))
+        self.since_record = _RankSums(self.whole_job.clocks)
         self.peak_memory = np.zeros(len(hosts))
         self.loss: float | None = None  # For a sample, in the last steps that had any.
 
@@ -138,7 +138,7 @@ class Meter:
     def record(self) -> dict[str, Any]:
         """For `metrics.jsonl`: what has happened since the last call."""
         tally = self.since_record
-        self.since_record = _Tally(tally.clocks)
+        self.since_record = _RankSums(tally.clocks)
         record: dict[str, Any] = {"slowest_rank": tally.slowest_rank()}
         if staleness := tally.staleness():
             record["staleness"] = staleness

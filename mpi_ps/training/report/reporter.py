@@ -34,7 +34,7 @@ class SpanReport:
 
 
 @dataclass(frozen=True)
-class _Note:
+class _Unsent:
     steps: range
     has_record: bool
     report: RankReport
@@ -47,7 +47,7 @@ class Reporter:
         self.meter = meter
         self.started = 0.0
         self.clock = 0.0
-        self.notes: list[_Note] = []
+        self.notes: list[_Unsent] = []
 
     def start_clocks(self) -> None:
         """The time before the first step counts for nothing."""
@@ -73,7 +73,7 @@ class Reporter:
             communication_seconds=self.world.communicated,
             io_seconds=self.store.stalled,
         )
-        self.notes.append(_Note(steps, has_record, report))
+        self.notes.append(_Unsent(steps, has_record, report))
 
     def add_up(self, span_seconds: float, stop_reason: str | None) -> SpanReport:
         """Collective. Adds up what the ranks have noted in a span."""

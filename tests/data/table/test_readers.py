@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpi_ps import DataError
+from mpi_ps.kernels import native
 
 
 @pytest.fixture
@@ -23,6 +24,13 @@ def test_libsvm_dialects_are_read_and_a_test_file_may_have_another_label_pair(re
         [[0, 3, 0], [1, 0, 0]],
         preprocessing.info.classes[::-1],
     )
+
+
+def test_a_libsvm_index_that_float32_cannot_hold_is_read_exactly():
+    indices = [2**24 + 1, 2**24 + 3, 10**9 + 1, 2**31 - 1]
+    line = "1 " + " ".join(f"{index}:0.5" for index in indices) + "\n"
+    _, found, _, _ = native.parse_libsvm(np.frombuffer(line.encode(), np.uint8), True, 0)
+    assert found.tolist() == indices
 
 
 def test_huge_indices_need_hashing(read):

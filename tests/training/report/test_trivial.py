@@ -47,8 +47,10 @@ def test_a_model_of_noise_says_so_in_the_log_in_eval_and_in_the_report(logreg, t
         assert share in text and "does no better than the commonest class" in text
 
 
-def test_a_good_model_without_test_data_ends_with_its_score_on_the_training_data(mlp):
-    log = mlp.train().err
+def test_a_good_model_without_test_data_ends_with_its_score_on_the_training_data(mlp, blobs, tmp_path):
+    arrays = np.load(blobs)
+    np.savez(tmp_path / "train.npz", x_train=arrays["x_train"], y_train=arrays["y_train"])
+    log = mlp.train(data__path=tmp_path / "train.npz").err
     assert "on the training data: accuracy" in log and "no better" not in log
 
 

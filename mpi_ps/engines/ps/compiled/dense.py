@@ -25,7 +25,7 @@ class DenseSteps(CompiledSteps):
         self.x, self.y = team.zeros((rows, widths[0])), team.zeros((rows + 16, 1 if info.classes else widths[-1]))
         self.keys = team.zeros((self.steps_at_once, len(widths)), np.uint64)
         settings = batches.largest, form.activation, form.dropout, loss_name(info, widths[-1])
-        self.kernel = native.DenseSteps(
+        self.kernel = native.DenseKernel(
             team.gate, exchange.shard.memory, self.starts, widths, *settings, team.zeros, aligned_zeros
         )
 

@@ -83,7 +83,7 @@ class SparseSteps(CompiledSteps):
                 memory, paired[0], rank, most, team.zeros((2, team.size, outputs * -(-rank // 8) * 8))
             )
         loss = loss_name(form.info, width)
-        self.kernel = native.SparseSteps(
+        self.kernel = native.SparseKernel(
             team.gate, memory, weight, bias, rows, width, loss, owners, *shared, factors, _scaling_by_feature(table)
         )
 
