@@ -105,6 +105,6 @@ def calibration(arguments: argparse.Namespace, scratch: Path) -> Rows:
             data, test = _split(make, rows, 20 * TEST_ROWS, seed)
             scores = _scores(kind, (data, test), "classification", scratch)
             chance = mpi_ps.load(scratch / "run").predict(test)[:, 1].mean()
-            found.append([test["y"].mean(), chance, scores["log_loss"], scores["trivial_log_loss"]])
+            found.append([test["y"].mean(), chance, scores["log_loss"], scores["trivial_loss"]])
         share, *others = (f"{value:.3g}" for value in np.median(found, axis=0))
         yield name, f"{rows:,}", share, f"`{kind}.toml`", *others

@@ -23,6 +23,7 @@ class Block:
     def __init__(self, task: Task, rows: range, memory: Array) -> None:
         self.rows = rows  # It changes when another block, which may have a row less, takes over the memory.
         alias_start = layer_floats(task, len(rows))
+        self.memory = memory
         self.layer_memory = memory[:alias_start]
         self.alias_memory = memory[alias_start:]  # Empty for a block that no negatives are drawn from.
         self.layers = self.layer_memory.reshape(task.layer_count, len(rows), padded(task.dim))

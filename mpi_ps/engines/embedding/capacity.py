@@ -6,6 +6,7 @@ the cells that came last. A visit must have enough samples, or it is all overhea
 
 import math
 
+from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.task import Task
 
 # So few ranks lose no quality on small data, as long as each has `LEAST_ROWS`.
@@ -16,10 +17,14 @@ LEAST_ROWS = 64
 ROWS_PER_RANK = 256
 STEP_SAMPLES_PER_RANK = 4096  # With fewer, a step's fixed costs outweigh a rank's training.
 LARGEST_STEP = 1 << 26
+# The same for a softmax, which suffers more from a poor sample, and which merges its hubs after every step.
+RANKING_ROWS_PER_RANK = 4096
+RANKING_STEP_SAMPLES_PER_RANK = 16384
 
 
 def most_ranks(task: Task) -> int:
-    by_rows = task.rows // ROWS_PER_RANK
+    rows_per_rank = RANKING_ROWS_PER_RANK if isinstance(task, RankingTask) else ROWS_PER_RANK
+    by_rows = task.rows // rows_per_rank
     if task.samples.bags:
         return max(FEW_RANKS, by_rows)
     cells_per_pair_of_ranks = 4 if task.has_one_table else 2
@@ -30,6 +35,7 @@ def most_ranks(task: Task) -> int:
 
 def largest_default_step(task: Task, usual: int, samples_per_unit: float = 1.0) -> int:
     """`usual` units, or more for data so large that a step must keep hundreds of ranks busy."""
-    samples = STEP_SAMPLES_PER_RANK * most_ranks(task)
+    per_rank = RANKING_STEP_SAMPLES_PER_RANK if isinstance(task, RankingTask) else STEP_SAMPLES_PER_RANK
+    samples = per_rank * most_ranks(task)
     units = int(samples / samples_per_unit)
     return max(usual, min(LARGEST_STEP, units))

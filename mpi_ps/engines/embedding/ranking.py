@@ -22,7 +22,8 @@ from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kernels import native
 
 RELATIONS = ("relation", "reverse_relation")  # The names of the two tables.
-MOST_HUBS = 512
+HUBS_PER_BLOCK = 256
+MOST_HUBS = 2048
 LEAST_ROWS_PER_HUB = 4
 BYTES_PER_DRAW = 36  # A negative, its weight, and the temporaries that make them.
 # With one table, this share of the negatives that are no hubs comes from the source block.
@@ -55,11 +56,13 @@ class RankingTask(Task):
 def hub_count(task: Task, blocks: int) -> int:
     """Hubs are the commonest targets, which are the first rows. Every rank has a copy of them.
 
-    Negatives from a single block would never compare them with each other.
+    Negatives from a single block would never compare them with each other. The more blocks there are, the fewer of
+    its rivals a target meets in its block, so the more hubs it takes.
     """
     if blocks == 1:
         return 0
-    return min(MOST_HUBS, task.rows // LEAST_ROWS_PER_HUB)
+    wanted = HUBS_PER_BLOCK * max(2, blocks - 2)
+    return min(wanted, MOST_HUBS, task.rows // LEAST_ROWS_PER_HUB)
 
 
 class SampledSoftmax(CellTrainer):

@@ -54,8 +54,11 @@ class Transfers:
         self, block: Block, destination: int, origin: int, as_bfloat16: bool, on_arrival: Callable[[], None]
     ) -> None:
         """Queues a swap: the block goes to `destination`, and one from `origin` arrives in its memory."""
-        self._queue(block.layer_memory, destination, origin, as_bfloat16)
-        self._queue(block.alias_memory, destination, origin, as_bfloat16=False)  # It holds integers.
+        if as_bfloat16:
+            self._queue(block.layer_memory, destination, origin, as_bfloat16=True)
+            self._queue(block.alias_memory, destination, origin, as_bfloat16=False)  # It holds integers.
+        else:  # A small block is then one message.
+            self._queue(block.memory, destination, origin, as_bfloat16=False)
         self.waiting[-1].on_block_arrival = on_arrival
         self.added += 1
 

@@ -6,6 +6,7 @@ from support import assert_same_bits, cli, errors, python
 
 from mpi_ps.engines.embedding.blocks import choose_layout
 from mpi_ps.engines.embedding.capacity import largest_default_step, most_ranks
+from mpi_ps.engines.embedding.ranking import RankingTask, hub_count
 from mpi_ps.engines.embedding.samples.epochs import LEAST_CELL_SAMPLES, EpochSamples
 from mpi_ps.engines.embedding.task import Task
 
@@ -35,6 +36,13 @@ def test_a_hundred_times_the_data_trains_on_ten_times_the_ranks_and_in_larger_st
     assert most_ranks(large) == pytest.approx(10 * most_ranks(small), rel=0.02)
     assert largest_default_step(small, 10**6) == 10**6
     assert largest_default_step(large, 10**6) > 4000 * most_ranks(large)
+
+
+def test_a_softmax_gets_large_blocks_and_more_hubs_as_its_blocks_grow_in_number():
+    samples = triples_task(40_000, 10**8).samples
+    task = RankingTask("entity", "entity", 40_000, dim=64, negatives=5, noise=None, samples=samples, seed=0)
+    assert most_ranks(task) == 9
+    assert [hub_count(task, blocks) for blocks in (1, 4, 8, 18)] == [0, 512, 1536, 2048]
 
 
 def test_ranks_that_the_data_is_too_small_for_stay_idle_and_the_log_and_plan_say_so(line, tmp_path):
