@@ -13,6 +13,7 @@ from mpi_ps.base import plugins
 from mpi_ps.base.console import log_to_console, surviving_closure
 from mpi_ps.base.raw_config import DEFAULT_CONFIGS, ConfigSource, Overrides, RawConfig
 from mpi_ps.base.scratch import scratch_folder
+from mpi_ps.checkpoint.reader import newest_step
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.supervision.local_ranks import run_ranks
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, StorageError, TrainingError, suggestion
@@ -20,7 +21,7 @@ from mpi_ps.kinds import kind_for, kind_of
 from mpi_ps.training.options import Callback
 from mpi_ps.training.report.metrics import last_record
 from mpi_ps.workflows.evaluate import open_model
-from mpi_ps.workflows.train import Result, newest_step, run_job
+from mpi_ps.workflows.train import Result, run_job
 
 
 def train(
@@ -42,7 +43,7 @@ def train(
     with scratch_folder() as scratch:
         Path(scratch, "config.toml").write_text(tomli_w.dumps(raw_config.values), encoding="utf-8")
         finished = _launch(Path(scratch, "config.toml"), raw_config.cleared, ranks)
-    return Result(run_dir, finished, newest_step(run_dir), last_record(run_dir))
+    return Result(run_dir, finished, newest_step(run_dir) or 0, last_record(run_dir))
 
 
 def _launch(config: Path, cleared: list[str], ranks: int) -> bool:

@@ -244,6 +244,12 @@ def open_verified(folder: Path) -> Checkpoint:
     return checkpoint
 
 
+def newest_step(run_dir: Path) -> int | None:
+    """That of the newest checkpoint, which is not verified. None for a run without one."""
+    folders = checkpoint_folders(run_dir)
+    return step_of(folders[0]) if folders else None
+
+
 def newest_good(
     run_dir: Path,
     folders: list[Path],

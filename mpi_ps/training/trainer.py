@@ -13,7 +13,7 @@ from mpi_ps.base.settings import seconds
 from mpi_ps.checkpoint.loading import load_pieces
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folder, newest_good
 from mpi_ps.checkpoint.store import Store
-from mpi_ps.cluster.supervision.stops import Stops
+from mpi_ps.cluster.supervision.stops import SAVE_MARGIN, Stops
 from mpi_ps.engines.contract import Engine
 from mpi_ps.errors import ConfigError, Error, TrainingError
 from mpi_ps.training.best import BestModel
@@ -30,7 +30,6 @@ from mpi_ps.training.state import State
 log = logging.getLogger(__name__)
 
 CLOSING_SPLITS = ("test", "train")  # Their last scores are those of the model that is kept.
-SAVE_MARGIN = 1.5  # The time that is kept for a save, as a multiple of the longest so far.
 
 Record = dict[str, Any]  # A line of metrics.jsonl.
 

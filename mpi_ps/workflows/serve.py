@@ -23,7 +23,7 @@ from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import Pause, World
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.cluster.supervision import signals
-from mpi_ps.cluster.supervision.stops import STOP, Stops
+from mpi_ps.cluster.supervision.stops import SAVE_MARGIN, STOP, Stops
 from mpi_ps.cluster.supervision.watch import claiming, watching
 from mpi_ps.engines.ps.service import threads_allowed
 from mpi_ps.engines.ps.tables.client import Client, Connection
@@ -63,7 +63,7 @@ class _Saver:
 
     def __call__(self, state: dict[str, Any]) -> None:
         now = time.monotonic()
-        seconds_to_go_on = now - self.called_at + 1.5 * self.longest_save
+        seconds_to_go_on = now - self.called_at + SAVE_MARGIN * self.longest_save
         reason = self._first_reason(self.stops.reason(seconds_to_go_on))
         self.step += 1
         if self.team.index == 0 and (reason or self._is_due(now)):

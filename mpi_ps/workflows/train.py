@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ from mpi_ps.base.console import log_to_console
 from mpi_ps.base.raw_config import ConfigSource, Overrides, RawConfig
 from mpi_ps.base.settings import seconds
 from mpi_ps.checkpoint.loading import load_pieces
-from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, step_of
+from mpi_ps.checkpoint.reader import Checkpoint, newest_step
 from mpi_ps.checkpoint.store import Store
 from mpi_ps.cluster import nodes
 from mpi_ps.cluster.mpi.session import session, start_limit
@@ -73,17 +73,11 @@ def run_job(
         except Stopped as reason:
             log.info(f"stopped by {reason} while {world.activity}; run the same command to go on")
             world.on_root(lambda: mark(world.job_folder, "stopped"))
-            step = world.on_root(lambda: newest_step(run_dir))
+            step = world.on_root(lambda: newest_step(run_dir) or 0)
             return _result(world, run_dir, finished=False, step=step)
 
 
-def newest_step(run_dir: Path) -> int:
-    """That of the newest checkpoint, or 0."""
-    folders = checkpoint_folders(run_dir)
-    return step_of(folders[0]) if folders else 0
-
-
-def _result(world: World, run_dir: Path, finished: bool, step: int, updates: Sequence[Any] = ()) -> Result:
+def _result(world: World, run_dir: Path, finished: bool, step: int, updates: Iterable[Any] = ()) -> Result:
     metrics = world.on_root(lambda: last_record(run_dir))
     return Result(run_dir, finished, step, metrics, list(updates))
 
@@ -126,7 +120,7 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
         _finish(job, world)
         ending = f", ended by {state.ended_by}" if state.ended_by else ""
         log.info(f"finished at step {state.step}{ending}")
-    return _result(world, run_dir, not stop_reason, state.step, list(engine.recent_updates))
+    return _result(world, run_dir, not stop_reason, state.step, engine.recent_updates)
 
 
 def _choose_strategy(job: Job, world: World) -> Strategy:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import os
 import pickle
 import socket
@@ -274,19 +273,6 @@ class World(Ranks):
         candidate = self.rank if condition else self.size
         lowest = -self.largest(-candidate)
         return None if lowest == self.size else lowest
-
-    def sum_in_order(self, array: Array) -> Array:
-        """The sum over the ranks. Each adds up one part, so every MPI library rounds alike."""
-        if self.size == 1 or not array.size:
-            return array.copy()
-        part_size = math.ceil(array.size / self.size)
-        parts = np.resize(array, (self.size, part_size))  # The padding is cut off at the end.
-        arrived = np.empty_like(parts)
-        self.wait(self.comm.Ialltoall(parts, arrived))
-        summed_part = arrived.sum(axis=0)
-        self.transfer(self.comm.Iallgather(summed_part, parts))
-        total = parts.reshape(-1)[: array.size]
-        return total.reshape(array.shape)
 
     # Messages between pairs of ranks.
 

@@ -23,6 +23,7 @@ STOP = "stop"  # Creating this file in the run folder works like a signal.
 # It names a file in which the process that started the ranks gives a reason to stop.
 STOP_FILE_VARIABLE = "MPI_PS_STOP_FILE"
 
+SAVE_MARGIN = 1.5  # The time that is kept for a save, as a multiple of the longest so far.
 MIN_EXTENSION_SECONDS = 30  # A time limit that seems to move by less has not been extended.
 GRACE_SECONDS = 0.4  # Work that ends within this is not thrown away for a stop.
 CHECK_INTERVAL_SECONDS = 0.05  # Between two checks for a stop, while work runs in a thread.

@@ -7,7 +7,15 @@ from typing import Any
 
 from mpi_ps.base.files import refresh, write_json
 from mpi_ps.base.job_folder import JobFolder
-from mpi_ps.checkpoint.reader import LAST_COMMITTED, Checkpoint, Damaged, checkpoint_folders, open_verified, step_of
+from mpi_ps.checkpoint.reader import (
+    LAST_COMMITTED,
+    Checkpoint,
+    Damaged,
+    checkpoint_folders,
+    newest_step,
+    open_verified,
+    step_of,
+)
 from mpi_ps.cluster.mpi.session import FAILURE
 from mpi_ps.cluster.supervision.claim import is_claimed, looks_held
 from mpi_ps.cluster.supervision.heartbeats import last_beats
@@ -31,9 +39,7 @@ def read_status(run_dir: Path) -> dict[str, Any]:
     beats = last_beats(run_dir)
     for rank in status["ranks"]:
         rank["activity"] = beats.get(rank["rank"], {}).get("activity")
-    folders = checkpoint_folders(run_dir)
-    last_checkpoint = step_of(folders[0]) if folders else None
-    return status | {"failure": failure, "last_checkpoint": last_checkpoint}
+    return status | {"failure": failure, "last_checkpoint": newest_step(run_dir)}
 
 
 def verify_checkpoints(run_dir: Path) -> list[dict[str, Any]]:
