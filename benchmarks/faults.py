@@ -4,6 +4,7 @@ The last two need root: the drill mounts a small disk, and `walltime` runs under
 """
 
 import argparse
+import glob
 import json
 import random
 import re
@@ -106,7 +107,8 @@ class Victim:
 
     def kill_in_prepare(self) -> None:
         job = self.start()
-        self.kill(job, self.rank(0), lambda: any(self.dir.glob("job-*/.*/*")))
+        # Unlike Path.glob, this passes over a folder that is removed while it looks.
+        self.kill(job, self.rank(0), lambda: glob.glob("job-*/.*/*", root_dir=self.dir, include_hidden=True))
 
     def kill_at_start(self) -> None:
         job = self.start()

@@ -20,11 +20,17 @@ LARGEST_STEP = 1 << 26
 # The same for a softmax, which suffers more from a poor sample, and which merges its hubs after every step.
 RANKING_ROWS_PER_RANK = 4096
 RANKING_STEP_SAMPLES_PER_RANK = 16384
+ONE_TABLE_RANKING_ROWS_PER_RANK = 8192  # Heads and tails are both cut into blocks, and the loss is larger.
+
+
+def _rows_per_rank(task: Task) -> int:
+    if not isinstance(task, RankingTask):
+        return ROWS_PER_RANK
+    return ONE_TABLE_RANKING_ROWS_PER_RANK if task.has_one_table else RANKING_ROWS_PER_RANK
 
 
 def most_ranks(task: Task) -> int:
-    rows_per_rank = RANKING_ROWS_PER_RANK if isinstance(task, RankingTask) else ROWS_PER_RANK
-    by_rows = task.rows // rows_per_rank
+    by_rows = task.rows // _rows_per_rank(task)
     if task.samples.bags:
         return max(FEW_RANKS, by_rows)
     cells_per_pair_of_ranks = 4 if task.has_one_table else 2
