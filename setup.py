@@ -11,8 +11,8 @@ from setuptools import Extension, setup
 # These follow a site's CFLAGS on the command line, so they win.
 FLAGS = ["-O3", "-g0", "-fno-fast-math", "-fno-math-errno", "-fno-trapping-math"]
 X86_FLAGS = {
-    "avx2": ["-mavx2", "-mfma"],
-    "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
+    "avx2": ["-mavx2", "-mfma", "-mpopcnt"],
+    "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-mpopcnt"],
 }
 X86 = platform.machine() in ("x86_64", "AMD64")
 if X86:

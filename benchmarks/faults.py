@@ -4,8 +4,8 @@ The last two need root: the drill mounts a small disk, and `walltime` runs under
 """
 
 import argparse
-import glob
 import json
+import os
 import random
 import re
 import runpy
@@ -29,6 +29,7 @@ from workloads import workloads
 from mpi_ps.checkpoint.reader import checkpoint_folders, open_run, step_of
 from mpi_ps.cluster.supervision.heartbeats import last_beats
 
+os.environ["MPI_PS_ALLOW"] = "examples.own_model"  # The drill exports a run of it.
 PATIENCE = 60
 BY_TIMING = {"async server", "hogwild", "hogwild, two nodes", "two replicas", "ssp", "soft-sync", "delayed"}
 LEGS = [  # The ranks, and the faults that they meet.
@@ -107,8 +108,12 @@ class Victim:
 
     def kill_in_prepare(self) -> None:
         job = self.start()
-        # Unlike Path.glob, this passes over a folder that is removed while it looks.
-        self.kill(job, self.rank(0), lambda: glob.glob("job-*/.*/*", root_dir=self.dir, include_hidden=True))
+        self.kill(job, self.rank(0), self.is_preparing)
+
+    def is_preparing(self) -> bool:
+        with suppress(FileNotFoundError):  # A folder may go while it is looked at.
+            return any(self.dir.glob("job-*/.*/*"))
+        return False
 
     def kill_at_start(self) -> None:
         job = self.start()

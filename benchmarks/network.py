@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +51,8 @@ def two_nodes() -> Iterator[None]:
         for i, host in enumerate(HOSTS):
             for command in (f"ip address add 192.0.2.{i + 1}/24 dev wire", "ip link set wire up", "ip link set lo up"):
                 inside(host, command)
+        while not all("state UP" in inside(host, "ip link show wire") for host in HOSTS):
+            time.sleep(0.05)
         yield
     finally:
         for host in HOSTS:

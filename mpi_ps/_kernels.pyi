@@ -20,8 +20,21 @@ class Gate:
     waited: float
     polls: int
     def __init__(self, counters: NDArray[Any], index: int, spin: float, eager: float) -> None: ...
-    def arrive(self) -> bool: ...
+    def arrive(self) -> None: ...
+    def wait_briefly(self) -> bool: ...
     def is_open(self) -> bool: ...
+
+# parcels.pxi
+class Shelves:
+    def __init__(self, shelves: NDArray[Any], starts: NDArray[Any], index: int) -> None: ...
+    def put(self, words: NDArray[Any], lengths: NDArray[Any]) -> None: ...
+    def needed(self) -> int: ...
+    def take(self) -> tuple[NDArray[Any], NDArray[Any]]: ...
+
+def wrap_parcels(words: NDArray[Any], lengths: NDArray[Any], sender: int, receivers: NDArray[Any]) -> NDArray[Any]: ...
+def sort_parcels(
+    parcels: NDArray[Any], pile_of: NDArray[Any], piles: int, unwrap: bool
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
 
 # sampling.pxi
 def fill_uniform(
@@ -213,6 +226,23 @@ def update(
     version: int,
 ) -> int: ...
 
+# replicas.pxi
+class TableCopy:
+    change_words: int
+    def __init__(self, values: NDArray[Any], rows: NDArray[Any]) -> None: ...
+    def agree(self) -> None: ...
+    def find_changes(self, master: int, masters: int, places: int, out: NDArray[Any]) -> int: ...
+    def merge(self, changes: list[NDArray[Any]], out: NDArray[Any]) -> int: ...
+    def apply(self, merged: NDArray[Any], sent: NDArray[Any]) -> None: ...
+
+# rows.pxi
+def route_rows(
+    rows: NDArray[Any], rows_per_slice: int, destination_of: NDArray[Any], destinations: int
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]: ...
+def row_runs(
+    rows: NDArray[Any], rows_per_slice: int, offsets: NDArray[Any], width: int, reading: bool
+) -> NDArray[Any]: ...
+
 # softmax.pxi
 def cross_entropy(logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]: ...
 
@@ -256,43 +286,56 @@ def recur_back(
     bptt: int,
 ) -> None: ...
 
-# factors.pxi
-class Factors:
-    def __init__(self, memory: NDArray[Any], at: int, rank: int, most_rows: int, partials: NDArray[Any]) -> None: ...
+# entries.pxi
+SPARSE_SPECIAL_ROWS: int
+SPARSE_EMPTY_ROW: int
+SPARSE_BIAS_ROW: int
+
+def gather_bags(
+    columns: NDArray[Any],
+    values: NDArray[Any] | None,
+    starts: NDArray[Any],
+    stops: NDArray[Any],
+    features: int,
+    scaling: NDArray[Any] | None,
+) -> NDArray[Any]: ...
+def count_bags(words: NDArray[Any], stride: int, lengths: NDArray[Any]) -> NDArray[Any]: ...
+
+# splitting.pxi
+class Splitter:
+    def __init__(
+        self, destination_of: NDArray[Any], place_of: NDArray[Any], destinations: int, place_step: int, row_step: int
+    ) -> None: ...
+    def split(
+        self, words: NDArray[Any], stride: int
+    ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]: ...
+
+def add_parts(records: NDArray[Any], bag_of: NDArray[Any], bags: int) -> NDArray[Any]: ...
+def copy_to_parts(records: NDArray[Any], bag_of: NDArray[Any]) -> NDArray[Any]: ...
 
 # sparse.pxi
-SPARSE_OWNER_SLOTS: int
-SPARSE_TURNS: int
 SPARSE_MOST_ROWS: int
 
-class SparseKernel:
+class SparseRows:
+    record_floats: int
     def __init__(
         self,
-        gate: Gate,
-        memory: NDArray[Any],
-        weight_at: int,
-        bias_at: int,
-        rows: int,
+        table: NDArray[Any],
         width: int,
-        loss: str,
-        owners: NDArray[Any],
-        entries: NDArray[Any],
-        counts: NDArray[Any],
-        targets: NDArray[Any],
-        partials: NDArray[Any],
-        factors: Factors | None = None,
-        scaling: NDArray[Any] | None = None,
+        empty_row: int,
+        bias_row: int,
+        zeros: Callable[[tuple[int, ...]], NDArray[Any]],
     ) -> None: ...
-    def run(
-        self,
-        columns: NDArray[Any],
-        values: NDArray[Any] | None,
-        starts: NDArray[Any],
-        stops: NDArray[Any],
-        targets: NDArray[Any],
-        weights: NDArray[Any] | None,
-        updates: Updates,
-    ) -> float: ...
+    def add_up(self, words: NDArray[Any], stride: int, bags: int) -> NDArray[Any] | None: ...
+    def release(self) -> None: ...
+    def find_gradient(self, slopes: NDArray[Any]) -> None: ...
+    def gradients(self) -> list[NDArray[Any]]: ...
+    def update(self, updates: Updates, step: int, trained: NDArray[Any]) -> None: ...
+
+def sparse_outputs(records: NDArray[Any], width: int) -> NDArray[Any]: ...
+def sparse_slopes(
+    records: NDArray[Any], width: int, loss: str, targets: NDArray[Any], weights: NDArray[Any] | None
+) -> float: ...
 
 # dense.pxi
 class DenseKernel:

@@ -15,6 +15,7 @@ Each included file opens with what it computes and a legend of its arrays. They 
 include "kernels/common.pxi"
 include "kernels/simd.pxi"
 include "kernels/gate.pxi"
+include "kernels/parcels.pxi"
 
 # Samples.
 include "kernels/sampling.pxi"
@@ -36,12 +37,16 @@ include "kernels/runs.pxi"
 include "kernels/merging.pxi"
 include "kernels/bfloat16.pxi"
 include "kernels/optimizers.pxi"
+include "kernels/replicas.pxi"
+include "kernels/rows.pxi"
 
 # Models on the parameter server.
 include "kernels/softmax.pxi"
 include "kernels/steps.pxi"
 include "kernels/classes.pxi"
 include "kernels/recurrent.pxi"
+include "kernels/entries.pxi"
+include "kernels/splitting.pxi"
 include "kernels/factors.pxi"
 include "kernels/sparse.pxi"
 include "kernels/dense.pxi"

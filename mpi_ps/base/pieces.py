@@ -1,7 +1,7 @@
 """State as engines show it and checkpoints store it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,11 @@ class Piece:
     first_column: int = 0
     copy: bool = False  # Another rank holds the same values: it is loaded, but not saved.
     otherwise: str | None = None  # The array to load, or ZEROS, where a checkpoint has none of this name.
+
+    def of_replica(self, number: int) -> "Piece":
+        """For state that each replica keeps for itself. Where a checkpoint has none, it starts as the first's."""
+        otherwise = self.name if self.otherwise is None else self.otherwise
+        return replace(self, name=f"replicas/{number}/{self.name}", copy=False, otherwise=otherwise)
 
 
 def places_in(held: range, rows: Array) -> tuple[Array, Array]:

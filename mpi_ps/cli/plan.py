@@ -38,6 +38,12 @@ def run(arguments: argparse.Namespace) -> None:
         )
     print()
     print_values(summary, False)
+    if curve := result["seconds_by_nodes"]:
+        print()
+        rows = [[point["nodes"], f"{point['seconds']:,.1f}"] for point in curve]
+        print_table([f"nodes of {shape[1]} ranks", "predicted seconds"], rows)
+        if result["nodes_that_pay"] < curve[-1]["nodes"]:
+            print(f"\nnote: more nodes than {result['nodes_that_pay']} do not pay")
     for note in (result["why_slower"], result["why_idle"]):
         if note:
             print(f"\nnote: {note}")

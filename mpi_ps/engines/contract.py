@@ -46,6 +46,8 @@ class Forecast:
     messages_per_step: float  # Waited for one after another, so each costs a latency.
     checkpoint_bytes: int
     overlap: float = 0.0  # The share of the computing during which the network can work.
+    busiest_share: float = 1.0  # Of `Strategy.work_seconds`, what the busiest rank takes.
+    extra_seconds: float = 0.0  # That it also computes in a step, to route and merge.
 
     @classmethod
     def empty(cls, ranks: int, checkpoint_bytes: int) -> "Forecast":
@@ -60,9 +62,22 @@ class Forecast:
             checkpoint_bytes=checkpoint_bytes,
         )
 
+    def take_ranks(self, ranks: list[int], part: "Forecast") -> None:
+        """Gives these ranks the roles and the memory that they have in a job of their own on one node."""
+        for place, rank in enumerate(ranks):
+            self.roles[rank] = part.roles[place]
+            self.holdings[rank] = part.holdings[place]
+            self.memory[rank] = part.memory[place]
+            self.mapped[rank] = part.mapped[place]
+
     def send(self, rank: int, size: float, share_off_node: float) -> None:
         self.bytes_per_step[rank] += size
         self.network_bytes[rank] += size * share_off_node
+
+
+def divided_share(ranks: int, repeated: float) -> float:
+    """Of one rank's work, what each of so many does if all repeat this share of it (Amdahl's law)."""
+    return repeated + (1 - repeated) / ranks
 
 
 class Engine:
@@ -107,6 +122,14 @@ class Allocation:
         return len(self.nodes)
 
     @property
+    def teams(self) -> list[list[int]]:
+        """The ranks of each node."""
+        by_node: dict[int, list[int]] = {}
+        for rank, node in enumerate(self.nodes):
+            by_node.setdefault(node, []).append(rank)
+        return list(by_node.values())
+
+    @property
     def first_node(self) -> list[int]:
         """The ranks that share a node with rank 0."""
         return [rank for rank, node in enumerate(self.nodes) if node == self.nodes[0]]
@@ -127,8 +150,8 @@ class Strategy:
         """With `measure`, it may take as long as a step to measure what it would otherwise estimate."""
         raise NotImplementedError
 
-    def step_seconds(self) -> float | None:
-        """The computing time of a step on this machine's cores, where a short trial can tell."""
+    def work_seconds(self) -> float | None:
+        """The time that one core of this machine would take for a step, by a short trial. None if it cannot try."""
         return None
 
 

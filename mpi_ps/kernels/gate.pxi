@@ -111,10 +111,13 @@ cdef class Gate:
         return self.all_here()
 
     def arrive(self):
-        """Arrives and spins briefly. If it returns False, ask `is_open` until the rest are here."""
+        """Arrives without waiting."""
+        self.announce()
+
+    def wait_briefly(self):
+        """Spins. If it returns False, ask `is_open` until the other members are here."""
         cdef bint everyone
         with nogil:
-            self.announce()
             everyone = self.wait(False)
         return everyone
 

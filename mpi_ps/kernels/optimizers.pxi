@@ -36,9 +36,6 @@ cdef enum:
     SCALE_DECAY
     SCALE_COLUMNS
 
-cdef enum:
-    RUNS_AHEAD = 8  # How far prefetching runs ahead.
-
 
 cdef struct UpdateRule:
     OptimizerKind kind

@@ -9,6 +9,9 @@ cdef enum:
     RUN_LENGTH
     RUN_COLUMNS
 
+cdef enum:
+    RUNS_AHEAD = 8  # How far prefetching runs ahead.
+
 
 cdef int64_t length_needed(
     const int64_t[:, ::1] runs,  # (runs, RUN_COLUMNS)
@@ -65,6 +68,8 @@ def sum_runs(
     cdef float *target
     with nogil:
         for run in range(runs.shape[0]):
+            if run + RUNS_AHEAD < runs.shape[0]:
+                prefetch(inputs[0] + runs[run + RUNS_AHEAD, RUN_SOURCE])
             target = &out[runs[run, RUN_TARGET]]
             at = runs[run, RUN_SOURCE]
             length = runs[run, RUN_LENGTH]

@@ -39,6 +39,11 @@ typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
 /* x in all 8 lanes. */
 #define EIGHT_OF(x) ((float)(x) - (eight){0})
 
+/* The first `count` of the 8 floats at this address, and zeros. The others may even be NaN. */
+typedef int32_t eight_bits __attribute__((vector_size(32), aligned(4), may_alias));
+#define FIRST_OF_EIGHT(address, count) \
+    ((eight)(*(const eight_bits *)(address) & ((eight_bits){0, 1, 2, 3, 4, 5, 6, 7} < (int)(count))))
+
 /* The listed lanes of a and b, counted as if b followed a. */
 #ifdef __clang__
 #define PICK(a, b, lanes) __builtin_shufflevector(a, b, lanes)
@@ -77,6 +82,49 @@ static inline int any_reaches(vec x, float limit) {
     ivec reached = x >= limit;
     return reached[0] | reached[1] | reached[2] | reached[3];
 #endif
+}
+
+/* ---- Filtering ---- */
+
+#if LANES == 8
+/* For each set of 4 lanes, a byte for each of its lanes in rising order. */
+static const uint32_t LANES_IN_SET[16] = {
+    0x00, 0x00, 0x01, 0x0100, 0x02, 0x0200, 0x0201, 0x020100,
+    0x03, 0x0300, 0x0301, 0x030100, 0x0302, 0x030200, 0x030201, 0x03020100,
+};
+#endif
+
+/* Copies the values whose key is the wanted one, and returns their number. It may write to the
+   LANES places after them. */
+static inline ptrdiff_t keep_where(
+    uint32_t *out, const uint32_t *values, const uint32_t *keys, uint32_t wanted, ptrdiff_t count
+) {
+    ptrdiff_t kept = 0;
+    ptrdiff_t i = 0;
+#if LANES == 16
+    for (; i + LANES <= count; i += LANES) {
+        __m512i some_keys = _mm512_loadu_si512(keys + i);
+        __mmask16 set = _mm512_cmpeq_epi32_mask(some_keys, _mm512_set1_epi32(wanted));
+        __m512i some = _mm512_loadu_si512(values + i);
+        _mm512_storeu_si512(out + kept, _mm512_mask_compress_epi32(some, set, some));
+        kept += __builtin_popcount(set);
+    }
+#elif LANES == 8
+    for (; i + LANES <= count; i += LANES) {
+        int set = _mm256_movemask_ps((vec)(*(const ivec *)(keys + i) == (int32_t)wanted));
+        uint64_t upper = LANES_IN_SET[set >> 4] + 0x04040404;
+        uint64_t lanes = LANES_IN_SET[set & 15] | upper << 8 * __builtin_popcount(set & 15);
+        __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(lanes));
+        __m256i some = _mm256_loadu_si256((const __m256i *)(values + i));
+        _mm256_storeu_si256((__m256i *)(out + kept), _mm256_permutevar8x32_epi32(some, order));
+        kept += __builtin_popcount(set);
+    }
+#endif
+    for (; i < count; i++) {
+        out[kept] = values[i];
+        kept += keys[i] == wanted;
+    }
+    return kept;
 }
 
 /* ---- Sums across lanes ---- */

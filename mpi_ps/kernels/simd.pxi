@@ -10,7 +10,15 @@ cdef extern from "simd.h" nogil:
     ctypedef float vec
     ctypedef float eight
     eight EIGHT_OF(float x)
+    eight FIRST_OF_EIGHT(const float *address, Py_ssize_t count)
     vec splat(float x)
+    Py_ssize_t keep_where(
+        uint32_t *out,
+        const uint32_t *values,
+        const uint32_t *keys,
+        uint32_t wanted,
+        Py_ssize_t count,
+    )
     vec sum_each(vec *parts)
     float sum_lanes(vec x)
     float sum_by_halves(vec x)

@@ -1,541 +1,499 @@
-# Whole steps of a linear model or a factorisation machine on sparse rows, on one node.
+# A linear model or a factorisation machine of sparse rows.
 #
-# Each rank reads its share of a batch, and sends every entry to the rank that owns its feature.
-# Owners compute their part of each output, and all ranks sum the parts. Each owner then updates its
-# features' weights, which so never leave its cache. A step has one barrier.
+# The rank that holds a row turns bags (entries.pxi) into records of sums. The rank that read the
+# examples adds those up, and turns them into records of slopes. With these the first rank updates
+# its rows, which so never travel.
 #
-#   memory    (1 + states, values)                    The weights, (features, width), and the bias.
-#   owners    (OWNER_SLOTS,)                          The rank that owns each group of features.
-#   entries   (TURNS, senders, owners, 3 * capacity)  Shared. Three numbers are one SparseEntry.
-#   counts    (TURNS, senders, owners or more)        Shared. How many entries were sent.
-#   targets   (TURNS, 2 * outputs)                    Shared. Targets, then examples' weights.
-#   partials  (2, owners, outputs)                    Shared. Steps alternate between the halves.
-#   scaling   (some features, SCALING_COLUMNS)
-#
-# `outputs` is the largest batch times `width`, rounded up to whole lines. A step's turn is
-# step % TURNS.
+#   table    (rows, 1 + states, width + rank)  A row's weights and factors, and then their states.
+#                                              With factors, 8 more floats must follow it in memory.
+#   records  (bags, width + 8 * eights)        factors.pxi has those of a factorisation machine.
+#   trained  (parameters,)                     Whether the weights, the bias and any factors move.
 
 cdef enum:
-    OWNER_SLOTS = 4096  # Feature f is in the group (f >> OWNER_SHIFT) % OWNER_SLOTS.
-    OWNER_SHIFT = 4  # The weights of 16 features fill a cache line.
-    STEPS_AHEAD = 2  # Entries are sent so many steps before they are used.
-    TURNS = 4  # The slowest rank may then still read those of three steps before.
-    EXAMPLES_AHEAD = 8  # So many are fetched together, so that their page table walks overlap.
-    ENTRIES_AHEAD = 32
-    SEND_BYTES_AHEAD = 1024
+    ENTRIES_AHEAD = 64  # How far prefetching runs ahead in a list of entries,
+    FEATURES_AHEAD = 24  # and in a list of distinct rows.
+    ENTRIES_AT_ONCE = 1024  # Their rows are still in the cache when they are packed.
+    ROWS_AT_ONCE = 128  # Of an update.
     # While a row is packed, its first weight holds SLOT_MARK + its slot.
     # Those bits are NaNs, so no weight has them.
     SLOT_MARK = 0x7F800001
     MOST_SLOTS = 0x3FFFFF
 
-cdef enum:  # A value becomes (value - shift) * factor, unless the factor is 0.
-    SCALING_SHIFT
-    SCALING_FACTOR
-    SCALING_COLUMNS
-
-SPARSE_OWNER_SLOTS = OWNER_SLOTS
-SPARSE_TURNS = TURNS
-SPARSE_MOST_ROWS = MOST_SLOTS
-
-
-cdef struct SparseExamples:  # This rank's examples, of all the steps of a call.
-    const int32_t *columns
-    const float *values  # NULL for ones.
-    const int64_t *starts  # Example i has the entries starts[i]:stops[i].
-    const int64_t *stops
-    const float *targets
-    const float *weights  # NULL for ones.
-    Py_ssize_t count
-    Py_ssize_t sent
-
-
-cdef inline void prefetch_examples(const SparseExamples *data, Py_ssize_t first) noexcept nogil:
-    """Fetches the entries of EXAMPLES_AHEAD examples."""
-    cdef Py_ssize_t stop = min(first + EXAMPLES_AHEAD, data.count)
-    cdef Py_ssize_t i, at, line_start
-    for i in range(first, stop):
-        prefetch_to_read(data.columns + data.starts[i])
-    for i in range(first, stop):
-        line_start = data.starts[i] & ~(LINE_FLOATS - 1)
-        for at from line_start <= at < data.stops[i] by LINE_FLOATS:
-            prefetch_to_read(data.columns + at)
-            if data.values != NULL:
-                prefetch_to_read(data.values + at)
+SPARSE_MOST_ROWS = MOST_SLOTS - ENTRIES_AT_ONCE - SPECIAL_ROWS
 
 
 @cython.final
-cdef class SparseKernel:
-    """One rank's part in training a sparse model."""
+cdef class SparseRows:
+    """The rows that one rank holds. `add_up` starts a step, and `update` or `release` ends it."""
 
-    cdef Gate gate
-    cdef float[:, ::1] memory
-    cdef float[:, ::1] packed  # (1 + states, distinct * width), the rows that a step uses
-    cdef Py_ssize_t weight_at
-    cdef Py_ssize_t bias_at
-    cdef Py_ssize_t rows
+    cdef float[:, :, ::1] table
     cdef Py_ssize_t width
-    cdef Py_ssize_t target_width
-    cdef Py_ssize_t distinct  # The number of rows in `packed`.
-    cdef LossKind loss
-    cdef Factors factors
-    cdef const int32_t[::1] owners
-    cdef const float[:, ::1] scaling
+    cdef Py_ssize_t rank
+    cdef Py_ssize_t eights
+    cdef Py_ssize_t row_floats
+    cdef int32_t special_rows[SPECIAL_ROWS]
+    cdef object zeros
+    cdef readonly Py_ssize_t record_floats
 
-    # Shared.
-    cdef int32_t[:, :, :, ::1] entries
-    cdef int64_t[:, :, ::1] counts
-    cdef float[:, ::1] targets
-    cdef float[:, :, ::1] partials
-
-    # Private to this rank.
-    cdef int64_t[::1] cursors  # (owners,), the address at which each one's next entry goes
-    cdef int32_t[::1] slots  # (entries received,), each one's row in `packed`
-    cdef int32_t[::1] features  # (distinct,), the feature of each row in `packed`
-    cdef float[::1] slopes  # (outputs,)
-    cdef float[::1] gradient  # (distinct * width,)
-    cdef float[::1] bias_gradient  # (width,)
+    # The step. Its distinct rows have slots, of which the special rows take the first.
+    cdef object words  # Keeps `entries` alive.
+    cdef Entries entries
+    cdef Py_ssize_t bags
+    cdef Py_ssize_t distinct
+    cdef int32_t[::1] slots  # (entries,)
+    cdef int32_t[::1] rows  # (distinct + FEATURES_AHEAD,), of the table
+    cdef uint32_t[::1] firsts  # (ENTRIES_AT_ONCE + LINE_FLOATS,), the bits of some first weights
+    cdef float[::1] weights  # (distinct, width)
+    cdef float[::1] gradient  # (distinct, width)
+    cdef float[::1] factor_gradient  # (distinct, 8 * eights)
+    cdef float[::1] pulls  # (distinct,), the factor on -v that a gradient still lacks
+    cdef bint has_pulled
+    cdef float[:, ::1] updated  # (1 + states, ROWS_AT_ONCE * padded width)
 
     def __init__(
         self,
-        Gate gate,
-        memory,  # IN/OUT (1 + states, values), shared
-        weight_at,  # Where the weights start in `memory`.
-        bias_at,
-        rows,  # The number of features.
-        width,  # The number of outputs of an example.
-        str loss,  # One of LOSSES.
-        owners,  # (OWNER_SLOTS,)
-        entries,  # SCRATCH (TURNS, senders, owners, 3 * capacity), shared
-        counts,  # SCRATCH (TURNS, senders, owners or more), shared
-        targets,  # SCRATCH (TURNS, 2 * outputs), shared
-        partials,  # SCRATCH (2, owners, outputs), shared
-        Factors factors=None,
-        scaling=None,  # (some features, SCALING_COLUMNS), for the first features
+        table,  # IN/OUT
+        Py_ssize_t width,  # The number of outputs of an example.
+        Py_ssize_t empty_row,  # A spare row stands for either, where another rank holds it.
+        Py_ssize_t bias_row,
+        zeros,  # Makes aligned zeros of a shape.
     ):
-        require(
-            scaling is None or scaling.shape[1] == SCALING_COLUMNS,
-            "scaling needs a shift and a factor",
-        )
-        require(
-            max(weight_at + rows * width, bias_at + width) <= memory.shape[1],
-            "memory is too small",
-        )
-        require(
-            len(owners) == OWNER_SLOTS and 0 <= owners.min() <= owners.max() < gate.size,
-            "owners must name members",
-        )
-        require(
-            partials.shape[2] % LINE_FLOATS == 0 and targets.shape[1] % LINE_FLOATS == 0,
-            "partials and targets must be padded",
-        )
-        self.gate = gate
-        self.memory = memory
-        self.weight_at = weight_at
-        self.bias_at = bias_at
-        self.rows = rows
+        self.table = table
         self.width = width
-        self.loss = loss_named(loss)
-        self.target_width = width if self.loss == SQUARES else 1
-        self.factors = factors
-        self.owners = owners
-        self.scaling = scaling
-        self.entries = entries
-        self.counts = counts
-        self.targets = targets
-        self.partials = partials
+        self.rank = table.shape[2] - width
+        require(self.rank == 0 or (self.rank > 0 and width == 1), "factors need one output")
+        require(
+            0 <= min(empty_row, bias_row) < max(empty_row, bias_row) < len(table) <= ROW_BITS,
+            "the table lacks a special row",
+        )
+        self.row_floats = table.shape[1] * table.shape[2]
+        self.special_rows[EMPTY_ROW] = empty_row
+        self.special_rows[BIAS_ROW] = bias_row
+        self.zeros = zeros
+        self.eights = (self.rank + 7) // 8
+        self.record_floats = width + 8 * self.eights
+        self.updated = zeros((table.shape[1], odd_lines(ROWS_AT_ONCE * self.record_floats)))
+        self.slots = np.zeros(0, np.int32)
+        self.firsts = np.zeros(ENTRIES_AT_ONCE + LINE_FLOATS, np.uint32)
 
-        entry_numbers = sizeof(SparseEntry) // sizeof(int32_t)
-        most_entries = gate.size * entries.shape[3] // entry_numbers + 1
-        most_rows = min(most_entries, rows)
-        self.cursors = np.zeros(gate.size, np.int64)
-        self.slots = np.zeros(most_entries + FEATURES_AHEAD, np.int32)
-        self.features = np.zeros(most_entries + FEATURES_AHEAD, np.int32)
-        self.packed = np.empty((len(memory), (most_rows + 1) * width), np.float32)
-        self.gradient = np.empty(self.packed.shape[1], np.float32)
-        self.bias_gradient = np.empty(width, np.float32)
-        self.slopes = np.zeros(partials.shape[2], np.float32)
-        require(targets.shape[1] == 2 * partials.shape[2], "targets must have room for the weights")
-        if factors is not None:
-            require(
-                width == 1
-                and len(factors.pulls) >= most_rows
-                and factors.at + rows * factors.rank <= memory.shape[1],
-                "the factors have another shape",
-            )
+    cdef int make_room(self, Py_ssize_t count) except -1:
+        if count < self.slots.shape[0]:
+            return 0
+        count += count // 4 + 1
+        cdef Py_ssize_t rows = min(count, self.table.shape[0], <Py_ssize_t>MOST_SLOTS)
+        rows += SPECIAL_ROWS + 1
+        self.slots = np.zeros(count, np.int32)
+        self.rows = np.zeros(rows + FEATURES_AHEAD, np.int32)
+        self.weights = self.zeros((rows * self.width,))
+        self.gradient = self.zeros((rows * self.width,))
+        self.factor_gradient = self.zeros((rows * 8 * self.eights,))
+        self.pulls = self.zeros((rows if self.rank else 0,))
+        return 0
 
-    cdef inline SparseEntry *entries_of(
+    cdef inline float *row_in(self, Py_ssize_t slot) noexcept nogil:
+        return &self.table[0, 0, 0] + self.rows[slot] * self.row_floats
+
+    cdef inline void find_slots(
         self,
-        Py_ssize_t turn,
-        Py_ssize_t sender,
-        Py_ssize_t owner,
-    ) noexcept nogil:
-        return <SparseEntry *>&self.entries[turn, sender, owner, 0]
-
-    cdef void send(
-        self,
-        SparseExamples *data,  # IN/OUT: `sent` advances
-        Py_ssize_t size,  # Of the whole batch.
-        Py_ssize_t turn,
-    ) noexcept nogil:
-        """Writes the entries of this rank's share of a batch for their owners, and its targets."""
-        cdef Py_ssize_t me = self.gate.index
-        cdef Py_ssize_t members = self.gate.size
-        cdef Py_ssize_t first = size * me // members
-        cdef Py_ssize_t stop = size * (me + 1) // members
-        cdef Py_ssize_t example, at, i, owner, length, expected_bytes
-        cdef float bytes_for_each_owner = <float>sizeof(SparseEntry) / members
-        cdef SparseEntry **cursors = <SparseEntry **>&self.cursors[0]
-        cdef SparseEntry *entry
-        cdef const char *next_entry
-        cdef const int32_t *owners = &self.owners[0]
-        cdef const int32_t *columns = data.columns
-        cdef const float *values = data.values
-        cdef const float *target
-        cdef uint32_t rows = self.rows
-        cdef uint32_t row
-        cdef float value
-        for owner in range(members):
-            cursors[owner] = self.entries_of(turn, me, owner)
-        entry = cursors[0]  # A lone rank keeps its cursor here, in a register.
-
-        for example in range(first, stop):
-            if data.sent % EXAMPLES_AHEAD == 0:
-                prefetch_examples(data, data.sent + EXAMPLES_AHEAD)
-            length = data.stops[data.sent] - data.starts[data.sent]
-            expected_bytes = <Py_ssize_t>(length * bytes_for_each_owner)
-            for owner in range(members):
-                next_entry = <const char *>(cursors[owner] if members > 1 else entry)
-                for at from 0 <= at < expected_bytes + LINE_BYTES by LINE_BYTES:
-                    prefetch_to_write(next_entry + SEND_BYTES_AHEAD + at)
-
-            for at in range(data.starts[data.sent], data.stops[data.sent]):
-                row = columns[at]
-                if row >= rows:  # A feature past data.features has no weight.
-                    continue
-                if members > 1:
-                    owner = owners[(row >> OWNER_SHIFT) & (OWNER_SLOTS - 1)]
-                    entry = cursors[owner]
-                    cursors[owner] = entry + 1
-                value = values[at] if values != NULL else 1
-                entry.row = row
-                entry.example = example
-                entry.value = value
-                entry += 1
-
-            target = data.targets + data.sent * self.target_width
-            for i in range(self.target_width):
-                self.targets[turn, example * self.target_width + i] = target[i]
-            if data.weights != NULL:
-                self.targets[turn, self.slopes.shape[0] + example] = data.weights[data.sent]
-            data.sent += 1
-
-        if members == 1:
-            cursors[0] = entry
-        for owner in range(members):
-            self.counts[turn, me, owner] = cursors[owner] - self.entries_of(turn, me, owner)
-            if self.scaling is not None:
-                self.rescale(self.entries_of(turn, me, owner), self.counts[turn, me, owner])
-
-    cdef void rescale(
-        self,
-        SparseEntry *entries,  # IN/OUT (count,)
+        Py_ssize_t first,
         Py_ssize_t count,
+        Py_ssize_t stride,
+        bint has_long_rows,
     ) noexcept nogil:
-        """Shifts and scales the values of the features that have a scaling."""
-        cdef Py_ssize_t i, row
-        cdef float shifted
-        for i in range(count):
-            row = entries[i].row
-            if row < self.scaling.shape[0] and self.scaling[row, SCALING_FACTOR] != 0:
-                shifted = entries[i].value - self.scaling[row, SCALING_SHIFT]
-                entries[i].value = shifted * self.scaling[row, SCALING_FACTOR]
+        """Gives a slot to each new row among some entries, and puts its first weight in `firsts`.
 
-    cdef inline void find_rows(
-        self,
-        Py_ssize_t turn,
-        float *sums,  # IN/OUT (size,), zero at first; used only for a width of 1
-        Py_ssize_t width,
-    ) noexcept nogil:
-        """Gives a slot to each distinct row among this rank's entries, and packs its first weight.
-
-        For a width of 1 it also writes this rank's part of each example's output.
+        No address in the main loop depends on a weight, or each read would wait for the last.
         """
-        cdef Py_ssize_t me = self.gate.index
-        cdef Py_ssize_t to_state = self.memory.shape[1] if self.memory.shape[0] > 1 else 0
-        cdef Py_ssize_t sender, i, count
-        cdef uint32_t *table = <uint32_t *>&self.memory[0, self.weight_at]
-        cdef uint32_t *packed = <uint32_t *>&self.packed[0, 0]
-        cdef int32_t *slots = &self.slots[0]
-        cdef int32_t *features = &self.features[0]
-        cdef const SparseEntry *entries
-        cdef const uint32_t *ahead
-        cdef uint32_t distinct = 0
+        cdef const uint32_t *words = self.entries.words + first * stride
+        cdef Py_ssize_t seen = min(count + ENTRIES_AHEAD, self.entries.count - first)
+        cdef Py_ssize_t last_column = self.width + self.rank - 1
+        cdef Py_ssize_t row_floats = self.row_floats
+        cdef uint32_t *table = <uint32_t *>&self.table[0, 0, 0]
+        cdef int32_t *slots = &self.slots[first]
+        cdef uint32_t rows[ENTRIES_AT_ONCE + ENTRIES_AHEAD]
+        cdef uint32_t found[ENTRIES_AT_ONCE]
+        cdef uint32_t is_new[ENTRIES_AT_ONCE]
+        cdef uint32_t distinct = self.distinct
+        cdef uint32_t *weight
         cdef uint32_t bits, slot
-        cdef int32_t example = -1
-        cdef int32_t row
-        cdef float running = 0
-        cdef float weight, same_example
-        for sender in range(self.gate.size):
-            entries = self.entries_of(turn, sender, me)
-            count = self.counts[turn, sender, me]
-            for i in range(count):
-                ahead = table + entries[min(i + ENTRIES_AHEAD, count - 1)].row * width
-                prefetch_to_write(ahead)
-                prefetch(ahead + to_state)
+        cdef Py_ssize_t i
+        for i in range(seen):
+            rows[i] = words[i * stride] & ROW_BITS
+        for i in range(seen, count + ENTRIES_AHEAD):
+            rows[i] = 0
 
-                # The CPU could not predict whether a row is new. So each is written to the next
-                # free slot, which only a new one keeps. A weight's bits minus SLOT_MARK exceed
-                # any slot.
-                row = entries[i].row
-                bits = table[row * width]
-                packed[distinct * width] = bits
-                features[distinct] = row
-                slot = min(<uint32_t>(bits - SLOT_MARK), distinct)
-                table[row * width] = SLOT_MARK + slot
-                slots[i] = slot
-                distinct += slot == distinct
+        for i in range(count):
+            weight = table + rows[i + ENTRIES_AHEAD] * row_floats
+            prefetch(weight)
+            if has_long_rows:
+                prefetch(weight + last_column)
+            # The CPU could not predict whether a row is new. A weight's bits minus SLOT_MARK exceed
+            # any slot, so a new row gets the next free one.
+            weight = table + rows[i] * row_floats
+            bits = weight[0]
+            slot = min(<uint32_t>(bits - SLOT_MARK), distinct)
+            weight[0] = SLOT_MARK + slot
+            slots[i] = slot
+            found[i] = bits
+            is_new[i] = slot == distinct
+            distinct += slot == distinct
 
-                if width == 1:  # An example's entries adjoin, so its sum stays in a register.
-                    memcpy(&weight, packed + slot, sizeof(float))
-                    same_example = <float>(entries[i].example == example)
-                    running = running * same_example + weight * entries[i].value
-                    example = entries[i].example
-                    sums[example] = running
-            slots += count
+        keep_where(<uint32_t *>&self.rows[self.distinct], rows, is_new, 1, count)
+        keep_where(&self.firsts[0], found, is_new, 1, count)
         self.distinct = distinct
 
-    cdef void move_rows(self, bint back) noexcept nogil:
-        """Copies the step's rows, with their state, into `packed` or back from it.
-
-        On the way in it skips each row's first weight, which `find_rows` has replaced by a mark.
-        """
+    cdef void pack_weights(self, Py_ssize_t first_slot) noexcept nogil:
+        """Of the rows that `find_slots` has just found, from this slot on."""
         cdef Py_ssize_t width = self.width
-        cdef Py_ssize_t distinct = self.distinct
-        cdef Py_ssize_t layer, i, skip
-        cdef const int32_t *features = &self.features[0]
-        cdef float *table
-        cdef float *packed
-        cdef float *row
-        cdef float *copy
-        for layer in range(self.memory.shape[0]):
-            table = &self.memory[layer, self.weight_at]
-            packed = &self.packed[layer, 0]
-            skip = 1 if layer == 0 else 0
-            if width != 1:
-                for i in range(distinct):
-                    prefetch(table + features[i + FEATURES_AHEAD] * width)
-                    row = table + features[i] * width
-                    copy = packed + i * width
-                    if back:
-                        memcpy(row, copy, width * sizeof(float))
-                    else:
-                        memcpy(copy + skip, row + skip, (width - skip) * sizeof(float))
-            elif back:
-                for i in range(distinct):
-                    prefetch_to_write(table + features[i + FEATURES_AHEAD])
-                    table[features[i]] = packed[i]
-            elif not skip:
-                for i in range(distinct):
-                    packed[i] = table[features[i]]
+        cdef Py_ssize_t count = self.distinct - first_slot
+        cdef float *packed = &self.weights[first_slot * width]
+        cdef Py_ssize_t i
+        if width == 1:
+            memcpy(packed, &self.firsts[0], count * sizeof(float))
+            return
+        for i in range(count):
+            memcpy(packed + i * width, &self.firsts[i], sizeof(float))
+            copy_floats(packed + i * width + 1, self.row_in(first_slot + i) + 1, width - 1)
 
-    cdef void add_partials(
+    cdef Py_ssize_t add_factors(
         self,
-        Py_ssize_t size,
-        Py_ssize_t turn,
-        float *sums,  # OUT (size, width)
+        Py_ssize_t first,
+        Py_ssize_t stop,
+        float *record,  # IN/OUT, that of the bag before `first`
+        eight *squares,  # IN/OUT, likewise
     ) noexcept nogil:
-        """Packs the step's rows, and writes this rank's part of the linear outputs."""
-        cdef Py_ssize_t me = self.gate.index
-        cdef Py_ssize_t width = self.width
-        cdef Py_ssize_t sender, i, j, count
-        cdef const int32_t *slots = &self.slots[0]
-        cdef const float *weights = &self.packed[0, 0]
-        cdef const SparseEntry *entries
-        cdef const float *row
-        cdef float *outputs
-        memset(sums, 0, size * width * sizeof(float))
-        if width == 1:  # With a constant width, the compiler makes a simpler loop.
-            self.find_rows(turn, sums, 1)
+        """Adds up the factors of some entries. Returns the bags that start among them."""
+        cdef Entries entries = self.entries
+        cdef FactorTable table = FactorTable(&self.table[0, 0, 1], self.row_floats, self.rank)
+        cdef uint32_t bags = 0
+        cdef Py_ssize_t i
+        if self.rank == 8 and entries.stride == 1:
+            add_up_factors(entries, first, stop, 1, table, 8, record, squares)
         else:
-            self.find_rows(turn, sums, width)
-        self.move_rows(False)
+            add_up_factors(entries, first, stop, entries.stride, table, self.rank, record, squares)
+        for i in range(first, stop):
+            bags += entries.words[i * entries.stride] >> FIRST_SHIFT
+        return bags
 
-        if width > 1:
-            for sender in range(self.gate.size):
-                entries = self.entries_of(turn, sender, me)
-                count = self.counts[turn, sender, me]
-                for i in range(count):
-                    row = weights + slots[i] * width
-                    outputs = sums + entries[i].example * width
-                    for j in range(width):
-                        outputs[j] += row[j] * entries[i].value
-                slots += count
-
-        if me == 0:  # The first rank owns the bias.
-            for i in range(size):
-                for j in range(width):
-                    sums[i * width + j] += self.memory[0, self.bias_at + j]
-
-    cdef void update_rows(self, Updates updates, Py_ssize_t turn) noexcept nogil:
-        """Sums the gradient of the packed rows, updates them, and copies them back."""
-        cdef Py_ssize_t me = self.gate.index
-        cdef Py_ssize_t width = self.width
-        cdef Py_ssize_t sender, i, j, count
-        cdef const int32_t *slots = &self.slots[0]
-        cdef const float *slopes = &self.slopes[0]
-        cdef float *gradient = &self.gradient[0]
-        cdef const SparseEntry *entries
-        cdef const float *example_slopes
-        cdef float *row
-        memset(gradient, 0, self.distinct * width * sizeof(float))
-        for sender in range(self.gate.size):
-            entries = self.entries_of(turn, sender, me)
-            count = self.counts[turn, sender, me]
-            if width == 1:
-                for i in range(count):
-                    gradient[slots[i]] += slopes[entries[i].example] * entries[i].value
-            else:
-                for i in range(count):
-                    row = gradient + slots[i] * width
-                    example_slopes = slopes + entries[i].example * width
-                    for j in range(width):
-                        row[j] += example_slopes[j] * entries[i].value
-            slots += count
-        updates.apply(
-            WEIGHT_PARAM, &self.packed[0, 0], self.packed.shape[1], gradient, self.distinct * width
-        )
-        self.move_rows(True)
-
-    cdef void add_factor_partials(self, Py_ssize_t size, Py_ssize_t step) noexcept nogil:
-        """Packs the step's factors, and writes this rank's part of the pairwise terms."""
-        cdef Py_ssize_t me = self.gate.index
-        cdef Py_ssize_t turn = step % TURNS
-        cdef Py_ssize_t sender, count
-        cdef const int32_t *slots = &self.slots[0]
-        cdef eight *sums = <eight *>&self.factors.partials[step % 2, me, 0]
-        cdef float *outputs = &self.partials[step % 2, me, 0]
-        cdef const SparseEntry *entries
-        self.factors.move_rows(&self.features[0], self.distinct, False)
-        memset(sums, 0, size * self.factors.eights * sizeof(eight))
-        for sender in range(self.gate.size):
-            count = self.counts[turn, sender, me]
-            entries = self.entries_of(turn, sender, me)
-            self.factors.add_partials(entries, slots, count, sums, outputs)
-            slots += count
-
-    cdef void update_factors(self, Updates updates, Py_ssize_t turn) noexcept nogil:
-        """Sums the gradient of the packed factors, updates them, and copies them back."""
-        cdef Py_ssize_t me = self.gate.index
-        cdef Py_ssize_t sender, count
-        cdef const int32_t *slots = &self.slots[0]
-        cdef const float *slopes = &self.slopes[0]
-        for sender in range(self.gate.size):
-            count = self.counts[turn, sender, me]
-            self.factors.add_gradients(self.entries_of(turn, sender, me), slots, count, slopes)
-            slots += count
-        self.factors.update(updates, &self.features[0], self.distinct)
-
-    cdef void update_bias(self, Updates updates, Py_ssize_t size) noexcept nogil:
-        """Updates the bias, whose gradient is the sum of the slopes."""
-        cdef Py_ssize_t i, j
-        cdef float *bias = &self.memory[0, self.bias_at]
-        cdef float total
-        for j in range(self.width):
-            total = 0
-            for i in range(size):
-                total += self.slopes[i * self.width + j]
-            self.bias_gradient[j] = total
-        updates.apply(BIAS_PARAM, bias, self.memory.shape[1], &self.bias_gradient[0], self.width)
-
-    cdef double find_slopes(self, Py_ssize_t size, Py_ssize_t step, bint weighted) noexcept nogil:
-        """Sums all ranks' parts of the outputs, and fills `slopes`. Returns the batch's loss."""
-        cdef Py_ssize_t turn = step % TURNS
-        cdef Py_ssize_t stride = self.partials.shape[2]
-        cdef Py_ssize_t parts = self.gate.size
-        cdef const float *partials = &self.partials[step % 2, 0, 0]
-        cdef const float *targets = &self.targets[turn, 0]
-        cdef const float *weights = &self.targets[turn, stride] if weighted else NULL
-        cdef float *slopes = &self.slopes[0]
-        if self.factors is not None:  # The whole outputs then pass through `slopes`, as one part.
-            self.factors.finish_outputs(step % 2, size, partials, stride, slopes)
-            partials = slopes
-            parts = 1
-        return to_slopes(
-            self.loss, partials, parts, stride, targets, weights, size, self.width, slopes
-        )
-
-    def run(
+    cdef bint pack(
         self,
-        const int32_t[::1] columns,  # (entries,), of the whole data set
-        const float[::1] values,  # (entries,), or None for ones
-        const int64_t[::1] starts,  # (examples,)
-        const int64_t[::1] stops,  # (examples,)
-        const float[:, ::1] targets,  # (examples, width) for SQUARES, else (examples, 1)
-        const float[::1] weights,  # (examples,), or None for ones
-        Updates updates,
-    ):
-        """Collective. Takes the steps, given this rank's share of each batch. Returns the loss."""
-        cdef const int64_t[::1] sizes = updates.sizes
-        cdef Py_ssize_t me = self.gate.index
-        cdef bint has_factors = self.factors is not None
-        batches = np.asarray(sizes)
-        shares = batches * (me + 1) // self.gate.size - batches * me // self.gate.size
-        require(
-            starts.shape[0] == stops.shape[0] == targets.shape[0] == shares.sum(),
-            "each example needs a row and a target",
-        )
-        require(
-            targets.shape[1] == self.target_width
-            and batches.max() * self.width <= len(self.slopes),
-            "a batch is too large",
-        )
-        cdef Py_ssize_t params = LAYER_PARAMS + 1 if has_factors else LAYER_PARAMS
-        require(
-            self.memory.shape[0] == updates.layers and updates.scales.shape[0] == params,
-            "the optimiser is another model's",
-        )
+        float *record,  # IN/OUT, a spare one before those of the bags
+        eight *squares,  # IN/OUT (1 + bags, eights)
+    ) noexcept nogil:
+        """Packs the step's weights, and returns whether they fit.
 
-        cdef SparseExamples data
-        memset(&data, 0, sizeof(data))
-        data.count = starts.shape[0]
-        if data.count:
-            data.starts = &starts[0]
-            data.stops = &stops[0]
-            data.targets = &targets[0, 0]
-            data.weights = &weights[0] if weights is not None else NULL
-        if columns.shape[0]:
-            data.columns = &columns[0]
-            data.values = &values[0] if values is not None else NULL
+        It adds up any factors as it goes, while their rows are still in the cache.
+        """
+        cdef Py_ssize_t stride = self.entries.stride
+        cdef Py_ssize_t slot, first, stop, packed, bags
+        for slot in range(SPECIAL_ROWS):
+            self.rows[slot] = self.special_rows[slot]
+            memcpy(&self.weights[slot * self.width], self.row_in(slot), self.width * sizeof(float))
+            (<uint32_t *>self.row_in(slot))[0] = SLOT_MARK + slot
+        self.distinct = SPECIAL_ROWS
+        for first from 0 <= first < self.entries.count by ENTRIES_AT_ONCE:
+            if self.distinct + ENTRIES_AT_ONCE > MOST_SLOTS:
+                return False
+            stop = min(self.entries.count, first + ENTRIES_AT_ONCE)
+            packed = self.distinct
+            if self.record_floats == 1:  # With a constant, the compiler makes a simpler loop.
+                self.find_slots(first, stop - first, stride, False)
+            else:
+                self.find_slots(first, stop - first, stride, True)
+            self.pack_weights(packed)
+            if self.rank:
+                bags = self.add_factors(first, stop, record, squares)
+                record += bags * self.record_floats
+                squares += bags * self.eights
+        return True
 
-        cdef Py_ssize_t steps = sizes.shape[0]
-        cdef Py_ssize_t step, turn, later
-        cdef bint weighted = weights is not None
-        cdef double loss = 0
+    cdef inline void add_output(self, float *records, Py_ssize_t stride) noexcept nogil:
+        """The linear sums of a model with one output. A bag's sum stays in a register."""
+        cdef Entries entries = self.entries
+        cdef const int32_t *slots = &self.slots[0]
+        cdef const float *weights = &self.weights[0]
+        cdef Py_ssize_t record_floats = self.record_floats
+        cdef float *record = records - record_floats
+        cdef float running = 0
+        cdef float value
+        cdef uint32_t is_first
+        cdef Py_ssize_t i
+        for i in range(entries.count):
+            is_first = entries.words[i * stride] >> FIRST_SHIFT
+            value = entries.values[2 * i] if stride == 2 else 1
+            running = running * KEPT_SHARE[is_first] + weights[slots[i]] * value
+            record += is_first * record_floats
+            record[0] = running
+
+    cdef void add_outputs(self, float *records) noexcept nogil:
+        """The sums of a linear model with several outputs. `records` is zero at first."""
+        cdef Entries entries = self.entries
+        cdef Py_ssize_t width = self.width
+        cdef float *record = records - width
+        cdef const float *row
+        cdef float value
+        cdef Py_ssize_t i, j
+        for i in range(entries.count):
+            record += (entries.words[i * entries.stride] >> FIRST_SHIFT) * width
+            value = entries.values[i * entries.value_stride]
+            row = &self.weights[self.slots[i] * width]
+            for j in range(width):
+                record[j] += row[j] * value
+
+    def add_up(self, words, Py_ssize_t stride, Py_ssize_t bags):
+        """Returns a record of sums for each bag, or None if they have over SPARSE_MOST_ROWS rows."""
+        self.words = words
+        self.entries = entries_in(words, stride)
+        self.bags = bags
+        self.make_room(self.entries.count)
+        result = np.zeros((bags + 2, self.record_floats), np.float32)  # With a spare at each end.
+        cdef float[:, ::1] records = result
+        cdef float[::1] squares = np.zeros((bags + 1) * 8 * self.eights + 1, np.float32)
+        cdef const eight *bag_squares = <const eight *>&squares[0] + self.eights
+        cdef Py_ssize_t bag, c
+        cdef bint fits
         cdef unsigned int mode
         with nogil:
             mode = flush_denormals()
-            for step in range(min(<Py_ssize_t>STEPS_AHEAD, steps)):
-                self.send(&data, sizes[step], step)
-            self.gate.cross()
-            for step in range(steps):
-                turn = step % TURNS
-                self.add_partials(sizes[step], turn, &self.partials[step % 2, me, 0])
-                if has_factors:
-                    self.add_factor_partials(sizes[step], step)
-
-                self.gate.announce()
-                later = step + STEPS_AHEAD
-                if later < steps:
-                    self.send(&data, sizes[later], later % TURNS)
-                self.gate.wait(True)
-
-                loss += self.find_slopes(sizes[step], step, weighted)
-                updates.begin(step)
-                self.update_rows(updates, turn)
-                if has_factors:
-                    self.update_factors(updates, turn)
-                if me == 0:
-                    self.update_bias(updates, sizes[step])
-            self.gate.cross()
+            fits = self.pack(&records[0, 0], <eight *>&squares[0])
+            if fits and self.width > 1:
+                self.add_outputs(&records[1, 0])
+            elif fits and stride == 1:
+                self.add_output(&records[1, 0], 1)
+            elif fits:
+                self.add_output(&records[1, 0], 2)
+            for c in range(self.eights):
+                for bag in range(bags):
+                    records[bag + 1, 0] -= 0.5 * sum_of_eight(bag_squares + bag * self.eights + c)
             restore_denormals(mode)
-        return loss
+        return result[1 : bags + 1] if fits else None
+
+    def release(self):
+        """Ends a step that changes nothing."""
+        self.unmark(self.distinct)
+
+    cdef void unmark(self, Py_ssize_t slots) noexcept nogil:
+        cdef Py_ssize_t slot
+        for slot in range(slots):
+            self.row_in(slot)[0] = self.weights[slot * self.width]
+
+    cdef inline void add_gradients(
+        self,
+        const float *records,
+        Py_ssize_t stride,
+        Py_ssize_t width,
+    ) noexcept nogil:
+        """Of a linear model."""
+        cdef Entries entries = self.entries
+        cdef const int32_t *slots = &self.slots[0]
+        cdef float *gradient = &self.gradient[0]
+        cdef const float *record = records - width
+        cdef float value
+        cdef Py_ssize_t i, j
+        for i in range(entries.count):
+            record += (entries.words[i * stride] >> FIRST_SHIFT) * width
+            value = entries.values[2 * i] if stride == 2 else 1
+            for j in range(width):
+                gradient[slots[i] * width + j] += record[j] * value
+
+    cdef void find_factor_gradient(self, const float *records) noexcept nogil:
+        cdef Entries entries = self.entries
+        cdef const int32_t *slots = &self.slots[0]
+        cdef float *weights = &self.gradient[0]
+        cdef eight *factors = <eight *>&self.factor_gradient[0]
+        cdef float *pulls = &self.pulls[0]
+        memset(factors, 0, self.distinct * self.eights * sizeof(eight))
+        memset(pulls, 0, self.distinct * sizeof(float))
+        if self.eights == 1 and entries.stride == 1:
+            add_factor_gradients(entries, 1, 1, slots, records, weights, factors, pulls)
+        else:
+            add_factor_gradients(
+                entries, entries.stride, self.eights, slots, records, weights, factors, pulls
+            )
+        if entries.stride == 1:  # Then x^2 is x.
+            memcpy(pulls, weights, self.distinct * sizeof(float))
+        self.has_pulled = False
+
+    cdef inline void pull(self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t rank) noexcept nogil:
+        """Completes the factors' gradient in some slots. That needs their rows, so it comes late."""
+        cdef Py_ssize_t eights = (rank + 7) // 8
+        cdef eight *gradient
+        cdef eight factors
+        cdef Py_ssize_t slot, c
+        for slot in range(first, first + count):
+            gradient = <eight *>&self.factor_gradient[0] + slot * eights
+            for c in range(eights):
+                factors = FIRST_OF_EIGHT(self.row_in(slot) + 1 + 8 * c, rank - 8 * c)
+                gradient[c] = gradient[c] - EIGHT_OF(self.pulls[slot]) * factors
+
+    def find_gradient(self, const float[:, ::1] slopes):
+        """Takes a record of slopes for each bag."""
+        require(
+            slopes.shape[0] == self.bags and slopes.shape[1] == self.record_floats,
+            "each bag needs a record",
+        )
+        cdef const float *records = &slopes[0, 0] if self.bags else NULL
+        cdef float *gradient = &self.gradient[0]
+        cdef unsigned int mode
+        with nogil:
+            mode = flush_denormals()
+            memset(gradient, 0, self.distinct * self.width * sizeof(float))
+            if self.rank:
+                self.find_factor_gradient(records)
+            elif self.width == 1 and self.entries.stride == 1:
+                self.add_gradients(records, 1, 1)
+            elif self.width == 1:
+                self.add_gradients(records, 2, 1)
+            else:
+                self.add_gradients(records, self.entries.stride, self.width)
+            restore_denormals(mode)
+
+    def gradients(self):
+        """Views of the gradient of the weights, the bias and any factors, summed over the batch."""
+        by_slot = np.asarray(self.gradient)[: self.distinct * self.width].reshape(-1, self.width)
+        views = [by_slot[<int>SPECIAL_ROWS :], by_slot[<int>BIAS_ROW]]
+        if self.rank:
+            if not self.has_pulled:
+                self.pull(0, self.distinct, self.rank)
+            self.has_pulled = True
+            by_slot = np.asarray(self.factor_gradient).reshape(-1, 8 * self.eights)
+            views.append(by_slot[<int>SPECIAL_ROWS : self.distinct])
+        return views
+
+    cdef inline void update_slots(
+        self,
+        Updates updates,
+        Py_ssize_t param,
+        Py_ssize_t first,
+        Py_ssize_t count,
+        Py_ssize_t width,  # Of the parameter.
+    ) noexcept nogil:
+        """Brings the state of some rows together, updates one parameter there, and puts it back."""
+        cdef bint is_factors = param == FACTOR_PARAM
+        cdef Py_ssize_t padded = (width + 7) // 8 * 8 if is_factors else width
+        cdef Py_ssize_t column = self.width if is_factors else 0
+        cdef float *gradient = &self.factor_gradient[0] if is_factors else &self.gradient[0]
+        cdef const int32_t *rows = &self.rows[first]
+        cdef Py_ssize_t row_floats = self.row_floats
+        cdef Py_ssize_t layer, i
+        cdef const float *start = &self.table[0, 0, 0]
+        cdef const float *ahead
+        cdef float *table
+        cdef float *updated
+        if is_factors and not self.has_pulled:
+            self.pull(first, count, width)
+        if not is_factors:  # The table has marks in place of weights.
+            memcpy(&self.updated[0, 0], &self.weights[first * width], count * width * sizeof(float))
+        for layer in range(0 if is_factors else 1, self.table.shape[1]):
+            table = &self.table[0, layer, column]
+            updated = &self.updated[layer, 0]
+            if padded > width:
+                memset(updated, 0, count * padded * sizeof(float))
+            for i in range(count):
+                if not is_factors:  # The weights come first, and fetch the whole row.
+                    ahead = start + rows[i + FEATURES_AHEAD] * row_floats
+                    prefetch(ahead)
+                    if row_floats > 2:
+                        prefetch(ahead + row_floats - 1)
+                copy_floats(updated + i * padded, table + rows[i] * row_floats, width)
+        updates.apply(
+            param,
+            &self.updated[0, 0],
+            self.updated.shape[1],
+            gradient + first * padded,
+            count * padded,
+        )
+        for layer in range(self.table.shape[1]):
+            table = &self.table[0, layer, column]
+            updated = &self.updated[layer, 0]
+            for i in range(count):
+                copy_floats(table + rows[i] * row_floats, updated + i * padded, width)
+
+    def update(self, Updates updates, Py_ssize_t step, const uint8_t[::1] trained):
+        """Applies the gradient, as the step of this number among those of `updates`."""
+        cdef Py_ssize_t params = LAYER_PARAMS + 1 if self.rank else LAYER_PARAMS
+        require(
+            updates.layers == self.table.shape[1]
+            and updates.scales.shape[0] == trained.shape[0] == params
+            and 0 <= step < updates.sizes.shape[0],
+            "the optimiser is another model's",
+        )
+        cdef Py_ssize_t first, count
+        cdef unsigned int mode
+        with nogil:
+            mode = flush_denormals()
+            updates.begin(step)
+            self.unmark(<Py_ssize_t>SPECIAL_ROWS if trained[WEIGHT_PARAM] else self.distinct)
+            if trained[BIAS_PARAM]:
+                self.update_slots(updates, BIAS_PARAM, BIAS_ROW, 1, self.width)
+            for first from SPECIAL_ROWS <= first < self.distinct by ROWS_AT_ONCE:
+                count = min(<Py_ssize_t>ROWS_AT_ONCE, self.distinct - first)
+                if trained[WEIGHT_PARAM] and self.width == 1:  # Constants make simpler loops.
+                    self.update_slots(updates, WEIGHT_PARAM, first, count, 1)
+                elif trained[WEIGHT_PARAM]:
+                    self.update_slots(updates, WEIGHT_PARAM, first, count, self.width)
+                if self.rank == 8 and trained[FACTOR_PARAM]:
+                    self.update_slots(updates, FACTOR_PARAM, first, count, 8)
+                elif self.rank and trained[FACTOR_PARAM]:
+                    self.update_slots(updates, FACTOR_PARAM, first, count, self.rank)
+            restore_denormals(mode)
+
+
+def sparse_outputs(
+    const float[:, ::1] records,  # (1 + examples, record), the bias first
+    Py_ssize_t width,
+):
+    """Returns each example's outputs. The array behind them has room up to a whole vector."""
+    require(records.shape[0] > 0 and records.shape[1] >= width, "the records are too small")
+    cdef Py_ssize_t examples = records.shape[0] - 1
+    cdef Py_ssize_t eights = (records.shape[1] - width) // 8
+    cdef Py_ssize_t i, j
+    result = np.zeros(examples * width + LINE_FLOATS, np.float32)
+    cdef float[::1] outputs = result
+    with nogil:
+        for j in range(width):
+            for i in range(examples):
+                outputs[i * width + j] = records[i + 1, j] + records[0, j]
+        for i in range(examples if eights else 0):
+            outputs[i] += half_square(<const eight *>&records[i + 1, 1], eights)
+    return result[: examples * width].reshape(examples, width)
+
+
+def sparse_slopes(
+    float[:, ::1] records,  # IN/OUT (1 + examples, record), the bias first
+    Py_ssize_t width,
+    str loss,  # One of LOSSES.
+    const float[:, ::1] targets,  # (examples, width) for SQUARES, else (examples, 1)
+    const float[::1] weights,  # (examples,), or None for ones
+):
+    """Turns records of sums into records of slopes. Returns the loss."""
+    cdef LossKind kind = loss_named(loss)
+    cdef float[:, ::1] outputs = sparse_outputs(records, width)
+    cdef Py_ssize_t examples = outputs.shape[0]
+    require(
+        targets.shape[0] == examples
+        and targets.shape[1] == (width if kind == SQUARES else 1)
+        and (weights is None or weights.shape[0] == examples),
+        "each example needs a target",
+    )
+    cdef float[::1] padded_targets = np.zeros(examples * width + LINE_FLOATS, np.float32)
+    cdef const float *importance = &weights[0] if weights is not None and examples else NULL
+    cdef float *slopes = &outputs[0, 0] if examples else NULL
+    cdef Py_ssize_t i, j
+    cdef double total_loss, bias_slope
+    cdef unsigned int mode
+    with nogil:
+        mode = flush_denormals()
+        if examples:
+            memcpy(&padded_targets[0], &targets[0, 0], examples * targets.shape[1] * sizeof(float))
+        total_loss = to_slopes(
+            kind, slopes, 1, 0, &padded_targets[0], importance, examples, width, slopes
+        )
+        for j in range(width):
+            bias_slope = 0
+            for i in range(examples):
+                records[i + 1, j] = slopes[i * width + j]
+                bias_slope += slopes[i * width + j]
+            records[0, j] = bias_slope
+        restore_denormals(mode)
+    return total_loss

@@ -8,6 +8,7 @@ from pydantic import Field
 from mpi_ps.base.settings import Count, NonNegative, Positive
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served_config import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
 from mpi_ps.kinds.families.table_defaults import DefaultsChooser
@@ -72,6 +73,7 @@ class Fm(TableKind[FmConfig]):
     schema = FmConfig
     sparse_categories = True
     sparse_numbers = True
+    batch_rule = batch_size.FACTORS
 
     def valid_share(self, data: TableData) -> float:
         needed = _needed_share(data.preprocessing.info, len(data.splits["train"]))

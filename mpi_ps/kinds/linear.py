@@ -3,6 +3,7 @@
 from typing import Literal
 
 from mpi_ps.data.batches import DataInfo
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served_config import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
 from mpi_ps.kinds.families.table_defaults import DefaultsChooser
@@ -22,6 +23,7 @@ class LinearConfig(TableConfig):
 class LinearKind(TableKind[LinearConfig]):
     schema = LinearConfig
     sparse_categories = True
+    batch_rule = batch_size.LINEAR
 
     def propose_defaults(self, chooser: DefaultsChooser) -> None:
         if not chooser.info.classes:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import Field
 
 from mpi_ps.data.batches import DataInfo
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served_config import Widths
 from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
 from mpi_ps.kinds.families.table_defaults import DefaultsChooser
@@ -28,6 +29,7 @@ class MlpConfig(TableConfig):
 
 class Mlp(TableKind[MlpConfig]):
     schema = MlpConfig
+    batch_rule = batch_size.NETWORK
 
     def fixed(self) -> dict[str, Any]:
         return {"model.activation": self.config.model.activation}

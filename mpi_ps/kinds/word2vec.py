@@ -29,7 +29,7 @@ class WordSettings(WindowSettings):
 
 class WordTraining(EngineSettings):
     engine: Literal["blocks", "columns"] | None = None  # type: ignore[assignment]
-    """Unset, `blocks`, where CBOW trains on the ranks of one node; but `columns` for a CBOW model of over 2 GiB."""
+    """Unset, `blocks`, where CBOW trains a replica on each node; but `columns` for a CBOW model of over 2 GiB."""
     epochs: Count = 5
     """Passes over the text."""
 

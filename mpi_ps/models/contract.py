@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, as_slice
 from mpi_ps.data.batches import Batch
 from mpi_ps.kernels import native
 from mpi_ps.models.kernel_forms import KernelForm
@@ -43,7 +43,7 @@ class Param:
         """Fills some rows, flattened to (rows, width), with values that do not depend on who holds them."""
         init = self.init
         if isinstance(init, np.ndarray):
-            out[:] = init.reshape(-1, self.width)[rows.start : rows.stop]
+            out[:] = init.reshape(-1, self.width)[as_slice(rows)]
             return
         if init == "constant" or (init is None and len(self.shape) == 1):
             out[:] = self.scale if init else 0

@@ -20,6 +20,7 @@ from mpi_ps.training.best import BestModel
 from mpi_ps.training.config import Config
 from mpi_ps.training.options import TrainerOptions
 from mpi_ps.training.report import trivial
+from mpi_ps.training.report.layout import LayoutWatch
 from mpi_ps.training.report.meter import Meter
 from mpi_ps.training.report.metrics import MODEL_STEP, MetricsLog
 from mpi_ps.training.report.progress import Progress
@@ -43,7 +44,9 @@ class Trainer:
         store: Store,
         state: State,
         stops: Stops,
+        nodes: list[int],
     ) -> None:
+        """`nodes` has the node of each rank."""
         self.engine = engine
         self.options = options
         self.config = config
@@ -57,6 +60,7 @@ class Trainer:
         hosts = self.world.gather(self.world.host)
         self.meter = Meter(hosts, state.step, self.total_steps, options.unit, options.units_per_step)
         self.reporter = Reporter(self.world, store, self.meter)
+        self.layout_watch = LayoutWatch(self.meter, nodes)
         self.spans = Spans(engine, options, config)
         self.best = BestModel(state, options.monitor)
         self.saved_step = store.committed
@@ -122,6 +126,8 @@ class Trainer:
         seconds_to_go_on = span_seconds + SAVE_MARGIN * self.store.longest_save
         report = self.reporter.add_up(span_seconds, self.stops.reason(seconds_to_go_on))
         self.spans.adapt(span, report.longest_seconds)
+        if self.world.is_root:
+            self.layout_watch.look()
         return report
 
     # Report.

@@ -1,5 +1,7 @@
 """What a job will need, before it is queued."""
 
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from mpi_ps.kinds import kind_for
 from mpi_ps.workflows.resume import newest_readable, resumed_kind
 
 MAX_RANKS = 1 << 16
+CURVE_NODES = 64
+PAYING_POWER = 1 / 3  # Twice the nodes pay if they are quicker by this power of 2, which is a quarter.
 TCP_SECONDS = 2e-9  # Of a core, to send a byte and receive one.
 
 
@@ -22,13 +26,27 @@ def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, la
     return busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
 
 
-def _step_seconds(strategy: Strategy, forecast: Forecast, network: float) -> float | None:
+def step_seconds(work_seconds: float, forecast: Forecast, network: float) -> float:
     """Computing, and the part of the network's time that it does not hide."""
-    compute = strategy.step_seconds()
-    if compute is None:
-        return None
+    compute = work_seconds * forecast.busiest_share + forecast.extra_seconds
     compute += TCP_SECONDS * max(forecast.network_bytes)
     return compute + max(0, network - forecast.overlap * compute)
+
+
+def _node_counts(asked: int, ranks_per_node: int) -> list[int]:
+    """Powers of two, and the count that was asked about."""
+    most = min(max(CURVE_NODES, asked), MAX_RANKS // ranks_per_node)
+    return sorted({asked, *(1 << power for power in range(most.bit_length()))})
+
+
+def nodes_that_pay(seconds_by_nodes: dict[int, float]) -> int:
+    """The last count up to which each step to the next has paid."""
+    counts = sorted(seconds_by_nodes)
+    for fewer, more in pairwise(counts):
+        gain = seconds_by_nodes[fewer] / seconds_by_nodes[more]
+        if gain < (more / fewer) ** PAYING_POWER:
+            return fewer
+    return counts[-1]
 
 
 def _by_node(values: list[Any], ranks_per_node: int) -> list[Any]:
@@ -50,10 +68,20 @@ def plan(
     job.inherit(saved)
 
     cluster = config.cluster
-    allocation = Allocation.even(ranks, cluster.ranks_per_node or ranks_per_node, cluster.threads or 1)
-    strategy = job.strategy(allocation)
+
+    def strategy_on(rank_count: int) -> Strategy:
+        return job.strategy(Allocation.even(rank_count, cluster.ranks_per_node or ranks_per_node, cluster.threads or 1))
+
+    strategy = strategy_on(ranks)
     forecast = strategy.forecast(measure=True)
     network = network_seconds(forecast, ranks_per_node, gigabits, latency)
+    work_seconds = strategy.work_seconds()
+    seconds_by_nodes = {}
+    for nodes in _node_counts(-(-ranks // ranks_per_node), ranks_per_node) if work_seconds else ():
+        with suppress(ConfigError):  # So few ranks may not fit the config's servers.
+            other = strategy_on(nodes * ranks_per_node).forecast()
+            other_network = network_seconds(other, ranks_per_node, gigabits, latency)
+            seconds_by_nodes[nodes] = job.total_steps * step_seconds(work_seconds or 0, other, other_network)
     return {
         "steps": job.total_steps,
         "ranks": [
@@ -74,6 +102,8 @@ def plan(
         "bytes_per_step": sum(forecast.bytes_per_step),
         "network_bytes_per_step": sum(forecast.network_bytes),
         "network_seconds_per_step": network,
-        "seconds_per_step": _step_seconds(strategy, forecast, network),
+        "seconds_per_step": step_seconds(work_seconds, forecast, network) if work_seconds else None,
+        "seconds_by_nodes": [{"nodes": nodes, "seconds": seconds} for nodes, seconds in seconds_by_nodes.items()],
+        "nodes_that_pay": nodes_that_pay(seconds_by_nodes) if seconds_by_nodes else None,
         "checkpoint_bytes": forecast.checkpoint_bytes,
     }

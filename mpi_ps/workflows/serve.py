@@ -175,12 +175,17 @@ class _Rank:
         if not server:
             self._work(work)
         elif not self.is_worker:
-            server.serve(Pause(), partial(_keep_in_touch, server))
-        elif threads_allowed():
+            server.serve(self.world.pause(), partial(_keep_in_touch, server))
+        else:
+            self._work_and_serve(work, server)
+
+    def _work_and_serve(self, work: Callable[[Client], Any], server: TableServer) -> None:
+        """The server answers whenever its worker waits and, if MPI allows that, from a thread."""
+        self.team.meanwhile = server.poll_for_worker
+        self.connection.meanwhile = server.poll_for_worker
+        if threads_allowed():
             server.serve_during(partial(self._work, work))
-        else:  # The server answers whenever its worker waits.
-            self.team.meanwhile = server.poll
-            self.connection.meanwhile = server.poll
+        else:
             self._work(work)
             server.serve(Pause())
 
@@ -218,6 +223,7 @@ def serve(
             options = RawConfig(raw_options).check(_Options)
             if not 0 <= servers < world.size:
                 raise ConfigError(f"servers = {servers} leaves no worker among {world.size} ranks; start more ranks")
+        world.share_cores()
         rank = _Rank(world, servers, functions or {})
         with _supervised(world, folder, options.cluster):
             if folder:

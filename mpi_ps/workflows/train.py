@@ -25,7 +25,7 @@ from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import StoppableRanks, Stopped, Stops
 from mpi_ps.cluster.supervision.watch import claiming
 from mpi_ps.data.inputs import Inputs
-from mpi_ps.engines.contract import Engine, Strategy
+from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Job
@@ -103,7 +103,9 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
         return _result(world, run_dir, finished=True, step=state.step)
 
     world.activity = "building the model"
-    strategy = _choose_strategy(job, world)
+    world.share_cores()
+    allocation = allocation_of(world, job.config.cluster)
+    strategy = _choose_strategy(job, allocation, world)
     with threadpool_limits(job.config.cluster.threads or world.threads):
         engine = strategy.start(world)
         _fill_arrays(job, engine, saved, world)
@@ -111,7 +113,7 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
             options = job.trainer_options(engine, world)
         options = replace(options, callbacks=[*options.callbacks, *callbacks])
         nodes.keep_freed_memory()  # Only now, so that the large temporaries of the start are given back.
-        stop_reason = Trainer(engine, options, job.config, store, state, stops).train()
+        stop_reason = Trainer(engine, options, job.config, store, state, stops, allocation.nodes).train()
         engine.close()
 
     if stop_reason:
@@ -123,11 +125,9 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
     return _result(world, run_dir, not stop_reason, state.step, engine.recent_updates)
 
 
-def _choose_strategy(job: Job, world: World) -> Strategy:
+def _choose_strategy(job: Job, allocation: Allocation, world: World) -> Strategy:
     """Refuses a job that cannot run on these ranks, and says in the log how any other will."""
     cluster = job.config.cluster
-    world.share_cores()
-    allocation = allocation_of(world, cluster)
     with world.alike():
         strategy = job.strategy(allocation)
     if cluster.check_memory:

@@ -1,6 +1,6 @@
-"""Messages of a small JSON header and raw arrays of any size. Nothing here blocks."""
+"""Messages of a small binary header and raw arrays of any size. Nothing here blocks."""
 
-import json
+import pickle
 from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ class Message:
 
 
 class Mailbox:
-    """For one thread. Messages from one sender are delivered in the order sent."""
+    """For one thread at a time. Messages from one sender are delivered in the order sent."""
 
     def __init__(self, comm: "MPI.Comm", incoming_tag: int, outgoing_tag: int) -> None:
         from mpi4py import MPI
@@ -47,7 +47,7 @@ class Mailbox:
     def send(self, rank: int, verb: str, *arrays: Array, **fields: Any) -> None:
         """The arrays must stay unchanged until they are received."""
         layouts = [(array.dtype.str, array.shape) for array in arrays]
-        header = json.dumps([verb, fields, layouts]).encode()
+        header = pickle.dumps((verb, fields, layouts), pickle.HIGHEST_PROTOCOL)
         parts = [part for array in arrays for part in message_parts(array)]
         requests = [self.comm.Isend(header, rank, self.outgoing_tag)]
         for part in parts:
@@ -83,7 +83,7 @@ class Mailbox:
         sender = self.status.source
         header = bytearray(self.status.Get_count())
         probed.Recv(header)
-        verb, fields, layouts = json.loads(header)
+        verb, fields, layouts = pickle.loads(header)
         arrays = [np.empty(shape, dtype) for dtype, shape in layouts]
         requests = []
         for array in arrays:

@@ -58,7 +58,7 @@ def _buffer_offsets(lengths: list[int], row_bytes: list[int]) -> list[int]:
 
 
 class Team:
-    """Every method is collective over the members, except `wait`."""
+    """Every method is collective over the members, except `wait` and `wait_at`."""
 
     def __init__(self, world: World, ranks: list[int], on_one_node: bool = False) -> None:
         """Collective over the world. A rank in no team gives an empty list, and stands alone."""
@@ -78,15 +78,20 @@ class Team:
             self._set_up_shared_memory()
 
     def _set_up_shared_memory(self) -> None:
-        arrival_counts = self.zeros((self.size, ROW_WIDTH), np.int64)
         # The lengths of the arrays in `buffers`, by turn, member and array.
         self.lengths = self.zeros((TURNS, self.size, ROW_WIDTH), np.int64)
+        self.gate = self.new_gate()
+
+    def new_gate(self) -> native.Gate:
+        """A barrier for the members of one node, which counts its arrivals apart from any other."""
+        arrival_counts = self.zeros((self.size, ROW_WIDTH), np.int64)
         arrival_counts[self.index] = 0
         self.wait(self.comm.Ibarrier())
         crowded = self.world.crowded
         spin_seconds = 0.0 if crowded else SPIN_SECONDS
-        self.gate = native.Gate(arrival_counts, self.index, spin_seconds, EAGER_SECONDS[crowded])
-        self.world.gates.append(self.gate)
+        gate = native.Gate(arrival_counts, self.index, spin_seconds, EAGER_SECONDS[crowded])
+        self.world.gates.append(gate)
+        return gate
 
     def wait(self, request: MPI.Request, for_transfer: bool = False) -> None:
         def poll() -> bool:
@@ -98,15 +103,22 @@ class Team:
     def barrier(self) -> None:
         if self.size == 1:
             return
-        if not self.on_one_node:
+        if self.on_one_node:
+            self.gate.arrive()
+            self.wait_at(self.gate)
+        else:
             self.wait(self.comm.Ibarrier())
-        elif not self.gate.arrive():
-            self.world.until(self._poll_gate)
 
-    def _poll_gate(self) -> bool:
-        self.meanwhile()
-        self.comm.Iprobe()  # This keeps the rank's earlier messages moving.
-        return self.gate.is_open()
+    def wait_at(self, gate: native.Gate) -> None:
+        """Call it after arriving there."""
+
+        def poll() -> bool:
+            self.meanwhile()
+            self.comm.Iprobe()  # This keeps the rank's earlier messages moving.
+            return gate.is_open()
+
+        if not gate.wait_briefly():
+            self.world.until(poll)
 
     def share(self, *arrays: Array) -> list[list[Array]]:
         """For each array, every member's, through the shared memory of one node.
@@ -155,11 +167,11 @@ class Team:
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         """An array that all members see. Its pages are zero when they are first touched."""
-        from mpi4py import MPI
-
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self.size == 1 or not size:
             return aligned_zeros(shape, dtype)
+        from mpi4py import MPI
+
         allocates = self.index == 0
         free = shared_memory_limit()
         if allocates and size > free:  # Going on would end in a bus error.
@@ -200,10 +212,10 @@ class Team:
 
     def add_up(self, array: Array) -> None:
         """Replaces a contiguous array by its sum over the members."""
-        from mpi4py import MPI
-
         if self.size == 1:
             return
+        from mpi4py import MPI
+
         values = array.reshape(-1)
         for part in chunks(array.size, array.itemsize):
             self.wait(self.comm.Iallreduce(MPI.IN_PLACE, values[part]), for_transfer=True)

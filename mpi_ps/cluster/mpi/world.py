@@ -261,6 +261,8 @@ class World(Ranks):
         return table
 
     def largest(self, number: int) -> int:
+        if self.size == 1:
+            return number
         from mpi4py import MPI
 
         sent = np.array([number])

@@ -277,9 +277,9 @@ class TableDataset(Dataset):
 
     def labels(self, examples: Array) -> Array:
         """Class numbers, or float64 targets in their own units."""
-        y = self.arrays["y"][examples]
+        y = self.arrays["y"].take(examples, axis=0)
         if self.class_of is not None:
-            return self.class_of[y]
+            return self.class_of.take(y)
         if "y_rest" in self.arrays:
             return y.astype(np.float64) + self.arrays["y_rest"][examples]
         return y.astype(np.float64)

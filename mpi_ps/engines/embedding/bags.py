@@ -16,6 +16,7 @@ from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.engines.contract import Engine, Rate, Stats
 from mpi_ps.engines.embedding.sizes import ALIAS_WORDS, ceil_div, padded
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task, needs_damping
+from mpi_ps.engines.replicated import CopiedTable
 from mpi_ps.kernels import native
 
 # The bags of one rank in a round. In a longer round the ranks want more of the same rows, and their copies are staler.
@@ -117,3 +118,14 @@ class BagEngine(Engine):
             stats.loss += self.kernel.run(sources, bags, self.alias, key, rates, self.damped)
             stats.samples += len(bags)
         return stats
+
+    # As one of several replicas.
+
+    def copied_tables(self) -> list[CopiedTable]:
+        return [CopiedTable(table[: self.task.rows, : self.task.dim]) for table in self.tables]
+
+    def before_merge(self, share: float) -> None:
+        self.team.barrier()
+
+    def after_merge(self, share: float) -> None:
+        self.team.barrier()

@@ -16,8 +16,8 @@ from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, aligned_zeros, as_slice, even_part, starts_of
 from mpi_ps.base.pieces import Piece
 from mpi_ps.cluster.mpi.world import Requests, World, message_parts
+from mpi_ps.engines.active import release, split_off
 from mpi_ps.engines.contract import Engine, Rate, Stats
-from mpi_ps.engines.embedding.active import release, split_off
 from mpi_ps.engines.embedding.sizes import ceil_div, groups_of, padded
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT, Task
 from mpi_ps.kernels import native

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpi_ps.base.arrays import Array, aligned_zeros
+from mpi_ps.cluster.mpi.sums import sum_pairwise
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.engines.embedding.sums import sum_pairwise
 from mpi_ps.engines.embedding.task import TOUCH_LIMIT
 
 ADAGRAD_LAYERS = 2

@@ -11,13 +11,13 @@ import numpy as np
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, as_slice, even_part
 from mpi_ps.base.pieces import Piece
+from mpi_ps.cluster.mpi.sums import sum_pairwise
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.embedding.block_memory import Block
 from mpi_ps.engines.embedding.cells import CellTrainer
 from mpi_ps.engines.embedding.copies import Copies, TableRows
 from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.sizes import FLOAT_BYTES, ceil_div, padded
-from mpi_ps.engines.embedding.sums import sum_pairwise
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.kernels import native
 

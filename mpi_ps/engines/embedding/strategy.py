@@ -2,26 +2,40 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal
 
 from mpi_ps.cluster.mpi.team import Team, node_team
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.engines.contract import Allocation, Engine, Forecast, Strategy
-from mpi_ps.engines.embedding.active import OnSomeRanks
+from mpi_ps.engines.active import OnSomeRanks, renumbered
+from mpi_ps.engines.contract import Allocation, Engine, Forecast, Strategy, divided_share
 from mpi_ps.engines.embedding.bags import BagEngine
 from mpi_ps.engines.embedding.blocks import BlockEngine, choose_layout
 from mpi_ps.engines.embedding.capacity import most_ranks
 from mpi_ps.engines.embedding.columns import ColumnEngine
 from mpi_ps.engines.embedding.forecast import add_bags, add_blocks, add_columns
+from mpi_ps.engines.embedding.replicas import WordReplicas
 from mpi_ps.engines.embedding.side_by_side import SideBySide
 from mpi_ps.engines.embedding.sizes import ALIAS_BYTES, FLOAT_BYTES, padded
-from mpi_ps.engines.embedding.subwords import Ngrams, SubwordEngine
+from mpi_ps.engines.embedding.subwords import Ngrams, SubwordEngine, SubwordReplica
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.engines.embedding.timing import compute_seconds
+from mpi_ps.engines.replicated import LocalModel, ReplicatedEngine, add_merges
+from mpi_ps.engines.trial import lone_step_seconds
 from mpi_ps.errors import ConfigError
 
 LARGE_MODEL_BYTES = 2 << 30  # A larger CBOW model is divided by columns, so that no node has to hold all of it.
 SHARED_MEMORY_MARGIN = 1.2
+# Up to so many ranks each train a replica of a small CBOW model. That is quicker than sharing its rows.
+MOST_LONE_REPLICAS = 4
+SMALL_MODEL_BYTES = 128 << 20
+# See `WordReplicas`. A token with n-grams takes longer, and so needs fewer.
+BAG_TOKENS_PER_ROW = 16
+SUBWORD_TOKENS_PER_ROW = 8
+# Of a step, the share that each rank of a node repeats, or that each server of the column engine does.
+REPEATED_IN_BAGS = 0.3
+REPEATED_IN_SUBWORDS = 0.15
+REPEATED_IN_COLUMNS = 0.5
 
 
 @dataclass(frozen=True)
@@ -51,20 +65,45 @@ def choose_strategy(workload: Workload, allocation: Allocation) -> Strategy:
     else:
         strategy_type = _BlockStrategy
 
-    strategy = strategy_type(workload, allocation)
-    needed = strategy.shared_bytes()
-    ranks_share_nodes = len(set(allocation.nodes)) < ranks
+    why_slower = None
+    needed = strategy_type(workload, allocation).shared_bytes()
+    ranks_share_nodes = len(allocation.teams) < ranks
     if ranks_share_nodes and SHARED_MEMORY_MARGIN * needed > allocation.shared_memory:
-        each_rank_alone = replace(allocation, nodes=list(range(ranks)))
-        reason = f"/dev/shm has no room for {needed / 1e6:,.0f} MB, so ranks share no memory; enlarge it for speed"
-        return strategy_type(workload, each_rank_alone, why_slower=reason)
-    return strategy
+        allocation = replace(allocation, nodes=list(range(ranks)))
+        why_slower = f"/dev/shm has no room for {needed / 1e6:,.0f} MB, so ranks share no memory; enlarge it for speed"
+
+    teams = _replica_teams(workload, allocation) if engine == "blocks" else []
+    if len(teams) > 1:
+        return _ReplicaStrategy(workload, allocation, teams, strategy_type, why_slower)
+    return strategy_type(workload, allocation, why_slower)
+
+
+def _model_bytes(task: Task) -> int:
+    return 2 * task.rows * task.dim * FLOAT_BYTES
+
+
+def _word_replicas(workload: Workload) -> WordReplicas:
+    task = workload.tasks[0]
+    if workload.ngrams:
+        return WordReplicas(task, 2 * task.rows + len(workload.ngrams.buckets), SUBWORD_TOKENS_PER_ROW)
+    return WordReplicas(task, 2 * task.rows, BAG_TOKENS_PER_ROW)
+
+
+def _replica_teams(workload: Workload, allocation: Allocation) -> list[list[int]]:
+    """The ranks of each replica, for a model that cannot be divided among nodes."""
+    task = workload.tasks[0]
+    if not (task.samples.bags or workload.ngrams):
+        return []
+    most = _word_replicas(workload).most()
+    is_small = not workload.ngrams and _model_bytes(task) <= SMALL_MODEL_BYTES
+    if is_small and allocation.size <= min(most, MOST_LONE_REPLICAS):
+        return [[rank] for rank in range(allocation.size)]
+    return [team[: most_ranks(task)] for team in allocation.teams[:most]]
 
 
 def _default_engine(workload: Workload, ranks: int) -> Literal["blocks", "columns"]:
     task = workload.tasks[0]
-    model_bytes = 2 * task.rows * task.dim * FLOAT_BYTES
-    is_large_cbow = task.samples.bags and model_bytes > LARGE_MODEL_BYTES
+    is_large_cbow = task.samples.bags and _model_bytes(task) > LARGE_MODEL_BYTES
     if workload.servers or (is_large_cbow and ranks > 1):
         return "columns"
     return "blocks"
@@ -83,6 +122,8 @@ def _require_roles(workload: Workload, engine: str, ranks: int) -> None:
 
 class _EmbeddingStrategy(Strategy):
     """A subclass for each engine says which ranks train, builds the engine, and adds it to a forecast."""
+
+    repeated_share = 0.0
 
     def __init__(self, workload: Workload, allocation: Allocation, why_slower: str | None = None) -> None:
         self.workload = workload
@@ -117,6 +158,13 @@ class _EmbeddingStrategy(Strategy):
         )
         return candidates[:most], reason
 
+    def _on_first_node(self) -> tuple[list[int], str | None]:
+        """For a model that cannot be divided among nodes, and whose run is too short for replicas."""
+        first_node = self.allocation.first_node
+        if len(first_node) < self.allocation.size and len(first_node) <= self._most_ranks():
+            return first_node, "training on the first node alone, as the run is too short for more to pay"
+        return self._as_many_as_pay(first_node)
+
     def _tables_on_a_node(self) -> float:
         """How many whole tables the fullest node keeps in shared memory, for each task."""
         return max(Counter(self.nodes).values()) / len(self.members)
@@ -129,7 +177,7 @@ class _EmbeddingStrategy(Strategy):
     def start(self, world: World) -> Engine:
         return OnSomeRanks(world, self.members, self.tasks[0].total_steps, self._start_members)
 
-    def _start_members(self, members: World) -> Engine:
+    def _start_members(self, members: World) -> SideBySide | SubwordEngine:
         team = node_team(members, self.nodes)
         engines = []
         for task in self.tasks:
@@ -139,6 +187,18 @@ class _EmbeddingStrategy(Strategy):
         if self.workload.ngrams:
             return SubwordEngine(engine, self.tasks[0], self.workload.ngrams)
         return engine
+
+    def start_replica(self, members: World) -> tuple[Engine, LocalModel]:
+        engine = self._start_members(members)
+        if isinstance(engine, SubwordEngine):
+            return engine, SubwordReplica(engine)
+        [bags] = engine.engines
+        assert isinstance(bags, BagEngine)
+        return engine, bags
+
+    def work_seconds(self) -> float | None:
+        alone = type(self)(replace(self.workload, servers=0), Allocation([0]))
+        return lone_step_seconds(alone.start, alone.forecast().memory[0])
 
     def forecast(self, measure: bool = False) -> Forecast:
         workload = self.workload
@@ -155,6 +215,8 @@ class _EmbeddingStrategy(Strategy):
             self._add_engine(forecast, task)
         if workload.ngrams:
             self._add_ngrams(forecast, workload.ngrams)
+        repeated = max(self.repeated_share, REPEATED_IN_SUBWORDS if workload.ngrams else 0)
+        forecast.busiest_share = divided_share(len(self.members), repeated)
         return forecast
 
     def _add_ngrams(self, forecast: Forecast, ngrams: Ngrams) -> None:
@@ -175,6 +237,8 @@ class _BlockStrategy(_EmbeddingStrategy):
         return len(set(self.nodes)) > 1
 
     def _choose_members(self) -> tuple[list[int], str | None]:
+        if self.workload.ngrams:
+            return self._on_first_node()
         return self._as_many_as_pay(list(range(self.allocation.size)))
 
     def _engine(self, task: Task, team: Team) -> Engine:
@@ -184,20 +248,19 @@ class _BlockStrategy(_EmbeddingStrategy):
         layout = choose_layout(task, len(self.members), self._spans_nodes)
         add_blocks(forecast, task, layout, self.ranks_per_node, self.workload.sends_bfloat16)
 
-    def step_seconds(self) -> float | None:
+    def work_seconds(self) -> float | None:
         if self.workload.ngrams:
-            return None
-        return sum(compute_seconds(task, len(self.members), self._spans_nodes) for task in self.tasks)
+            return super().work_seconds()
+        ranks = len(self.members)
+        return ranks * sum(compute_seconds(task, ranks, self._spans_nodes) for task in self.tasks)
 
 
 class _BagStrategy(_EmbeddingStrategy):
     path = "the bag engine: the ranks of one node train whole tables in shared memory"
+    repeated_share = REPEATED_IN_BAGS
 
     def _choose_members(self) -> tuple[list[int], str | None]:
-        first_node = self.allocation.first_node
-        if len(first_node) < self.allocation.size and len(first_node) <= self._most_ranks():
-            return first_node, 'CBOW trains on the first node alone; train.engine = "columns" spreads it over all'
-        return self._as_many_as_pay(first_node)
+        return self._on_first_node()
 
     def _tables_on_a_node(self) -> float:
         return 2
@@ -211,6 +274,7 @@ class _BagStrategy(_EmbeddingStrategy):
 
 class _ColumnStrategy(_EmbeddingStrategy):
     path = "the column engine: each server holds some columns of every row"
+    repeated_share = REPEATED_IN_COLUMNS
 
     def __init__(self, workload: Workload, allocation: Allocation, why_slower: str | None = None) -> None:
         assert workload.column_batch
@@ -232,3 +296,52 @@ class _ColumnStrategy(_EmbeddingStrategy):
 
     def _add_engine(self, forecast: Forecast, task: Task) -> None:
         add_columns(forecast, task, self.workload.servers, self.batch, self.ranks_per_node)
+
+
+class _ReplicaStrategy(Strategy):
+    def __init__(
+        self,
+        workload: Workload,
+        allocation: Allocation,
+        teams: list[list[int]],
+        strategy_type: type[_EmbeddingStrategy],
+        why_slower: str | None,
+    ) -> None:
+        """Each team runs a strategy of this type, as if it were a job on one node."""
+        self.workload = workload
+        self.allocation = allocation
+        self.teams = teams
+        self.replicas = _word_replicas(workload)
+        self.cycle = self.replicas.cycle(teams)
+        self.of_team = cache(lambda ranks: strategy_type(workload, Allocation([0] * ranks)))
+        self.members = sorted(rank for team in teams for rank in team)
+        self.path = f"{len(teams):,} replicas that merge their changes, each on {strategy_type.path}"
+        self.why_slower = why_slower
+        if len(self.members) < allocation.size:
+            self.why_idle = (
+                f"training on {len(self.members):,} of the {allocation.size:,} ranks, as the run, its vocabulary or "
+                "a step (train.batch) is too small for more to pay"
+            )
+
+    def start(self, world: World) -> Engine:
+        def start_replica(team: World) -> tuple[Engine, LocalModel]:
+            return self.of_team(team.size).start_replica(team)
+
+        def start_members(members: World) -> Engine:
+            return ReplicatedEngine(members, renumbered(self.teams), self.cycle, start_replica)
+
+        return OnSomeRanks(world, self.members, self.workload.tasks[0].total_steps, start_members)
+
+    def work_seconds(self) -> float | None:
+        return self.of_team(1).work_seconds()
+
+    def forecast(self, measure: bool = False) -> Forecast:
+        of_team = cache(lambda ranks: self.of_team(ranks).forecast())
+        slowest = of_team(min(map(len, self.teams)))
+        forecast = Forecast.empty(self.allocation.size, slowest.checkpoint_bytes)
+        for team in self.teams:
+            forecast.take_ranks(team, of_team(len(team)))
+        forecast.busiest_share = slowest.busiest_share / len(self.teams)
+        values = self.replicas.rows * self.workload.tasks[0].dim
+        add_merges(forecast, self.cycle, self.teams, self.allocation.nodes, values)
+        return forecast

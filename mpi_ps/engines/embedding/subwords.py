@@ -1,9 +1,11 @@
 """A word as the mean of its members: a row for the word, and one for each character n-gram (Bojanowski et al. 2017).
 
 In each step, the words that it uses are composed once, and a word engine trains them. Each word's change is then
-added to all of its members. Every node has one table of members, in shared memory.
+added to all of its members. Every node has one table of members, in shared memory. Between nodes the engine is one of
+several replicas, unless its word engine is the column engine.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -18,6 +20,7 @@ from mpi_ps.engines.embedding.samples.windows import WindowSamples
 from mpi_ps.engines.embedding.side_by_side import SideBySide
 from mpi_ps.engines.embedding.sizes import padded
 from mpi_ps.engines.embedding.task import Task
+from mpi_ps.engines.replicated import CopiedTable
 from mpi_ps.kernels import native
 
 # The names of the two parts of the table of members, in a checkpoint.
@@ -91,6 +94,7 @@ class SubwordEngine(Engine):
         team = word_engine.team
         self.word_engine = word_engine
         self.task = task
+        self.ngrams = ngrams
         self.team = team
         self.total_steps = word_engine.total_steps
         self.samples = cast(WindowSamples, task.samples)
@@ -190,3 +194,43 @@ class SubwordEngine(Engine):
         if self.across_nodes:
             self.across_nodes.close()
         self.word_engine.close()
+
+
+class SubwordReplica:
+    """The tables that replicas merge. The contexts move about in the word engine, so they pass through a copy."""
+
+    def __init__(self, engine: SubwordEngine) -> None:
+        """Collective over the engine's team."""
+        self.engine = engine
+        self.task = engine.task
+        self.team = engine.team
+        self.contexts = self.team.zeros((self.task.rows, self.task.dim))
+
+    def copied_tables(self) -> list[CopiedTable]:
+        task = self.task
+        ngrams = self.engine.ngrams
+        word_weights = task.noise(range(task.rows))
+        member_weights = np.bincount(ngrams.members, word_weights.repeat(np.diff(ngrams.starts)))
+        commonest_first = np.argsort(-member_weights, kind="stable")
+        return [CopiedTable(self.engine.table[:, : task.dim], commonest_first), CopiedTable(self.contexts)]
+
+    def _held_contexts(self, share: float) -> Iterator[tuple[Array, Array]]:
+        """Those of this rank among the commonest: in the word engine, and in the copy."""
+        stop = int(share * self.task.rows) + self.team.size + 1  # Each merging rank rounds its own share.
+        for piece in self.engine.word_engine.pieces():
+            if piece.name == self.task.target:
+                rows = range(piece.rows.start, min(stop, piece.rows.stop), piece.rows.step)
+                yield piece.data[: len(rows)], self.contexts[as_slice(rows)]
+
+    def before_merge(self, share: float) -> None:
+        self.engine.word_engine.drain()
+        self.team.barrier()
+        for held, copy in self._held_contexts(share):
+            copy[...] = held
+        self.team.barrier()
+
+    def after_merge(self, share: float) -> None:
+        self.team.barrier()
+        for held, copy in self._held_contexts(share):
+            held[...] = copy
+        self.team.barrier()

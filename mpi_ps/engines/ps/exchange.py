@@ -15,10 +15,11 @@ from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.placement import Slices
 from mpi_ps.engines.ps.settings import ServerSettings
 from mpi_ps.engines.ps.shard import Shard
-from mpi_ps.engines.ps.topology import Replica, Topology
+from mpi_ps.engines.ps.topology import Replica, Topology, arrange
 from mpi_ps.models.contract import Teammates
 
-RowGradients = dict[str, tuple[Array, Array]]
+Rows = dict[str, Array]  # For each of `Slices.sparse_names`, in that order. They may repeat.
+RowGradients = dict[str, tuple[Array, Array]]  # For each of those that is trained, some rows and their gradient.
 
 
 @dataclass
@@ -29,6 +30,11 @@ class Setup:
     optimizer: OptimizerSettings
     seed: int
     threads: int = 1  # That BLAS has on the rank with the most.
+
+    def on_one_node(self, ranks: int) -> "Setup":
+        """The same model and optimiser, for so many synchronous ranks that share memory."""
+        plain = ServerSettings()
+        return replace(self, topology=arrange(plain, [0] * ranks), cluster=plain)
 
 
 class Exchange:
@@ -41,6 +47,7 @@ class Exchange:
     shard: Shard | None  # What this rank updates.
     skips: Array  # For each member whose gradients are summed, a flag for each of `Slices.optional`.
     own_skips: Array  # This rank's row of them.
+    asks_ahead = False  # Whether the next step is known, and its rows may be requested during `push`.
 
     def __init__(self, setup: Setup, world: World) -> None:
         self.setup, self.slices, self.world = setup, setup.slices, world
@@ -75,8 +82,12 @@ class Exchange:
         """Collective. Workers run `work` on their group's share of the steps, while servers serve them."""
         raise NotImplementedError
 
-    def pull_rows(self, name: str, rows: Array) -> Array:
-        """Collective over the team, like the three calls that make a step."""
+    def request_rows(self, rows: Rows) -> None:
+        """Collective over the team, like the calls below that make a step."""
+        raise NotImplementedError
+
+    def pull_rows(self) -> dict[str, Array]:
+        """The values of the rows that were requested last."""
         raise NotImplementedError
 
     def begin(self, step: int, count: int, rate: float) -> None:
@@ -97,20 +108,22 @@ class Exchange:
     def ready(self, name: str) -> None:
         """This parameter's gradient may leave."""
 
-    def push(self, rows: RowGradients) -> None:
-        """Ends the step: sends what is left, and returns with the new weights in place."""
+    def push(self, rows: RowGradients, meanwhile: Callable[[], None]) -> None:
+        """Ends the step: sends what is left, and returns with the new weights in place.
+
+        If it `asks_ahead`, it calls `meanwhile` while the servers apply the gradient.
+        """
         raise NotImplementedError
 
     def pieces(self) -> list[Piece]:
         """Once settled, replicas have the same weights. Only `averaging` gives them the same optimiser state too."""
-        pieces = list(self.shard.pieces(self.owned, copy=self.replica_number > 0)) if self.shard else []
-        for i, piece in enumerate(pieces if self.replica_number and self.setup.cluster.rule != "averaging" else ()):
-            if not piece.name.startswith("weights/"):
-                name, otherwise = f"replicas/{self.replica_number}/{piece.name}", piece.otherwise
-                pieces[i] = replace(
-                    piece, name=name, copy=False, otherwise=piece.name if otherwise is None else otherwise
-                )
-        return pieces
+        if not self.shard:
+            return []
+        pieces = list(self.shard.pieces(self.owned, copy=self.replica_number > 0))
+        if not self.replica_number or self.setup.cluster.rule == "averaging":
+            return pieces
+        number = self.replica_number
+        return [piece if piece.name.startswith("weights/") else piece.of_replica(number) for piece in pieces]
 
     def restored(self) -> None:
         raise NotImplementedError

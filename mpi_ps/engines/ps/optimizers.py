@@ -25,6 +25,8 @@ class OptimizerSettings(RateSettings):
     """The memory of squared gradients. Unset: 0.999 for Adam, 0.99 for RMSProp (alpha), 0.9 for AdaDelta (rho)."""
     epsilon: Positive | None = None
     """Unset: 1e-10 for AdaGrad, 1e-6 for AdaDelta, else 1e-8."""
+    summed_epsilon: Positive | None = None
+    """Where `epsilon` is unset, it is this over `train.batch`. So it means the same for a batch of any size."""
     weight_decay: NonNegative = 0.0
     """Added to the gradient or, for `adamw`, applied apart; `ftrl`'s L2. Biases and most sparse tables have none."""
     l1: NonNegative = 0.0

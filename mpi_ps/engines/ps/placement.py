@@ -30,6 +30,7 @@ class Slices:
             [len(rows) * self.params[name].width for name, rows in zip(self.names, self.rows, strict=True)]
         )
         self.dense = np.flatnonzero([not self.params[name].sparse for name in self.names])
+        self.sparse_names = [name for name, param in self.params.items() if param.sparse]
         self.optional = [name for name, param in self.params.items() if param.optional and not param.frozen]
 
     def __len__(self) -> int:
@@ -44,9 +45,6 @@ class Slices:
         starts, offsets = starts_of(sizes), np.full(len(self), -1)
         offsets[held] = starts[:-1]
         return offsets, int(starts[-1])
-
-    def holding(self, name: str, rows: Array) -> Array:
-        return self.of[name].start + rows // self.rows_per_slice[name]
 
     def adjacent(self, numbers: Array) -> Iterator[range]:
         """Groups sorted slices into runs of neighbours within one parameter."""

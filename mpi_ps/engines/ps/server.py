@@ -11,10 +11,11 @@ from mpi_ps.engines.contract import Stats
 from mpi_ps.engines.ps.consistency import Consistency, Push, Tickets, Updater
 from mpi_ps.engines.ps.replicas import DeltaSync
 from mpi_ps.engines.ps.service import Service
-from mpi_ps.engines.ps.shard import Shard, Tick
+from mpi_ps.engines.ps.shard import OwnVersions, Shard, Tick
 from mpi_ps.kernels import native
 
-Key = int | str  # A bucket of dense slices by its number, or a sparse parameter by its name.
+Key = int | str  # A bucket of dense slices by its number, or ROWS.
+ROWS = "rows"  # All sparse tables. They are read together, and updated together.
 
 
 def from_wire(values: Array) -> Array:
@@ -33,6 +34,8 @@ class Server(Service):
         self.sync: DeltaSync | None = None
         self.askers: dict[int, list[int]] = {}
         self.optional = {key: self._optional_among(numbers) for key, numbers in held.items()}
+        slices = shard.slices
+        self.trained_tables = [name for name in slices.sparse_names if not slices.params[name].frozen]
         self.restored()
 
     def _optional_among(self, numbers: Array) -> dict[str, Array]:
@@ -77,13 +80,14 @@ class Server(Service):
         if isinstance(key, int):
             self._answer([message.sender], key)
         else:
-            rows = message.arrays[0]
-            self.mail.send(message.sender, "rows", self.shard.read_rows(key, rows), key=key, version=self.version(key))
+            tables = zip(self.shard.slices.sparse_names, message.arrays, strict=True)
+            values = [self.shard.read_rows(name, rows) for name, rows in tables]
+            self.mail.send(message.sender, "rows", *values, key=key, version=self.version(key))
 
     def on_push(self, message: Message) -> None:
-        key, fields = message.fields.pop("key"), message.fields
-        gradient = [*message.arrays[:-1], from_wire(message.arrays[-1])]
-        self._answer(self.updater.push(key, Push(message.sender, gradient=gradient, **fields)), key)
+        key = message.fields.pop("key")
+        arrays = [array if array.dtype == np.int64 else from_wire(array) for array in message.arrays]
+        self._answer(self.updater.push(key, Push(message.sender, gradient=arrays, **message.fields)), key)
 
     def on_ticket(self, message: Message) -> None:
         group = message.fields["group"]
@@ -96,7 +100,8 @@ class Server(Service):
     def _apply(self, key: Key, pushes: list[Push], version: int) -> None:
         for push in pushes:
             if push.weight != 1:
-                push.gradient[-1] *= push.weight
+                for gradient in push.gradient if isinstance(key, int) else push.gradient[1::2]:
+                    gradient *= push.weight
         tick = Tick(pushes[-1].step, 1 / max(1, sum(push.count for push in pushes)), pushes[-1].rate, version)
         counts = {name: int(self.shard.versions[numbers].max()) for name, numbers in self.optional[key].items()}
         own_versions = {
@@ -105,10 +110,16 @@ class Server(Service):
         if isinstance(key, int):
             self.shard.apply(self.parts[key], [push.gradient[0] for push in pushes], tick, own_versions)
         else:
-            rows, gradient = native.merge_rows([tuple(push.gradient) for push in pushes])
-            self.shard.apply_rows(key, rows, gradient, tick, own_versions)
+            self._apply_rows(pushes, tick, own_versions)
         self.shard.versions[self.held[key]] = version
         for name, numbers in self.optional[key].items():
             self.shard.versions[numbers] = own_versions[name] or counts[name]
         if self.sync:
             self.sync.due -= 1 / len(self.held)
+
+    def _apply_rows(self, pushes: list[Push], tick: Tick, own_versions: OwnVersions) -> None:
+        for i, name in enumerate(self.trained_tables):
+            parts = [(push.gradient[2 * i], push.gradient[2 * i + 1]) for push in pushes]
+            rows, gradient = parts[0] if len(parts) == 1 else native.merge_rows(parts)
+            if len(rows):
+                self.shard.apply_rows(name, rows, gradient, tick, own_versions)

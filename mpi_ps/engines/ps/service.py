@@ -8,6 +8,7 @@ import heapq
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NoReturn
 
 from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox, Message
 from mpi_ps.cluster.mpi.session import abort, describe
@@ -25,6 +26,8 @@ class Service:
         self.world = world
         self.mail = Mailbox(world.comm, TO_SERVER, TO_WORKER)
         self.handled = 0
+        self.turn = threading.Lock()  # A rank's worker and its serving thread take turns at polling.
+        self.has_thread = False
         # By key, a heap of the reads that wait for a later version: (that version, order of arrival, read).
         self.early: dict[int | str, list[tuple[int, int, Message]]] = defaultdict(list)
 
@@ -48,9 +51,30 @@ class Service:
     def _handle(self, message: Message) -> None:
         getattr(self, f"on_{message.verb}")(message)
 
+    def poll_for_worker(self) -> bool:
+        """For this rank's worker while it waits, so that no request has to wait for the thread to wake."""
+        if not self.has_thread:
+            return self.poll()
+        return self._poll_in_turn()
+
+    def _poll_in_turn(self) -> bool:
+        """A failure ends the job here, since the worker's own code could catch it and leave others waiting."""
+        if not self.turn.acquire(blocking=False):
+            return False
+        try:
+            return self.poll()
+        except Exception as error:
+            self._abort(error)
+        finally:
+            self.turn.release()
+
+    def _abort(self, error: BaseException) -> NoReturn:
+        failure = describe(error, self.world)
+        abort(self.world, str(failure), failure.exit_code)
+
     def _serve_until(self, finished: Callable[[], bool], pause: Pause, meanwhile: Callable[[], None]) -> None:
         while True:
-            if self.poll():
+            if self.poll_for_worker():
                 pause.reset()
             elif finished():
                 return
@@ -76,12 +100,13 @@ class Service:
             try:
                 self._serve_until(finished.is_set, Pause(eager_seconds=0), lambda: None)
             except BaseException as error:
-                failure = describe(error, self.world)
-                abort(self.world, str(failure), failure.exit_code)
+                self._abort(error)
 
+        self.has_thread = True
         thread = threading.Thread(target=guarded, name="server", daemon=True)
         thread.start()
         work()
         self.world.barrier()
         finished.set()
         self.world.until(lambda: not thread.is_alive())
+        self.has_thread = False

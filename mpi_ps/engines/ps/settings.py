@@ -8,7 +8,7 @@ from mpi_ps.base.settings import Count, Duration, Whole
 from mpi_ps.cluster.settings import ClusterSettings
 from mpi_ps.errors import suggestion
 
-CONSISTENCIES = ("sync", "soft-sync", "ssp", "async", "delayed", "averaging")
+CONSISTENCIES = ("sync", "soft-sync", "ssp", "async", "delayed", "averaging", "local")
 
 
 def _rule_name(name: str) -> str:
@@ -21,8 +21,8 @@ class ServerSettings(ClusterSettings):
     topology: Literal["sandblaster", "allreduce", "downpour", "hogwild"] | None = None
     """A preset for the keys that are left unset. Unset, `servers` and `consistency` decide."""
     consistency: Annotated[str, AfterValidator(_rule_name)] | None = None
-    """`sync`, `soft-sync`, `ssp`, `async`, `delayed`, `averaging` or `"module:Class"`. Unset, `sync`, or `async` for
-    `downpour` and `hogwild`."""
+    """`sync`, `soft-sync`, `ssp`, `async`, `delayed`, `averaging`, `local` or `"module:Class"`. Unset, `sync`; but
+    `async` for `downpour` and `hogwild`, and `local` for a built-in dense or language model on several nodes."""
     worker_groups: Count | None = None
     """Groups whose workers split one batch. Unset, one for `sync`, else one for each worker."""
     server_groups: Count = 1
@@ -35,6 +35,8 @@ class ServerSettings(ClusterSettings):
     """For `delayed`: the time between updates."""
     sync_every: Count = 8
     """Steps between averages (`averaging`), or updates between the syncs of replicas."""
+    local_steps: Count = 32
+    """For `local`: the steps that each node takes between two merges."""
     wire: Literal["float32", "bfloat16"] = "float32"
     """How gradients are sent to servers. Shared memory always holds float32."""
     update_log: Literal["none", "memory", "disk"] = "none"
@@ -43,3 +45,9 @@ class ServerSettings(ClusterSettings):
     @property
     def rule(self) -> str:
         return self.consistency or ("async" if self.topology in ("downpour", "hogwild") else "sync")
+
+    @property
+    def asks_for_servers(self) -> bool:
+        """Whether any key is set that replicas with local steps could not heed."""
+        has_roles = self.servers or self.topology or self.worker_groups or self.server_groups > 1
+        return bool(has_roles or self.update_log != "none" or self.wire != "float32")

@@ -58,6 +58,35 @@ def scales_of(param: Param) -> tuple[float, float]:
     return -1.0 if param.statistic else param.lr_scale, decay
 
 
+def layer_piece(name: str, param: Param, state: str | None, rows: range, values: Array, copy: bool) -> Piece:
+    """Some rows of a parameter's weights, or of one of its optimiser's states."""
+    may_be_absent = isinstance(param, Supplement) or (state and param.optimizer)
+    array = f"optimizer/{name}/{state}" if state else f"weights/{name}"
+    return Piece(array, param.shape, rows, values, copy=copy, otherwise=ZEROS if may_be_absent else None)
+
+
+def version_piece(slices: Slices, name: str, numbers: range, versions: Array, copy: bool) -> Piece:
+    """The counts of updates of some slices of a parameter. `versions` has those of all slices."""
+    all_numbers = slices.of[name]
+    rows = range(numbers.start - all_numbers.start, numbers.stop - all_numbers.start)
+    otherwise = ZEROS if isinstance(slices.params[name], Supplement) else None
+    counts = versions[numbers.start : numbers.stop]
+    return Piece(f"versions/{name}", (len(all_numbers),), rows, counts, copy=copy, otherwise=otherwise)
+
+
+def kernel_updates(
+    params: list[Param], optimizer: OptimizerSettings, shape: tuple[int, ...], sizes: Array, rates: Array, version: int
+) -> native.Updates:
+    """For a kernel that updates these parameters itself, in memory of this shape, for steps of these sizes and rates.
+
+    `version` counts the updates before them.
+    """
+    scales = np.array([scales_of(param) for param in params], np.float32)
+    optimizers = [optimizer.for_param(param) for param in params]
+    rules = [(str(chosen.kind), *chosen.constants) for chosen in optimizers]
+    return native.Updates(np.broadcast_to(0, shape), sizes, rates, scales, rules, version)
+
+
 class Shard:
     def __init__(
         self,
@@ -76,6 +105,7 @@ class Shard:
         self.record: Callable[[Update], None] | None = None
 
     def use(self, optimizer: OptimizerSettings) -> None:
+        self.optimizer = optimizer
         self.optimizers = {name: optimizer.for_param(param) for name, param in self.slices.params.items()}
         self.kinds = {own.kind for own in self.optimizers.values()}
 
@@ -96,14 +126,10 @@ class Shard:
     def pieces(self, numbers: Array, copy: bool = False) -> Iterator[Piece]:
         for run in self.slices.adjacent(numbers):
             name = self.slices.names[run.start]
-            absent = ZEROS if isinstance(self.slices.params[name], Supplement) else None
-            stored = [f"weights/{name}", *(f"optimizer/{name}/{state}" for state in self.optimizers[name].state_names)]
-            for layer, path in enumerate(stored):
-                otherwise = ZEROS if layer and self.slices.params[name].optimizer else absent
-                yield Piece(path, self.slices.params[name].shape, *self.view(run, layer), 0, copy, otherwise)
-            own = self.slices.of[name]
-            rows = range(run.start - own.start, run.stop - own.start)
-            yield Piece(f"versions/{name}", (len(own),), rows, self.versions[run.start : run.stop], 0, copy, absent)
+            param = self.slices.params[name]
+            for layer, state in enumerate([None, *self.optimizers[name].state_names]):
+                yield layer_piece(name, param, state, *self.view(run, layer), copy)
+            yield version_piece(self.slices, name, run, self.versions, copy)
 
     def part(self, numbers: Array, packed: bool) -> RowRuns:
         """With `packed`, gradients hold only these slices, end to end; else they are laid out like the shard."""
@@ -158,24 +184,35 @@ class Shard:
         self, names: list[str], steps: range, sizes: Array, rates: Array, version: int
     ) -> Iterator[native.Updates]:
         """For a kernel that updates these parameters itself. `version` counts the updates before these steps."""
-        scales = np.array([scales_of(self.slices.params[name]) for name in names], np.float32)
-        rules = [(str(self.optimizers[name].kind), *self.optimizers[name].constants) for name in names]
-        updates = native.Updates(self.memory, sizes, rates, scales, rules, version)
+        params = [self.slices.params[name] for name in names]
+        updates = kernel_updates(params, self.optimizer, self.memory.shape, sizes, rates, version)
         yield updates
         if updates.bad_step >= 0:
             raise diverged(names[updates.bad_param], steps[updates.bad_step])
 
-    def _row_runs(self, name: str, rows: Array) -> Array:
-        width, runs = self.slices.params[name].width, np.empty((len(rows), 3), np.int64)
-        number, within = np.divmod(rows, self.slices.rows_per_slice[name])
-        runs[:, 0] = self.offsets[self.slices.of[name].start + number] + within * width
-        runs[:, 1], runs[:, 2] = np.arange(len(rows)) * width, width
-        return runs
+    def _row_runs(self, name: str, rows: Array, reading: bool) -> Array:
+        numbers = self.slices.of[name]
+        offsets = self.offsets[numbers.start : numbers.stop]
+        return native.row_runs(rows, self.slices.rows_per_slice[name], offsets, self.slices.params[name].width, reading)
 
     def read_rows(self, name: str, rows: Array) -> Array:
         values = np.empty((len(rows), self.slices.params[name].width), np.float32)
-        native.sum_runs(values.reshape(-1), [self.weights], self._row_runs(name, rows)[:, [1, 0, 2]].copy())
+        native.sum_runs(values.reshape(-1), [self.weights], self._row_runs(name, rows, reading=True))
         return values
+
+    def _update_narrow_rows(self, name: str, rows: Array, gradient: Array, scales: Array, tick: Tick) -> int:
+        """Rows that do not fill vectors are put end to end for their update."""
+        optimizer = self.optimizers[name]
+        packed = np.empty((1 + len(optimizer.state_names), gradient.size), np.float32)
+        reading = self._row_runs(name, rows, reading=True)
+        for layer, values in enumerate(packed):
+            native.sum_runs(values, [self.memory[layer]], reading)
+        whole = np.array([[0, 0, gradient.size]])
+        bad = optimizer.update(packed, [gradient], whole, scales, tick.scale, tick.rate, tick.version)
+        writing = self._row_runs(name, rows, reading=False)
+        for layer, values in enumerate(packed):
+            native.sum_runs(self.memory[layer], [values], writing)
+        return bad
 
     def apply_rows(
         self, name: str, rows: Array, gradient: Array, tick: Tick, own_versions: OwnVersions | None = None
@@ -186,8 +223,14 @@ class Shard:
             if version is None:
                 return
             tick = replace(tick, version=version)
-        runs, scales = self._row_runs(name, rows), np.array([scales_of(self.slices.params[name])], np.float32)
-        if self._update(name, [gradient.reshape(-1)], runs, scales, tick) >= 0:
+        param = self.slices.params[name]
+        runs = self._row_runs(name, rows, reading=False)
+        scales = np.array([scales_of(param)], np.float32)
+        if param.width < native.ROW_MULTIPLE and len(rows):
+            bad = self._update_narrow_rows(name, rows, gradient.reshape(-1), scales, tick)
+        else:
+            bad = self._update(name, [gradient.reshape(-1)], runs, scales, tick)
+        if bad >= 0:
             raise diverged(name, tick.step)
         if self.changed is not None:
             native.mark_lines(self.changed, runs)

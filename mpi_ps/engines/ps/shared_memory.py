@@ -13,7 +13,7 @@ from mpi_ps.base.arrays import Array, aligned_zeros, even_part
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.contract import Stats
-from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Setup
+from mpi_ps.engines.ps.exchange import Exchange, RowGradients, Rows, Setup
 from mpi_ps.engines.ps.replicas import DeltaSync, lines_of, peers_of
 from mpi_ps.engines.ps.shard import OwnVersions, RowRuns, Shard, Tick
 from mpi_ps.kernels import native
@@ -60,6 +60,7 @@ class SharedMemory(Exchange):
         self.own_skips = self.skips[0 if self.lock_free else self.team.index]
         self.taken: dict[str, tuple[range, ...]] = {}
         self.parts = cache(self._parts)
+        self.requested: Rows = {}
         self.everyone = Team(world, setup.topology.workers) if setup.cluster.rule == "averaging" else None
         self.sync: DeltaSync | None = None
         self.peers = None if self.everyone else peers_of(setup.topology, world, syncs=self.team.index == 0)
@@ -153,10 +154,18 @@ class SharedMemory(Exchange):
             self.read_version = int(self.counters[_UPDATES])
             yield steps[ticket]
 
-    def pull_rows(self, name: str, rows: Array) -> Array:
-        return self.shard.view(self.slices.of[name])[1].take(rows, axis=0)
+    def request_rows(self, rows: Rows) -> None:
+        self.requested = rows
 
-    def push(self, rows: RowGradients) -> None:
+    def pull_rows(self) -> dict[str, Array]:
+        return {name: self.table(name).take(rows, axis=0) for name, rows in self.requested.items()}
+
+    def table(self, name: str) -> Array:
+        """All the weights of a parameter."""
+        return self.shard.view(self.slices.of[name])[1]
+
+    def push(self, rows: RowGradients, meanwhile: Callable[[], None]) -> None:
+        rows = {name: native.merge_rows([gradient]) for name, gradient in rows.items()}
         if self.lock_free:
             self.version, total = native.next_ticket(self.counters[_UPDATES:]) + 1, self.count
             self.stats.staleness[self.version - 1 - self.read_version] += 1

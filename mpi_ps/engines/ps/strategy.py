@@ -1,37 +1,28 @@
 """The one place that chooses how a model runs on the parameter server: its topology, and its kind of step."""
 
 import math
-import tracemalloc
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
-from mpi_ps.cluster.mpi.world import World
+from mpi_ps.base.arrays import chunks
 from mpi_ps.cluster.ranks import Ranks
-from mpi_ps.data.batches import Batches, Dataset
-from mpi_ps.data.table.examples import TableDataset
-from mpi_ps.engines.contract import Engine, Forecast, Strategy
-from mpi_ps.engines.ps.compiled.sparse import fits_kernel
+from mpi_ps.data.batches import Batches
+from mpi_ps.engines.contract import Allocation, Strategy
 from mpi_ps.engines.ps.exchange import Setup
-from mpi_ps.engines.ps.forecast import forecast
-from mpi_ps.engines.ps.optimizers import layers_for
-from mpi_ps.models.contract import Model, Step
-from mpi_ps.models.kernel_forms import DenseForm, KernelForm, SparseForm
+from mpi_ps.engines.ps.local_strategy import LocalStrategy, nodes_that_pay
+from mpi_ps.engines.ps.served_strategy import ServedStrategy
+from mpi_ps.engines.ps.sparse.examples import ExampleReader
+from mpi_ps.engines.ps.sparse.strategy import SparseStrategy
+from mpi_ps.engines.ps.workload import ServedWorkload
+from mpi_ps.errors import ConfigError
+from mpi_ps.kernels import native
+from mpi_ps.models.contract import Model
+from mpi_ps.models.kernel_forms import DenseForm, SparseForm
 
 MOST_THREADS = 2  # The dense kernel uses one core. A rank with more than this does better with BLAS on all of them.
 SMALL_VALUES = 1 << 22
-
-
-@dataclass(frozen=True)
-class ServedWorkload:
-    """What a job on the parameter server asks for, whatever ranks it gets."""
-
-    model: Model
-    form: KernelForm | None  # If a kernel can take the model's whole steps.
-    batches: Batches
-    scored_data: Sequence[Dataset]  # The splits besides the one that is trained on.
+MOST_FEATURES = 2**31 - 2**20  # The sparse kernel numbers them, with some spare rows, in 31 bits.
+SPARSE_PER_DENSE = 4  # A merge looks at every row, which pays only while sparse tables are no larger than this.
 
 
 def _why_messages(setup: Setup) -> str | None:
@@ -49,136 +40,111 @@ def _why_messages(setup: Setup) -> str | None:
 def _why_no_kernel(model: Model, setup: Setup) -> str | None:
     """What the config asks for that only the general step offers."""
     replicas = setup.topology.replicas
-    if setup.cluster.rule == "averaging":
-        return "the consistency rule is averaging"
     if len(replicas) > 1 or len(replicas[0].groups) > 1:
-        return "the workers form several groups"
-    if setup.optimizer.clip_norm:
-        return "optimizer.clip_norm is set"
+        is_averaging = setup.cluster.rule == "averaging"
+        return "the consistency rule is averaging" if is_averaging else "the workers form several groups"
+    if setup.cluster.rule != "sync" and not (setup.topology.in_memory and setup.cluster.rule == "async"):
+        return f"the consistency rule is {setup.cluster.rule}"
     if setup.cluster.update_log != "none":
         return "cluster.update_log is set"
-    if any(param.frozen or param.tied_to for param in model.params.values()):
-        return "model.params freezes or ties a parameter"
+    if any(param.tied_to for param in model.params.values()):
+        return "model.params ties a parameter"
     return None
 
 
 def _why_no_dense_kernel(form: DenseForm, workload: ServedWorkload, setup: Setup) -> str | None:
+    params = workload.model.params.values()
     batches = workload.batches
+    if setup.optimizer.clip_norm:
+        return "optimizer.clip_norm is set"
+    if any(param.frozen for param in params):
+        return "model.params freezes a parameter"
     if batches.data.source().weighted:
         return "the examples have weights"
     # Every rank holds outputs for the whole batch, which pays only while they are few beside the weights.
     outputs = len(setup.topology.workers) * batches.largest * sum(form.widths[1:])
-    weights = sum(math.prod(param.shape) for param in workload.model.params.values())
+    weights = sum(math.prod(param.shape) for param in params)
     if outputs > max(SMALL_VALUES, 4 * weights):
         return "the batch is large beside the model"
     return None
 
 
+def _most_entries(batches: Batches) -> float:
+    """In any batch. Infinite where only making the batches would tell."""
+    table = ExampleReader(batches.data).table
+    if not table:
+        return math.inf
+    offsets = table.arrays["offsets"]
+    longest = np.zeros(0, np.int64)
+    for part in chunks(len(offsets) - 1, offsets.itemsize):
+        lengths = np.diff(offsets[part.start : part.stop + 1])
+        longest = np.sort(np.append(longest, lengths))[-batches.largest :]
+    return int(longest.sum())
+
+
 def _why_no_sparse_kernel(form: SparseForm, batches: Batches, ranks: Ranks) -> str | None:
-    table = batches.data.source()
-    if not isinstance(table, TableDataset):
-        return "the data comes from Python"
-    if not fits_kernel(table, form.info.features, batches, ranks):
-        return "the rows are stored densely, or the features or a batch's entries are too many"
+    features = form.info.features
+    if features > MOST_FEATURES:
+        return f"there are over {MOST_FEATURES:,} features"
+    most = native.SPARSE_MOST_ROWS
+    if features > most and ranks.on_root(lambda: _most_entries(batches)) > most:
+        return f"a batch may have over {most:,} entries"
     return None
 
 
-def choose_strategy(workload: ServedWorkload, setup: Setup, ranks: Ranks) -> Strategy:
-    """Collective."""
-    form = workload.form
+def _slower_steps(cause: str) -> str:
+    return f"general steps are slower than this model's compiled ones; they are needed because {cause}"
+
+
+def _served_strategy(workload: ServedWorkload, setup: Setup) -> ServedStrategy:
     if cause := _why_messages(setup):
         why_slower = f"messages are slower than shared memory; they are needed because {cause}"
         return ServedStrategy(workload, setup, None, why_slower)
-    if form is None or (isinstance(form, DenseForm) and setup.threads > MOST_THREADS):
+    form = workload.form
+    if not isinstance(form, DenseForm) or setup.threads > MOST_THREADS:
         return ServedStrategy(workload, setup, None, None)
-
-    cause = _why_no_kernel(workload.model, setup)
-    if not cause and isinstance(form, DenseForm):
-        cause = _why_no_dense_kernel(form, workload, setup)
-    if not cause and isinstance(form, SparseForm):
-        cause = _why_no_sparse_kernel(form, workload.batches, ranks)
-    if cause:
-        why_slower = f"general steps are slower than this model's compiled ones; they are needed because {cause}"
-        return ServedStrategy(workload, setup, None, why_slower)
+    if cause := _why_no_kernel(workload.model, setup) or _why_no_dense_kernel(form, workload, setup):
+        return ServedStrategy(workload, setup, None, _slower_steps(cause))
     return ServedStrategy(workload, setup, form, None)
 
 
-class ServedStrategy(Strategy):
-    def __init__(
-        self, workload: ServedWorkload, setup: Setup, compiled: KernelForm | None, why_slower: str | None
-    ) -> None:
-        """With `compiled`, a kernel takes the steps."""
-        self.workload = workload
-        self.model = workload.model
-        self.batches = workload.batches
-        self.setup = setup
-        self.compiled = compiled
-        self.why_slower = why_slower
-        steps = "compiled steps" if compiled else "general steps"
-        exchange = "in shared memory" if setup.topology.in_memory else "with messages between workers and servers"
-        self.path = f"the parameter server: {steps} {exchange}"
-
-    def start(self, world: World) -> Engine:
-        from mpi_ps.engines.ps.engine import ServedEngine
-
-        return ServedEngine(self.model, self.batches, self.setup, world, self.compiled)
-
-    def forecast(self, measure: bool = False) -> Forecast:
-        setup = self.setup
-        params = setup.slices.params
-        batch_size, row_bytes = self._first_batch()
-        if measure:
-            work_bytes = self._measure_work_bytes()
-        else:  # About two values for each unit of each layer, forward and back.
-            units = sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
-            work_bytes = (8 * batch_size * units, 0)
-        fused_bytes = 4 * int(setup.slices.sizes.sum()) if isinstance(self.compiled, DenseForm) else 0
-        layers = layers_for(setup.optimizer, params.values())
-
-        result = forecast(setup.slices, setup.topology, setup.cluster, layers, work_bytes, row_bytes, fused_bytes)
-        mapped_bytes = sum(data.mapped_bytes for data in [self.batches.data, *self.workload.scored_data])
-        for rank in setup.topology.workers:
-            result.mapped[rank] += mapped_bytes
-        return result
-
-    def _first_batch(self) -> tuple[int, int]:
-        """Its size, and the bytes of the sparse rows that travel for it."""
-        topology = self.setup.topology
-        examples = self.batches.examples(0)
-        all_work_on_one_node = len(set(topology.nodes)) == 1 and len(topology.workers) == len(topology.nodes)
-        if isinstance(self.workload.form, SparseForm) and all_work_on_one_node:
-            return len(examples), 0  # No row travels, and making a sparse batch would import SciPy.
-        batch = self.batches.data.take(examples)
-        row_bytes = 0
-        for name, rows in self.model.lookups(batch).items():
-            row_bytes += len(np.unique(rows)) * (4 * self.setup.slices.params[name].width + 8)
-        return batch.size, row_bytes
-
-    def _measure_work_bytes(self) -> tuple[int, int]:
-        """The working memory of a whole batch, and of an evaluation."""
-        of_evaluation = 0
-        for data in self.workload.scored_data:
-            examples = np.arange(min(len(data), data.evaluation_batch))
-            of_evaluation = max(of_evaluation, _peak_bytes(self.model, data, examples, training=False))
-        of_step = _peak_bytes(self.model, self.batches.data, self.batches.examples(0), training=True)
-        return of_step, of_evaluation
+def _why_no_local_steps(setup: Setup) -> str | None:
+    if setup.cluster.asks_for_servers:
+        return "has no servers, groups, wire format or update log; unset those keys of [cluster]"
+    if any(setup.optimizer.for_param(param).kind == "ftrl" for param in setup.slices.params.values()):
+        return "merges weights, which ftrl derives from its state; use another optimiser"
+    return None
 
 
-def _peak_bytes(model: Model, data: Dataset, examples: Array, training: bool) -> int:
-    rows = model.lookups(data.take(examples))
-    weights = {}
-    grads = {}
-    for name, param in model.params.items():
-        shape = (*rows[name].shape, *param.shape[1:]) if param.sparse else param.shape
-        weights[name] = np.zeros(shape, np.float32)
-        grads[name] = np.zeros(shape, np.float32)
+def _defaults_to_local_steps(workload: ServedWorkload, setup: Setup, allocation: Allocation) -> bool:
+    if setup.cluster.consistency or not workload.suits_local_steps or len(allocation.teams) == 1:
+        return False
+    dense = int(setup.slices.sizes[setup.slices.dense].sum())
+    sparse = int(setup.slices.sizes.sum()) - dense
+    is_mostly_dense = sparse <= max(SMALL_VALUES, SPARSE_PER_DENSE * dense)
+    return is_mostly_dense and not isinstance(workload.form, SparseForm) and not _why_no_local_steps(setup)
 
-    tracemalloc.start()
-    batch = data.take(examples)  # With many columns, making the batch takes the most.
-    if training:
-        model.gradient(weights, batch, grads, Step())
-    else:
-        model.evaluate(weights, batch)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak + 4 * sum(weights[name].nbytes for name in rows)
+
+def _local_strategy(workload: ServedWorkload, setup: Setup, allocation: Allocation, nodes: int) -> Strategy:
+    def on_one_node(ranks: int) -> ServedStrategy:
+        return _served_strategy(workload, setup.on_one_node(ranks))
+
+    return LocalStrategy(allocation, nodes, setup.cluster.local_steps, on_one_node)
+
+
+def choose_strategy(workload: ServedWorkload, setup: Setup, allocation: Allocation, ranks: Ranks) -> Strategy:
+    """Collective."""
+    if setup.cluster.rule == "local":
+        if obstacle := _why_no_local_steps(setup):
+            raise ConfigError(f'cluster.consistency = "local" {obstacle}')
+        return _local_strategy(workload, setup, allocation, len(allocation.teams))
+    if _defaults_to_local_steps(workload, setup, allocation):
+        nodes = nodes_that_pay(workload.batches.total_steps, setup.cluster.local_steps)
+        return _local_strategy(workload, setup, allocation, nodes)
+
+    form = workload.form
+    if not isinstance(form, SparseForm):
+        return _served_strategy(workload, setup)
+    if cause := _why_no_kernel(workload.model, setup) or _why_no_sparse_kernel(form, workload.batches, ranks):
+        return ServedStrategy(workload, setup, None, _slower_steps(cause))
+    return SparseStrategy(workload, form, setup, ranks)

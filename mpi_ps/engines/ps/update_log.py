@@ -47,6 +47,21 @@ def _adopt(rule: dict[str, Any], shard: Shard) -> None:
         param.lr_scale, param.decay_scale = rule["scales"].get(name, (param.lr_scale, param.decay_scale))
 
 
+def drop_updates_after(step: int, world: World) -> None:
+    """Collective. A job does so even if it keeps no log, since an earlier one may have. A part of a job does not."""
+    job_folder = world.claimed_folder
+    if not job_folder:
+        return
+
+    def drop() -> None:
+        for (_, stop, _), paths in _spans(job_folder.run_dir).items():
+            if stop > step:
+                for path in paths:
+                    job_folder.remove(path)
+
+    world.on_root(drop)
+
+
 class UpdateLog:
     def __init__(self, storage: str, world: World, rule: dict[str, Any]) -> None:
         self.rule = rule
@@ -56,19 +71,11 @@ class UpdateLog:
         self.record = self.updates.append
 
     def start_from(self, step: int) -> None:
-        """Collective. Drops what was logged after this step."""
-        job_folder = self.world.job_folder
-
-        def clear() -> None:
-            for (_, stop, _), paths in _spans(job_folder.run_dir).items():
-                if stop > step:
-                    for path in paths:
-                        job_folder.remove(path)
-            if self.durable:
-                job_folder.make_folder(job_folder.run_dir / "updates")
-
-        self.world.on_root(clear)
+        """Collective."""
+        drop_updates_after(step, self.world)
         if self.durable:
+            job_folder = self.world.job_folder
+            self.world.on_root(lambda: job_folder.make_folder(job_folder.run_dir / "updates"))
             refresh(job_folder.run_dir / "updates")
 
     def flush(self, steps: range) -> None:

@@ -21,6 +21,7 @@ from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served import ServedKind, data_to_score, refuse_vector_scores
 from mpi_ps.kinds.families.served_config import ModelSettings, ServedConfig, Width
 from mpi_ps.kinds.families.served_job import ServedJob
@@ -152,6 +153,7 @@ class Texts:
 
 class LanguageJob(ServedJob):
     unit = "words"
+    suits_local_steps = True
 
     def __init__(
         self, config: LanguageConfig, inputs: Inputs, model: LanguageNetwork, texts: Texts, fixed: dict[str, Any]
@@ -220,6 +222,9 @@ class LanguageKind(ServedKind[C]):
         if backoff := self.config.model.backoff:
             inputs.ranks.on_root(partial(require_file, Path(backoff)))
         texts = Texts(self.config.data, self.config.model.context, inputs)
+        if self.config.train.batch is None:
+            rule = batch_size.WORDS if self.config.model.context else batch_size.SENTENCES
+            self.config.train.batch = rule.batch_for(texts.training.epoch_size)
         network = self.build(texts.vocabulary, texts.width)
         return LanguageJob(self.config, inputs, network, texts, self.fixed())
 

@@ -28,8 +28,8 @@ class ModelSettings(Settings):
 class Training(Validating):
     epochs: Count | None = None
     """Passes over the training data. Unset, 10, or more for regression and `fm` on a small table."""
-    batch: Annotated[Count, Field(le=1 << 24)] = 128
-    """Examples in a step, over all the workers of a group."""
+    batch: Annotated[Count, Field(le=1 << 24)] | None = None
+    """Examples in a step, over all the workers of a group. Unset, it [follows the data](topology.md#the-batch)."""
     test_every: Count | None = None
     """Steps between scores on the test data. Unset, only at the end."""
     min_lr: NonNegative = 0.0

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.pieces import Piece
@@ -18,8 +18,9 @@ from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.engines.ps.consistency import consistency_for
 from mpi_ps.engines.ps.exchange import Setup
 from mpi_ps.engines.ps.placement import Slices
-from mpi_ps.engines.ps.strategy import ServedWorkload, choose_strategy
+from mpi_ps.engines.ps.scoring import ScoringEngine
 from mpi_ps.engines.ps.topology import arrange
+from mpi_ps.engines.ps.workload import ServedWorkload
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Job
 from mpi_ps.kinds.families.served_config import EPOCHS, ServedConfig
@@ -27,9 +28,6 @@ from mpi_ps.models.contract import Model, Param, Supplement
 from mpi_ps.models.kernel_forms import KernelForm
 from mpi_ps.models.params import resolve_params
 from mpi_ps.training.options import Evaluation, Monitor, TrainerOptions
-
-if TYPE_CHECKING:  # Only a job that starts needs it.
-    from mpi_ps.engines.ps.engine import ServedEngine
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +58,7 @@ def _require_compatible(config: ServedConfig, optimizers: set[str]) -> None:
 class ServedJob(Job):
     config: ServedConfig
     unit: ClassVar[str] = "examples"  # What the reported rate counts.
+    suits_local_steps = False
 
     def __init__(
         self,
@@ -89,6 +88,10 @@ class ServedJob(Job):
 
         if train.epochs is None:
             train.epochs = EPOCHS
+        assert train.batch, "the kind chooses one"
+        optimizer = config.optimizer
+        if optimizer.summed_epsilon and not optimizer.epsilon:
+            config.optimizer = optimizer.model_copy(update={"epsilon": optimizer.summed_epsilon / train.batch})
         self.batches = Batches(splits["train"], train.batch, train.epochs, config.run.seed)
         self.identity = {
             "model.kind": config.model.kind,
@@ -113,12 +116,14 @@ class ServedJob(Job):
         return None
 
     def strategy(self, allocation: Allocation) -> Strategy:
+        from mpi_ps.engines.ps.strategy import choose_strategy  # Only a job that starts needs the engines.
+
         config = self.config
         topology = arrange(config.cluster, allocation.nodes)
         setup = Setup(self.slices, topology, config.cluster, config.optimizer, config.run.seed, allocation.threads)
         scored_data = [data for split, data in self.splits.items() if split != "train"]
-        workload = ServedWorkload(self.model, self.kernel_form(), self.batches, scored_data)
-        return choose_strategy(workload, setup, self.inputs.ranks)
+        workload = ServedWorkload(self.model, self.kernel_form(), self.batches, scored_data, self.suits_local_steps)
+        return choose_strategy(workload, setup, allocation, self.inputs.ranks)
 
     def warm_start(self, pieces: list[Piece]) -> None:
         if run := self.config.model.init_from:
@@ -163,7 +168,7 @@ class ServedJob(Job):
         return {}
 
     def trainer_options(self, engine: Engine, world: World) -> TrainerOptions:
-        served = cast("ServedEngine", engine)
+        served = cast(ScoringEngine, engine)
         return TrainerOptions(
             header=self.header(),
             unit=self.unit,
@@ -175,7 +180,7 @@ class ServedJob(Job):
             callbacks=self.callbacks,
         )
 
-    def _evaluations(self, engine: "ServedEngine") -> dict[str, Evaluation]:
+    def _evaluations(self, engine: ScoringEngine) -> dict[str, Evaluation]:
         train = self.config.train
         periods = {
             "valid": train.validate_every or self.batches.steps_per_epoch,
@@ -189,7 +194,7 @@ class ServedJob(Job):
             evaluations["train"] = self._evaluation(engine, sample, self.total_steps)
         return evaluations
 
-    def _evaluation(self, engine: "ServedEngine", data: Dataset, every: int) -> Evaluation:
+    def _evaluation(self, engine: ScoringEngine, data: Dataset, every: int) -> Evaluation:
         @cache
         def trivial_scores(names: tuple[str, ...]) -> dict[str, float]:
             return engine.world.on_root(partial(self.trivial_scores, data, names))
@@ -200,7 +205,7 @@ class ServedJob(Job):
 
         return Evaluation(every, score)
 
-    def _monitor(self, engine: "ServedEngine") -> Monitor | None:
+    def _monitor(self, engine: ScoringEngine) -> Monitor | None:
         train = self.config.train
         valid = self.splits.get("valid")
         if not valid:

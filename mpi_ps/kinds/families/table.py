@@ -27,6 +27,7 @@ from mpi_ps.data.table.sources import TableSettings
 from mpi_ps.data.table.streams import TableStream, frame_input
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served import ServedKind, data_to_score, refuse_vector_scores
 from mpi_ps.kinds.families.served_config import ModelSettings, ServedConfig, Training, Widths
 from mpi_ps.kinds.families.table_defaults import Defaults, DefaultsChooser
@@ -129,6 +130,7 @@ class TableKind(ServedKind[C]):
     takes_images = False  # Pixels are not scaled one by one.
     sparse_categories = False  # Whether even a few come in sparse form.
     sparse_numbers = False  # Whether dense data does too.
+    batch_rule = batch_size.FIXED
 
     def build(self, info: DataInfo) -> Model:
         raise NotImplementedError
@@ -158,6 +160,8 @@ class TableKind(ServedKind[C]):
                 config.data.valid_share = self.valid_share(tables)
             if config.data.valid_share:
                 tables.hold_out(config.data.valid_share)
+        if config.train.batch is None:
+            config.train.batch = self.batch_rule.batch_for(len(tables.splits["train"]), tables.entries_per_example)
 
         def choose() -> Defaults:
             chooser = DefaultsChooser(config, tables)

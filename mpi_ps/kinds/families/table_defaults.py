@@ -61,6 +61,7 @@ class DefaultsChooser:
         self.training = data.splits["train"]
         self.validates = "valid" in data.splits
         self.rows = len(self.training)
+        self.batch = config.train.batch or 1
         self.defaults = Defaults()
 
     def is_unset(self, key: str) -> bool:
@@ -79,7 +80,7 @@ class DefaultsChooser:
 
     def lengthen(self, epochs: int = EPOCHS) -> None:
         """Gives a small table enough steps to converge."""
-        steps = math.ceil(self.rows / self.config.train.batch)
+        steps = math.ceil(self.rows / self.batch)
         needed = math.ceil(LEAST_STEPS / steps)
         if needed > epochs and self.is_unset("train.epochs"):
             self.propose("train.epochs", needed)
@@ -103,7 +104,7 @@ class DefaultsChooser:
         features, columns, counts = np.unique(batch.x.indices, return_inverse=True, return_counts=True)
         # A sparse row decays only in the steps that touch it. Larger inputs stand for that smaller penalty.
         share_of_rows = (counts / rows).clip(max=1)
-        share_of_steps = 1 - (1 - share_of_rows) ** self.config.train.batch
+        share_of_steps = 1 - (1 - share_of_rows) ** self.batch
         stretch = share_of_steps**-0.5
         x = csr_array((batch.x.data * stretch[columns], columns, batch.x.indptr), (rows, len(features)))
         return PilotData(x, y, importance, features, stretch)

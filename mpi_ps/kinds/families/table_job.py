@@ -37,6 +37,14 @@ class TableData:
     splits: dict[str, Dataset]
     fingerprints: list[str]  # A checkpoint may know the training data by any of these; new ones use the first.
 
+    @property
+    def entries_per_example(self) -> float:
+        """Of a table of sparse rows. Other data counts as one."""
+        table = self.splits["train"].source()
+        if not isinstance(table, TableDataset) or "columns" not in table.arrays:
+            return 1
+        return max(1, len(table.arrays["columns"]) / len(table))
+
     def hold_out(self, share: float) -> None:
         everything = self.splits["train"]
         examples = range(len(everything))
@@ -126,6 +134,7 @@ class TableJob(ServedJob):
         self.facts = {PREPROCESSING: self.preprocessing.as_json()}
         # A user's subclass of one of our models may compute anything, so it gets none of their short cuts.
         self.built_in_model = model if built_in and isinstance(model, BuiltInModel) else None
+        self.suits_local_steps = self.built_in_model is not None
         for split in self.splits.values():
             table = split.source()
             if self.built_in_model and isinstance(table, TableDataset):

@@ -135,6 +135,11 @@ class Meter:
             stop_rank=None if np.isinf(stop_rank) else int(stop_rank),
         )
 
+    def training_seconds(self) -> tuple[float, float]:
+        """Rank 0's in this job, besides saving; and all the ranks' summed seconds of computing."""
+        times = self.whole_job.times()
+        return float(self._elapsed[0] - times.saving[0]), float(times.compute.sum())
+
     def record(self) -> dict[str, Any]:
         """For `metrics.jsonl`: what has happened since the last call."""
         tally = self.since_record

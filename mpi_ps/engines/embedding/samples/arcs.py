@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from mpi_ps.base.arrays import Array, as_slice, chunks, even_part
+from mpi_ps.cluster.mpi.sums import sum_pairwise
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.data.graph.adjacency import arcs, arcs_in
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.rounds import Layout
 from mpi_ps.engines.embedding.samples.routing import route
 from mpi_ps.engines.embedding.sizes import PAIR_BYTES, ceil_div
-from mpi_ps.engines.embedding.sums import sum_pairwise
 
 
 @dataclass

@@ -12,6 +12,7 @@ from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox, Message
 from mpi_ps.cluster.mpi.team import Team
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
+from mpi_ps.engines.ps.routing import Router, joined
 from mpi_ps.engines.ps.tables.arguments import checked_shape, require_finite, row_numbers
 from mpi_ps.engines.ps.tables.room import Room, require_room
 from mpi_ps.engines.ps.tables.server import table_slices
@@ -22,7 +23,7 @@ from mpi_ps.models.contract import Initialiser
 class Connection:
     def __init__(self, world: World, servers: range) -> None:
         self.world, self.servers, self.mail = world, servers, Mailbox(world.comm, TO_WORKER, TO_SERVER)
-        self.meanwhile: Callable[[], object] = lambda: None  # A server on this rank that has no thread.
+        self.meanwhile: Callable[[], object] = lambda: None  # Polls a server on this rank.
         self.requests = 0
 
     def ask(self, verb: str, arrays: Mapping[int, list[Array]], **fields: Any) -> list[Message]:
@@ -85,7 +86,7 @@ class Client:
             scale = 0 if init == "constant" else 1
         settings = {
             "key": name,
-            "shape": shape,
+            "shape": list(shape),  # As a checkpoint gives it back.
             "init": init,
             "scale": float(scale),
             "optimizer": rule.model_dump() if rule else None,
@@ -124,32 +125,40 @@ class Table:
     def __init__(self, connection: Connection, name: str, shape: tuple[int, ...]) -> None:
         self.name, self.shape, self._connection = name, shape, connection
         self._slices = table_slices(shape)
+        self._width = math.prod(shape[1:])
         self._owners = self._slices.place(len(connection.servers))
+        self._router = Router(self._slices.rows_per_slice["table"], self._owners, len(connection.servers))
 
-    def _split(self, numbers: Array | None) -> dict[int, Array]:
-        """By server, the places of its rows among these, or in the whole table."""
-        if numbers is None:
-            owners = np.repeat(self._owners, [len(rows) for rows in self._slices.rows])
-        else:
-            owners = self._owners[self._slices.holding("table", numbers)]
+    def _whole_by_server(self) -> dict[int, Array]:
+        """The rows that each server holds."""
+        owners = np.repeat(self._owners, [len(rows) for rows in self._slices.rows])
         servers = self._connection.servers
         order = np.argsort(owners.astype(np.min_scalar_type(len(servers))), kind="stable")  # Short keys sort fastest.
         starts = starts_of(np.bincount(owners, minlength=len(servers)))
         return dict(zip(servers, np.split(order, starts[1:-1]), strict=True))
 
+    def _pull_whole(self, version: int) -> Array:
+        held = {server: rows for server, rows in self._whole_by_server().items() if version or len(rows)}
+        answers = self._connection.ask("pull", {server: [] for server in held}, key=self.name, at_least=version)
+        values = np.empty((self.shape[0], self._width), np.float32)
+        for rows, answer in zip(held.values(), answers, strict=True):
+            values[rows] = answer.arrays[0].reshape(-1, self._width)
+        return values
+
+    def _pull_rows(self, numbers: Array, version: int) -> Array:
+        route = self._router.route(numbers)
+        by_server = zip(self._connection.servers, route.by_destination(route.rows), strict=True)
+        requests = {server: [rows] for server, rows in by_server if version or len(rows)}
+        answers = self._connection.ask("pull", requests, key=self.name, at_least=version)
+        return route.as_asked(joined([answer.arrays[0] for answer in answers], self._width))
+
     def pull(self, rows: ArrayLike | None = None, version: int = 0) -> Array:
         """The whole table, or the rows that numbers or a boolean mask name, once it has at least this version."""
-        numbers = None if rows is None else row_numbers(self.name, rows, self.shape[0])
-        count = self.shape[0] if numbers is None else len(numbers)
-        held = self._split(numbers)
-        if not version:
-            held = {server: places for server, places in held.items() if len(places)}
-        requests = {server: [] if numbers is None else [numbers[places]] for server, places in held.items()}
-        answers = self._connection.ask("pull", requests, key=self.name, at_least=version)
-        values = np.empty((count, math.prod(self.shape[1:])), np.float32)
-        for places, answer in zip(held.values(), answers, strict=True):
-            values[places] = answer.arrays[0].reshape(-1, values.shape[1])
-        return values.reshape(count, *self.shape[1:])
+        if rows is None:
+            values = self._pull_whole(version)
+        else:
+            values = self._pull_rows(row_numbers(self.name, rows, self.shape[0]), version)
+        return values.reshape(len(values), *self.shape[1:])
 
     def push(self, values: ArrayLike, rows: ArrayLike | None = None) -> None:
         """Returns once it is applied. The values of a repeated row add up."""
@@ -157,12 +166,17 @@ class Table:
         count = self.shape[0] if numbers is None else len(numbers)
         given = np.asarray(values, np.float32)
         require_finite(self.name, given)
-        full = np.broadcast_to(given, (count, *self.shape[1:])).reshape(count, math.prod(self.shape[1:]))
+        shape = (count, *self.shape[1:])
+        full = given if given.shape == shape else np.broadcast_to(given, shape)
+        full = full.reshape(count, self._width)
+
         # A server that holds none of the rows gets the push too, since each counts the table's version.
-        requests = {
-            server: [full[places]] if numbers is None else [numbers[places], full[places]]
-            for server, places in self._split(numbers).items()
-        }
+        if numbers is None:
+            requests = {server: [full[held]] for server, held in self._whole_by_server().items()}
+        else:
+            route = self._router.route(numbers)
+            parts = zip(route.by_destination(route.rows), route.by_destination(route.summed(full)), strict=True)
+            requests = dict(zip(self._connection.servers, map(list, parts), strict=True))
         self._connection.ask("push", requests, key=self.name)
 
     def call(self, function: str, *arguments: "Table | float | str") -> list[Any]:

@@ -21,7 +21,6 @@ from mpi_ps.engines.ps.service import Service
 from mpi_ps.engines.ps.shard import Shard, Tick
 from mpi_ps.engines.ps.tables.room import Room
 from mpi_ps.errors import Error, TrainingError, from_os_error, suggestion
-from mpi_ps.kernels import native
 from mpi_ps.models.contract import Param
 
 Function = Callable[..., Any]
@@ -144,7 +143,7 @@ class TableServer(Service):
         )
         try:
             if len(message.arrays) == 2:
-                shard.apply_rows("table", *native.merge_rows([(message.arrays[0], message.arrays[1])]), tick)
+                shard.apply_rows("table", message.arrays[0], message.arrays[1], tick)
             else:
                 shard.apply(shard.part(shard.held, packed=True), [message.arrays[0].reshape(-1)], tick)
         except TrainingError:  # Its advice is for a model. What was pushed is finite: the worker has checked.

@@ -29,16 +29,26 @@ class Subworld(World):
 
 
 def split_off(world: World, members: Sequence[int]) -> World | None:
-    """Collective. The world of these ranks, or None on any other rank. `release` frees it."""
-    from mpi4py import MPI
+    """Collective. The world of these ranks, or None on any other rank. `release` frees it.
 
+    Ranks may name different members, as long as those of one world name the same.
+    """
     if len(members) == world.size:
         return world
+    from mpi4py import MPI
+
     if world.rank not in members:
         world.comm.Split(MPI.UNDEFINED)
         return None
-    comm = cast("MPI.Intracomm", world.comm.Split(0, world.rank))
+    comm = cast("MPI.Intracomm", world.comm.Split(members[0], world.rank))
     return Subworld(comm, world)
+
+
+def renumbered(teams: list[list[int]]) -> list[list[int]]:
+    """The teams' ranks as they are numbered in a world of these teams alone."""
+    members = sorted(rank for team in teams for rank in team)
+    number_of = {rank: number for number, rank in enumerate(members)}
+    return [[number_of[rank] for rank in team] for team in teams]
 
 
 def release(part: World, whole: World) -> None:
@@ -57,6 +67,7 @@ class OnSomeRanks(Engine):
         self.total_steps = total_steps
         self.active = split_off(world, members)
         self.engine = build(self.active) if self.active else None
+        self.stride = world.largest(self.engine.stride if self.engine else 1)
 
     def run(self, steps: range, rate: Rate) -> Stats:
         return self.engine.run(steps, rate) if self.engine else Stats()

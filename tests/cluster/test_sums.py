@@ -3,8 +3,8 @@ from support import python
 SUMS = """
 import numpy as np
 from mpi_ps.cluster.mpi.session import session
-from mpi_ps.engines.embedding.active import release, split_off
-from mpi_ps.engines.embedding.sums import sum_pairwise
+from mpi_ps.engines.active import release, split_off
+from mpi_ps.cluster.mpi.sums import sum_pairwise
 
 with session() as world:
     for ranks in range(1, world.size + 1):

@@ -1,0 +1,1 @@
+"""Linear models and factorisation machines of sparse rows. Entries travel to their weights, and sums travel back."""
