@@ -1,7 +1,7 @@
 """A callback that prints how often rank 0 took the fast kind of step. Importing it starts the count."""
 
-from mpi_ps.engines.ps.compiled.dense import DenseSteps
-from mpi_ps.engines.ps.compiled.sparse import SparseSteps
+from mpi_ps.engines.ps.dense_steps import DenseSteps
+from mpi_ps.engines.ps.sparse.engine import SparseEngine
 from mpi_ps.kernels import native
 
 calls = []
@@ -18,8 +18,8 @@ def count_calls(owner, name, counts=lambda arguments: True):
     setattr(owner, name, counted)
 
 
-count_calls(DenseSteps, "train")
-count_calls(SparseSteps, "train")
+count_calls(DenseSteps, "run")
+count_calls(SparseEngine, "run")
 # Ranks that divide the classes give the kernel a state array from each of them.
 count_calls(native, "train_classes", lambda arguments: len(arguments[0]) > 1)
 

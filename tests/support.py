@@ -158,6 +158,20 @@ class Run:
         return wait_for(lambda: last_beats(self.dir).get(rank))["pid"]
 
 
+TRAIN_IN_TURN = """
+import json, sys
+import mpi_ps
+
+for config, *words in json.loads(sys.argv[1]):
+    mpi_ps.train(config, [word.removeprefix("--set=") for word in words])
+"""
+
+
+def train_in_turn(ranks, *jobs):
+    """Trains several jobs, each given by `Run.words`, in one start of the ranks."""
+    return python("-c", TRAIN_IN_TURN, json.dumps(jobs, default=str), ranks=ranks)
+
+
 def assert_same_bits(first, second):
     assert first.keys() == second.keys()
     for name in first:

@@ -30,7 +30,9 @@ def warm_up():
 
     from mpi_ps.kinds import KINDS, kind_named
 
-    for name in ("mpi_ps.cli", "mpi_ps.workflows.train", "sklearn.linear_model", "sklearn.metrics"):
+    for name in ("cli", "workflows.train", "workflows.plan", "workflows.evaluate", "engines.ps.strategy"):
+        import_module(f"mpi_ps.{name}")
+    for name in ("sklearn.linear_model", "sklearn.metrics"):
         import_module(name)
     for name in KINDS:
         kind_named(name)

@@ -24,7 +24,6 @@ LEAST_MESSAGE_BYTES = 1 << 16  # More ranks of a replica share the merging only 
 ROUND_PARTS = 4  # MPI moves data only when it is called, which is between these.
 MERGING_PART = 2  # Masters merge before this part of the next round.
 SHARE_STEP = 4  # A merge that comes twice as often takes so many times fewer rows.
-MOST_RATE_FACTOR = 2.0
 CHANGE_BYTES = 2  # Of a value.
 MERGE_SECONDS = 3e-9  # Of a core, to find a value's change, merge it and apply it.
 
@@ -57,12 +56,13 @@ class Cycle:
     local_steps: int  # Of one replica, in a round.
     rounds: int
     favours_common_rows: bool = False  # Then `rounds` is a power of two.
-    raises_rate: bool = True
+    most_gain: float = math.inf  # A merged change is at most so many times the mean of the replicas' changes.
+    most_rate_factor: float = 1.0
 
     @property
     def rate_factor(self) -> float:
         """Rows that all replicas train get the mean of their changes, as in a larger batch, and so a higher rate."""
-        return min(MOST_RATE_FACTOR, math.sqrt(self.replicas)) if self.raises_rate else 1.0
+        return min(self.most_rate_factor, math.sqrt(self.replicas))
 
     @property
     def round_steps(self) -> int:
@@ -161,12 +161,12 @@ class Merger:
         self.to_masters.advance()
         self.from_masters.advance()
 
-    def merge(self) -> None:
+    def merge(self, most_gain: float) -> None:
         """Waits for the changes of the rows whose master this is, and sends the result to all."""
         by_replica = [self._by_table(message) for message in self.to_masters.receive_each()]
 
         def write_table(table: int, out: Array) -> int:
-            return self.copies[table].merge([changes[table] for changes in by_replica], out)
+            return self.copies[table].merge([changes[table] for changes in by_replica], most_gain, out)
 
         self.from_masters.send_each([self._write(self.merged, write_table)] * self.masters)
 
@@ -253,7 +253,7 @@ class ReplicatedEngine(Engine):
         parts = 1 if self.share_under_way is None else ROUND_PARTS
         for part in range(parts):
             if merger and part == MERGING_PART:
-                merger.merge()
+                merger.merge(self.cycle.most_gain)
             if some := steps[as_slice(even_part(len(steps), part, parts))]:
                 stats += self.engine.run(some, rate)
             if merger:
@@ -269,7 +269,7 @@ class ReplicatedEngine(Engine):
                 merger.apply()
             merger.send_changes(share)
             if is_awaited:
-                merger.merge()
+                merger.merge(self.cycle.most_gain)
                 merger.apply()
         self.share_under_way = None if is_awaited else share
         self.model.after_merge(touched)

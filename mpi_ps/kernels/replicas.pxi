@@ -109,6 +109,7 @@ cdef class TableCopy:
     def merge(
         self,
         list changes,  # Each replica's, for one master.
+        float most_gain,  # The most that a merged change may be, as a multiple of their mean.
         uint32_t[::1] out,  # OUT, changes
     ):
         """Writes one change for each row that any replica changed, and returns their words.
@@ -122,7 +123,7 @@ cdef class TableCopy:
         cdef const uint32_t **cursors = <const uint32_t **>&bounds[0, 0]
         cdef const uint32_t **ends = <const uint32_t **>&bounds[1, 0]
         cdef const uint32_t[::1] words
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t i, j, count
         for i, words in enumerate(changes):
             require(words.shape[0] % self.change_words == 0, "the changes have another width")
             if words.shape[0]:
@@ -145,12 +146,15 @@ cdef class TableCopy:
 
             memset(total, 0, self.width * sizeof(float))
             squares = 0
+            count = 0
             for i in range(replicas):
                 if cursors[i] < ends[i] and cursors[i][0] == place:
                     squares += self.add_change(cursors[i])
                     cursors[i] += self.change_words
+                    count += 1
             square_of_sum = dot(<vec *>total, <vec *>total, self.scratch.shape[1] // LANES)
             factor = squares / square_of_sum if square_of_sum > squares else 1
+            factor = min(factor, most_gain / count)
 
             out[written] = place
             halves = halves_of(&out[written])

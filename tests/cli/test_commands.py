@@ -51,6 +51,7 @@ def test_a_terminal_gets_a_bar_even_through_mpirun(line):
         ("line", {"cluster__ranks_per_node": 2, "model__order": 1}),
         ("line", {"train__engine": "columns", "cluster__servers": 1}),
         ("mlp", {"cluster__servers": 1}),
+        ("logreg", {"cluster__ranks_per_node": 1, "train__batch": 400, "train__epochs": 8}),
     ],
 )
 def test_plan_predicts_the_traffic_and_the_checkpoint(request, kind, settings):
@@ -61,6 +62,17 @@ def test_plan_predicts_the_traffic_and_the_checkpoint(request, kind, settings):
         plan["bytes_per_step"] * plan["steps"], rel=0.05
     )
     assert sum(array.nbytes for array in run.arrays().values()) == pytest.approx(plan["checkpoint_bytes"], rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["logreg", "mlp", "cslm", "fasttext", "line"])
+def test_plan_predicts_the_time_and_where_more_nodes_stop_paying(request, kind):
+    run = request.getfixturevalue(kind)
+    words = *run.words(), "--ranks", 4, "--ranks-per-node", 2, "--bandwidth", 0.001
+    plan = json.loads(cli("plan", *words, "--json").out)
+    seconds = {point["nodes"]: point["seconds"] for point in plan["seconds_by_nodes"]}
+    assert list(seconds) == [1, 2, 4, 8, 16, 32, 64] and plan["nodes_that_pay"] == 1
+    assert seconds[2] == pytest.approx(plan["seconds_per_step"] * plan["steps"]) and seconds[2] >= seconds[1] > 0
+    assert not run.checkpoints()
 
 
 def test_plan_counts_for_the_network_only_what_leaves_a_node(line):

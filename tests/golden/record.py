@@ -31,6 +31,8 @@ CLICKS = TABLE | {"data.path": DATA / "clicks.libsvm", "optimizer.epsilon": 1e-3
 LANGUAGE = {"data.path": DATA / "text.txt", "model.dim": 3, "train.epochs": 2, "optimizer.epsilon": 1e-4}
 CSLM = LANGUAGE | {"model.order": 3, "model.hidden": [4], "model.activation": "tanh", "train.batch": 160}
 RANKING = GRAPH | {"model.negatives": 16, "train.epochs": 3, "train.batch": 100}
+FOUR_EPOCHS = {"train.epochs": 4, "optimizer.epsilon": 0.02}
+LOCAL_STEPS = {"cluster.ranks_per_node": 1, "cluster.consistency": "local", "cluster.local_steps": 2}
 COLUMNS = {"train.engine": "columns", "train.column_batch": 128}
 
 CASES = {
@@ -52,12 +54,13 @@ CASES = {
     "triples": ("triples", RANKING | {"data.path": DATA / "triples.txt", "optimizer.lr": 0.05}),
     "fm": ("fm", CLICKS | {"data.valid_share": 0, "train.patience": None, "optimizer.kind": "ftrl", "model.rank": 3}),
     "linear-dense": ("logreg", TABLE | {"optimizer.epsilon": 1e-3}),  # Else AdaGrad blows up a rounding error.
-    "regression": ("logreg", {"data.path": DATA / "table.csv", "data.task": "regression", "train.epochs": 4}),
+    "regression": ("logreg", {"data.path": DATA / "table.csv", "data.task": "regression"} | FOUR_EPOCHS),
     "linear-sparse": ("logreg", CLICKS),
     "linear-sparse-two-nodes": ("logreg", CLICKS | {"cluster.ranks_per_node": 1}),
     "mlp": ("mlp", MLP),
     "mlp-dedicated-server": ("mlp", MLP | {"cluster.topology": "sandblaster", "optimizer.clip_norm": 0.5}),
-    "mlp-two-nodes": ("mlp", MLP | {"cluster.ranks_per_node": 1}),
+    "mlp-two-nodes": ("mlp", MLP | {"cluster.ranks_per_node": 1, "cluster.consistency": "sync"}),
+    "mlp-local-steps": ("mlp", MLP | LOCAL_STEPS),
     "mlp-averaging": ("mlp", MLP | {"cluster.consistency": "averaging", "cluster.sync_every": 2}),
     "convnet": ("convnet", TABLE | {"model.channels": [2], "model.hidden": [4], "model.activation": "tanh"}),
     "rbm": ("rbm", TABLE | {"model.hidden": [5, 2]}),

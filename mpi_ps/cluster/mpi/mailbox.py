@@ -67,7 +67,8 @@ class Mailbox:
 
     def receive(self) -> Message | None:
         """The next message that has arrived whole, if there is one."""
-        self.flushed()
+        if self.sending:
+            self.flushed()
         while probed := self.comm.Improbe(self.any_source, self.incoming_tag, self.status):
             self._start_receiving(probed)
         unfinished_senders = set()  # Their later messages must wait, to keep the order.

@@ -4,15 +4,17 @@ CBOW's bags and a word's n-grams lie in many blocks, so these models cannot be d
 whole copy on its own stretches of the text.
 """
 
+import math
 from dataclasses import dataclass
 
 from mpi_ps.engines.embedding.task import Task
 from mpi_ps.engines.replicated import Cycle
 
 MOST_ROUNDS = 16  # In a cycle.
-LEAST_CYCLES = 4  # In a run.
+LEAST_CYCLES = 6  # In a run.
 MOST_RANK_TOKENS = 1 << 23  # In a cycle, since a job can stop only after one.
-LEAST_SHARE = 1 / 8  # Of the tokens that a cycle should have. With fewer, another replica adds more work than it takes.
+MOST_RATE_FACTOR = math.sqrt(2)  # More would learn rare words too fast, since their changes add up.
+LEAST_SHARE = 1 / 2  # Of the tokens that a cycle should have. With fewer, another replica adds more work than it takes.
 
 
 @dataclass(frozen=True)
@@ -39,4 +41,6 @@ class WordReplicas:
         )
         steps = max(1, round(tokens / samples.batch))
         rounds = min(MOST_ROUNDS, 1 << (steps.bit_length() - 1))
-        return Cycle(len(teams), round(steps / rounds), rounds, favours_common_rows=True)
+        return Cycle(
+            len(teams), round(steps / rounds), rounds, favours_common_rows=True, most_rate_factor=MOST_RATE_FACTOR
+        )

@@ -27,7 +27,7 @@ from mpi_ps.errors import ConfigError
 LARGE_MODEL_BYTES = 2 << 30  # A larger CBOW model is divided by columns, so that no node has to hold all of it.
 SHARED_MEMORY_MARGIN = 1.2
 # Up to so many ranks each train a replica of a small CBOW model. That is quicker than sharing its rows.
-MOST_LONE_REPLICAS = 4
+MOST_LONE_REPLICAS = 2
 SMALL_MODEL_BYTES = 128 << 20
 # See `WordReplicas`. A token with n-grams takes longer, and so needs fewer.
 BAG_TOKENS_PER_ROW = 16

@@ -10,17 +10,29 @@ from mpi_ps.engines.ps.served_strategy import ServedStrategy
 from mpi_ps.engines.replicated import Cycle, add_merges
 
 ROUNDS_IN_CYCLE = 4
+MOST_GAIN = 1.5  # From 2 on, a merge that comes a round late makes the weights swing.
+MOST_RATE_FACTOR = 2.0
 UNBOUNDED = {"sgd", "momentum", "nesterov"}  # Their steps grow with the gradient, so a higher rate may diverge.
-LEAST_ROUNDS = 32  # In a run. With fewer, each node has too few steps to reach one node's quality.
+WANTED_ROUNDS = 128  # In a run.
+LOCAL_STEPS = (8, 32)  # The least and the most of a round, where the config does not say.
+# In a run. With fewer, the nodes do not reach the quality of one. Two nodes need half as many.
+LEAST_NODE_STEPS = 2048
 
 
-def nodes_that_pay(total_steps: int, local_steps: int) -> int:
-    return max(1, total_steps // (LEAST_ROUNDS * local_steps))
+def nodes_that_pay(total_steps: int) -> int:
+    if total_steps < LEAST_NODE_STEPS:
+        return 1
+    return max(2, total_steps // LEAST_NODE_STEPS)
+
+
+def _default_local_steps(total_steps: int, nodes: int) -> int:
+    least, most = LOCAL_STEPS
+    return min(most, max(least, total_steps // (nodes * WANTED_ROUNDS)))
 
 
 class LocalStrategy(Strategy):
     def __init__(
-        self, allocation: Allocation, nodes: int, local_steps: int, on_one_node: Callable[[int], ServedStrategy]
+        self, allocation: Allocation, nodes: int, local_steps: int | None, on_one_node: Callable[[int], ServedStrategy]
     ) -> None:
         """It trains on so many of the nodes. `on_one_node` gives the strategy of one with so many ranks."""
         self.allocation = allocation
@@ -28,8 +40,12 @@ class LocalStrategy(Strategy):
         self.on_one_node = cache(on_one_node)
         self.first = self.on_one_node(len(self.teams[0]))
         setup = self.first.setup
+        local_steps = local_steps or _default_local_steps(self.first.batches.total_steps, len(self.teams))
         kinds = {setup.optimizer.for_param(param).kind for param in setup.slices.params.values()}
-        self.cycle = Cycle(len(self.teams), local_steps, ROUNDS_IN_CYCLE, raises_rate=kinds.isdisjoint(UNBOUNDED))
+        most_rate_factor = MOST_RATE_FACTOR if kinds.isdisjoint(UNBOUNDED) else 1.0
+        self.cycle = Cycle(
+            len(self.teams), local_steps, ROUNDS_IN_CYCLE, most_gain=MOST_GAIN, most_rate_factor=most_rate_factor
+        )
         self.why_slower = self.first.why_slower
         self.path = self.first.path
         if len(self.teams) > 1:

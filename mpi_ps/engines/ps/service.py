@@ -6,6 +6,7 @@ of the whole job, during which the servers go on serving. No rank has to tell ea
 
 import heapq
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NoReturn
@@ -13,6 +14,8 @@ from typing import NoReturn
 from mpi_ps.cluster.mpi.mailbox import TO_SERVER, TO_WORKER, Mailbox, Message
 from mpi_ps.cluster.mpi.session import abort, describe
 from mpi_ps.cluster.mpi.world import Pause, World
+
+STANDBY_SECONDS = 0.002  # The serving thread steps in once its worker has not polled for about this long.
 
 
 def threads_allowed() -> bool:
@@ -28,6 +31,8 @@ class Service:
         self.handled = 0
         self.turn = threading.Lock()  # A rank's worker and its serving thread take turns at polling.
         self.has_thread = False
+        self.worker_polls = 0
+        self.polls_seen = 0  # By the thread.
         # By key, a heap of the reads that wait for a later version: (that version, order of arrival, read).
         self.early: dict[int | str, list[tuple[int, int, Message]]] = defaultdict(list)
 
@@ -55,6 +60,14 @@ class Service:
         """For this rank's worker while it waits, so that no request has to wait for the thread to wake."""
         if not self.has_thread:
             return self.poll()
+        self.worker_polls += 1
+        return self._poll_in_turn()
+
+    def _poll_while_worker_is_away(self) -> bool:
+        """Two threads that both poll would spend their time on handing Python's lock to each other."""
+        while self.polls_seen != self.worker_polls:
+            self.polls_seen = self.worker_polls
+            time.sleep(STANDBY_SECONDS)
         return self._poll_in_turn()
 
     def _poll_in_turn(self) -> bool:
@@ -72,24 +85,24 @@ class Service:
         failure = describe(error, self.world)
         abort(self.world, str(failure), failure.exit_code)
 
-    def _serve_until(self, finished: Callable[[], bool], pause: Pause, meanwhile: Callable[[], None]) -> None:
+    def _serve_until(self, poll: Callable[[], bool], finished: Callable[[], bool], pause: Pause) -> None:
         while True:
-            if self.poll_for_worker():
+            if poll():
                 pause.reset()
             elif finished():
                 return
-            meanwhile()
             pause()
 
     def serve(self, pause: Pause, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Collective: every other rank calls this, `serve_during` or, if it has no server, `World.barrier`."""
 
-        def show_life() -> None:
-            self.world.polls += 1
+        def poll() -> bool:
+            self.world.polls += 1  # A sign of life.
             meanwhile()
+            return self.poll()
 
         barrier = self.world.comm.Ibarrier()
-        self._serve_until(barrier.Test, pause, show_life)
+        self._serve_until(poll, barrier.Test, pause)
 
     def serve_during(self, work: Callable[[], None]) -> None:
         """Serves from a thread while this rank works, so that a slow worker does not hold up the others."""
@@ -98,7 +111,7 @@ class Service:
 
         def guarded() -> None:
             try:
-                self._serve_until(finished.is_set, Pause(eager_seconds=0), lambda: None)
+                self._serve_until(self._poll_while_worker_is_away, finished.is_set, Pause(eager_seconds=0))
             except BaseException as error:
                 self._abort(error)
 

@@ -35,8 +35,8 @@ class ServerSettings(ClusterSettings):
     """For `delayed`: the time between updates."""
     sync_every: Count = 8
     """Steps between averages (`averaging`), or updates between the syncs of replicas."""
-    local_steps: Count = 32
-    """For `local`: the steps that each node takes between two merges."""
+    local_steps: Count | None = None
+    """For `local`: the steps that each node takes between two merges. Unset, 8 to 32, by the length of the run."""
     wire: Literal["float32", "bfloat16"] = "float32"
     """How gradients are sent to servers. Shared memory always holds float32."""
     update_log: Literal["none", "memory", "disk"] = "none"

@@ -139,7 +139,7 @@ def choose_strategy(workload: ServedWorkload, setup: Setup, allocation: Allocati
             raise ConfigError(f'cluster.consistency = "local" {obstacle}')
         return _local_strategy(workload, setup, allocation, len(allocation.teams))
     if _defaults_to_local_steps(workload, setup, allocation):
-        nodes = nodes_that_pay(workload.batches.total_steps, setup.cluster.local_steps)
+        nodes = nodes_that_pay(workload.batches.total_steps)
         return _local_strategy(workload, setup, allocation, nodes)
 
     form = workload.form

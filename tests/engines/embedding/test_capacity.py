@@ -41,7 +41,7 @@ def test_a_hundred_times_the_data_trains_on_ten_times_the_ranks_and_in_larger_st
 def test_a_softmax_gets_large_blocks_and_more_hubs_as_its_blocks_grow_in_number():
     samples = triples_task(40_000, 10**8).samples
     task = RankingTask("entity", "entity", 40_000, dim=64, negatives=5, noise=None, samples=samples, seed=0)
-    assert most_ranks(task) == 9
+    assert most_ranks(task) == 4
     assert [hub_count(task, blocks) for blocks in (1, 4, 8, 18)] == [0, 512, 1536, 2048]
 
 

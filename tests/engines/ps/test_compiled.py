@@ -1,7 +1,9 @@
-"""A limit on the gradient's norm that is never reached makes a job take the general step."""
+"""A log of the updates, and a limit on the gradient's norm that is never reached, force the general step."""
 
 import numpy as np
 import pytest
+
+GENERAL = {"optimizer__clip_norm": 1e9, "cluster__update_log": "memory"}
 
 
 def fast_calls(process):
@@ -13,7 +15,7 @@ def assert_agrees_with_the_general_step(run, ranks, tolerance=1e-5, **settings):
     settings["train__callbacks"] = '["fast_steps:report"]'
     general = run.fork("general")
     assert fast_calls(run.train(ranks, **settings)) > 0
-    assert fast_calls(general.train(**settings | {"optimizer__clip_norm": 1e9})) == 0
+    assert fast_calls(general.train(**settings | GENERAL)) == 0
     for name, expected in general.arrays().items():
         np.testing.assert_allclose(run.arrays()[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
     assert run.metrics()[-1]["loss"] == pytest.approx(general.metrics()[-1]["loss"], rel=1e-4)

@@ -13,7 +13,7 @@ SYNC = [
     (4, {}),
     (2, {"cluster__servers": 1}),
     (4, {"cluster__servers": 2}),
-    (4, {"cluster__ranks_per_node": 2}),
+    (4, {"cluster__ranks_per_node": 2, "cluster__consistency": "sync"}),
     (4, {"cluster__ranks_per_node": 1, "cluster__servers": 1}),
 ]
 ASYNC = {
