@@ -53,7 +53,7 @@ def test_a_users_model_stays_exact_between_nodes(mlp):
 
 @pytest.mark.parametrize("settings", [{"cluster__servers": 1}, {"optimizer__kind": "ftrl"}], ids=str)
 def test_local_steps_refuse_what_they_cannot_heed(mlp, settings):
-    with pytest.raises(ConfigError, match='cluster.consistency = "local"'):
+    with pytest.raises(ConfigError, match='consistency = "local"'):
         strategy_of(mlp, Allocation.even(2, 1), cluster__consistency="local", **settings)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.mpi.world import World
 
 if TYPE_CHECKING:
@@ -20,6 +21,10 @@ class _LoneCommunicator:
         return self
 
     def Ibarrier(self) -> _LoneCommunicator:
+        return self
+
+    def Iallgather(self, sent: Array, received: Array) -> _LoneCommunicator:
+        received[0] = sent
         return self
 
     def Test(self) -> bool:

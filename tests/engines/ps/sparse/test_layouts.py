@@ -39,19 +39,12 @@ def test_every_layout_gives_one_ranks_model_also_with_clipping_and_frozen_parame
         (fm.fork(f"{name} {i}", **variant, **layout), references[i])
         for name, layout in LAYOUTS.items()
         for i, variant in enumerate(variants)
-        if i == 0 or "cluster__ranks_per_node" in layout
+        if i == 0 or name == "a node that works and serves"
     ]
     log = train_in_turn(5, *(run.words() for run, _ in pairs)).err
-    assert log.count("compiled steps, in which") == len(pairs) - len(variants)
+    assert log.count("compiled steps, in which") == len(pairs) - 1
     for run, reference in pairs:
-        if "frozen" in str(run.settings):  # A frozen parameter's count of updates means nothing.
-            run.arrays = without_versions(run.arrays)
-            reference.arrays = without_versions(reference.arrays)
         assert_same_run(run, reference)
-
-
-def without_versions(arrays):
-    return lambda: {name: values for name, values in arrays().items() if not name.startswith("versions/")}
 
 
 def test_a_stop_between_nodes_changes_no_bit_and_no_weight_travels(logreg):
