@@ -17,12 +17,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 TRAIN_ROWS, TEST_ROWS = 2_000_000, 200_000
 # These settings are the best that were found on the last 100,000 training rows.
-OURS = {"train.epochs": 3, "optimizer.lr": 0.05, "optimizer.epsilon": 0.01}
+OURS = {"train.epochs": 3, "optimizer.lr": 0.05, "optimizer.summed_epsilon": 2.5}
 VOWPAL = ["-b", 20, "--learning_rate", 0.1]
 XLEARN = {"lr": 0.05, "lambda": 0.00002, "epoch": 1, "init": 0.1}
 
 
-def _split(source: Path, scratch: Path, rows: int = TRAIN_ROWS, others: int = TEST_ROWS) -> tuple[Path, Path]:
+def split_log(source: Path, scratch: Path, rows: int = TRAIN_ROWS, others: int = TEST_ROWS) -> tuple[Path, Path]:
     paths = scratch / f"train{source.suffix}", scratch / f"test{source.suffix}"
     with source.open("rb") as lines:
         header = [next(lines)] if source.suffix == ".csv" else []
@@ -47,7 +47,7 @@ def _ours(kind: str, files: tuple[Path, Path], ranks: int, settings: dict, seed:
 
 def _logistic(ranks: int, arguments: argparse.Namespace, scratch: Path) -> Rows:
     libsvm, table, (data, test) = (
-        _split(arguments.click_log.with_suffix(suffix), scratch) for suffix in (".libsvm", ".csv", ".vw")
+        split_log(arguments.click_log.with_suffix(suffix), scratch) for suffix in (".libsvm", ".csv", ".vw")
     )
     vowpal, model = [arguments.peer_python, PEERS / "vowpal.py"], scratch / "model.vw"
 
@@ -73,7 +73,7 @@ def logistic(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def factors(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    libsvm, table = (_split(arguments.click_log.with_suffix(suffix), scratch) for suffix in (".libsvm", ".csv"))
+    libsvm, table = (split_log(arguments.click_log.with_suffix(suffix), scratch) for suffix in (".libsvm", ".csv"))
     xlearn, model = [arguments.peer_python, PEERS / "xlearn_fm.py"], scratch / "model.xl"
 
     def theirs(seed: int) -> Trial:
@@ -91,7 +91,7 @@ def factors(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def adult(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    files = _split(arguments.data / "tables/adult.csv", scratch, 24_000)
+    files = split_log(arguments.data / "tables/adult.csv", scratch, 24_000)
     data, test = map(pd.read_csv, files)
     labels, test_labels = data.pop("income"), test.pop("income")
     text = [name for name in data if not pd.api.types.is_numeric_dtype(data[name])]
@@ -105,7 +105,7 @@ def adult(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
 
 def two_servers(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    data, test = _split(arguments.click_log.with_suffix(".csv"), scratch, 200_000, 20_000)
+    data, test = split_log(arguments.click_log.with_suffix(".csv"), scratch, 200_000, 20_000)
     settings = {"data.path": data, "data.valid": test, "data.hash_features": 10**8, "train.epochs": 1}
     yield "servers", "peak MB of the worker", "of each server", "validation AUC"
     for servers in (1, 2):

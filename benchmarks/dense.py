@@ -78,7 +78,7 @@ def sparse(arguments: argparse.Namespace, scratch: Path) -> Rows:
         )
     yield "ranks", "ms a step, 1M features", "100M features"
     for ranks, servers in [(1, 0), (2, 0), (2, 1)]:
-        settings = {"data.path": scratch / "clicks", "cluster.servers": servers, "train.epochs": 2}
+        settings = {"data.path": scratch / "clicks", "cluster.servers": servers, "train.epochs": 2, "train.batch": 256}
         sizes = [settings | {"data.hash_features": features} for features in (10**6, 10**8)]
         rates = np.array([[train("logreg", scratch / "run", ranks, size)["rate"] for size in sizes] for _ in SEEDS])
         yield f"{ranks}" + ", one a server" * servers, *(spread(256e3 / own, ".2f") for own in rates.T)

@@ -1,21 +1,18 @@
 """Traffic, step time and memory beside what `mpi-ps plan` predicts. The link needs root, iproute2 and MPICH."""
 
 import argparse
-import json
 import os
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
-from common import MPI_PS, SEEDS, Rows, forget_training, output, spread, train, train_words
+from common import MPI_PS, Rows, forget_training, output, train, train_words
 from dense import idle_settings
 from line import write_power_law
-from words import corpus
 from workloads import workloads
 
 from mpi_ps.base.raw_config import DEFAULT_CONFIGS
@@ -90,29 +87,6 @@ def links(arguments: argparse.Namespace, scratch: Path) -> Rows:
                 times = 2 * last_record(run)["seconds"] / steps, 2 * local / steps, expected["network_seconds_per_step"]
                 sizes = sent / steps, expected["network_bytes_per_step"]
                 yield name, gigabits, *(f"{size / 1e3:,.0f}" for size in sizes), *(f"{t * 1e3:.1f}" for t in times)
-
-
-def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    write_power_law(scratch / "large.txt")
-    graph = {"data.path": scratch / "large.txt", "train.samples": 10**9, "train.batch": 10**6, "run.stop_at_step": 100}
-    jobs = {"LINE": ("line", graph), "Skip-gram": ("word2vec", {"data.path": corpus(arguments, scratch)})}
-    yield "model", "`cluster.wire`", "millions a second, 1 rank", "2 nodes", "gain", "planned for 2 nodes", "error"
-    with two_nodes():
-        for name, (kind, settings) in jobs.items():
-            run, alone = scratch / kind, []
-            rates, plans = ({"float32": [], "bfloat16": []} for _ in range(2))
-            for _ in SEEDS:
-                alone.append(train(kind, run, 1, settings, keep_data=True)["rate"] / 1e6)
-                record = last_record(run)
-                units = record["rate"] * record["seconds"] / (record["step"] - record["from_step"]) / 1e6
-                for wire in rates:
-                    own = settings | {"cluster.wire": wire}
-                    plans[wire].append(units / planned(kind, run, own, 2, 1, 1)["seconds_per_step"])
-                    across(kind, run, own, 1)
-                    rates[wire].append(json.loads((run / "status.json").read_text())["rate"] / 1e6)
-            for wire, own in rates.items():
-                gain, error = median(own) / median(alone), median(own) / median(plans[wire]) - 1
-                yield name, wire, spread(alone), spread(own), f"{gain:.2f}x", spread(plans[wire]), f"{error:+.0%}"
 
 
 def memory(arguments: argparse.Namespace, scratch: Path) -> Rows:

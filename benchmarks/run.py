@@ -13,7 +13,9 @@ import faults
 import kernels
 import language
 import line
+import many_nodes
 import network
+import nodes
 import page
 import pass_work
 import preparing
@@ -36,7 +38,8 @@ PARTS = [
         ranking.link_ranking,
         ranking.ranking_ranks,
     ),
-    *(scaling.second_rank, network.second_node, scaling.many_ranks, scaling.span_work),
+    *(nodes.second_node, nodes.replica_quality, nodes.dedicated_server, nodes.table_loop),
+    *(many_nodes.many_nodes, many_nodes.predicted_nodes, scaling.many_ranks, scaling.span_work),
     *(rank_quality.rank_quality, pass_work.pass_work),
     *(language.perplexity, dense.accuracy, line.large, line.growth, dense.exchange, dense.sparse, kernels.kernels),
     *(preparing.prepare, preparing.libsvm),
@@ -59,12 +62,14 @@ def main() -> None:
     needs = {
         "mlp": ["images"],
         "accuracy": ["images"],
-        "second_rank": ["images", "clicks"],
+        "second_node": ["images", "click_log"],
+        "replica_quality": ["images", "click_log"],
         "deepwalk": ["pecanpy"],
         "libsvm": ["clicks"],
     }
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
     needs |= dict.fromkeys(["logistic_one_core", "logistic", "factors", "two_servers"], ("click_log",))
+    needs |= dict.fromkeys(["dedicated_server", "many_nodes", "predicted_nodes"], ("click_log",))
     for name in arguments.only:  # A table without one of its peers might lack the strongest.
         if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:
             parser.error(f"{name} needs --{missing[0].replace('_', '-')}; give it, or leave the table out with --only")

@@ -1,4 +1,4 @@
-"""What a second rank gains, and what many ranks do to quality."""
+"""What many ranks do to quality, and to the work of rank 0."""
 
 import argparse
 import tempfile
@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from common import SEEDS, Rows, evaluate, spread, train
-from language import splits
 from line import SAMPLES, blogcatalog
 from words import corpus
 
@@ -18,37 +17,6 @@ from mpi_ps.training.report.meter import Meter, RankReport
 from mpi_ps.training.report.metrics import MetricsLog
 from mpi_ps.training.report.progress import STATUS, STATUS_SECONDS
 from mpi_ps.training.spans import SPAN_SECONDS
-
-
-def second_rank(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    (edges, labels), text = blogcatalog(arguments), {"data.path": corpus(arguments, scratch)}
-    nodes, words = ["--labels", labels], ["--similarity", arguments.data / "text/wordsim353.tsv"]
-    short = splits(arguments) | {"train.epochs": 1, "data.share": 0.3}
-    jobs = {  # The config and its settings, and the score with what `eval` needs for it.
-        "LINE": ("line", {"data.path": edges}, "micro_f1", nodes),
-        "DeepWalk": ("deepwalk", {"data.path": edges}, "micro_f1", nodes),
-        "Skip-gram": ("word2vec", text, "similarity", words),
-        "CBOW": ("word2vec", text | {"model.mode": "cbow"}, "similarity", words),
-        "MLP, 2 epochs": ("mlp", {"data.path": arguments.images, "train.epochs": 2}, "test_accuracy", None),
-        "Logistic regression": ("logreg", {"data.path": arguments.clicks}, "loss", None),
-        "`cslm`, 0.3 epochs": ("cslm", short, "valid_perplexity", None),
-        "`rnnlm`, 0.3 epochs": ("rnnlm", short, "valid_perplexity", None),
-    }
-    yield "model", "thousands a second, 1 rank", "2 ranks", "gain", "score", "1 rank", "2 ranks"
-    for number, (name, (kind, settings, score, asking)) in enumerate(jobs.items()):
-        rates, scores, run = np.empty((2, len(SEEDS))), np.empty((2, len(SEEDS))), scratch / str(number)
-        for seed, i in product(SEEDS, range(2)):
-            status = train(kind, run, i + 1, settings | {"run.seed": seed}, keep_data=True)
-            rates[i, seed] = status["rate"] / 1e3
-            scores[i, seed] = (evaluate(run, *asking) if asking else status["last"])[score]
-        gain = np.median(rates[1]) / np.median(rates[0])
-        yield (
-            name,
-            *(spread(own, ",.1f" if own[0] < 1000 else ",.0f") for own in rates),
-            f"{gain:.2f}x",
-            f"`{score}`",
-            *(f"{np.median(own):.3g}" for own in scores),
-        )
 
 
 def many_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:

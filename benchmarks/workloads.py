@@ -26,6 +26,8 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
         "shared memory": ("mlp", dense | {"model.dropout": 0.1}),
         "sync server": ("mlp", dense | {"cluster.servers": 1}),
         "sparse rows": ("logreg", clicks | {"cluster.ranks_per_node": 1}),
+        "sparse rows, server": ("logreg", clicks | {"cluster.servers": 1, "cluster.ranks_per_node": 2}),
+        "local steps": ("mlp", dense | {"cluster.ranks_per_node": 1, "cluster.local_steps": 2}),
         "async server": ("mlp", dense | {"cluster.topology": "downpour"}),
         "hogwild": ("mlp", dense | {"cluster.topology": "hogwild"}),
         "hogwild, two nodes": ("logreg", clicks | {"cluster.topology": "hogwild", "cluster.ranks_per_node": 1}),
@@ -38,6 +40,7 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
         "CBOW": ("word2vec", text | {"model.mode": "cbow"}),
         "CBOW, columns": ("word2vec", text | {"model.mode": "cbow", "train.engine": "columns"}),
         "subwords": ("fasttext", text | {"model.dim": 16}),
+        "subwords, replicas": ("fasttext", text | {"model.dim": 16, "cluster.ranks_per_node": 1}),
         "recommend": ("recommend", {"data.path": folder / "edges.txt", "model.dim": 16, **epochs}),
         "triples": ("triples", {"data.path": folder / "triples.txt", "model.dim": 16, **epochs}),
         "factorisation machine": (

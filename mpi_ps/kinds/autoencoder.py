@@ -3,6 +3,7 @@
 from typing import Literal
 
 from mpi_ps.data.batches import DataInfo
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.table import EncoderSettings, TableConfig, TableKind
 from mpi_ps.models.contract import Model
 from mpi_ps.models.rbm import Autoencoder
@@ -19,6 +20,7 @@ class AutoencoderConfig(TableConfig):
 
 class AutoencoderKind(TableKind[AutoencoderConfig]):
     schema = AutoencoderConfig
+    batch_rule = batch_size.ENCODER
     needs_labels = False
 
     def build(self, info: DataInfo) -> Model:

@@ -9,6 +9,7 @@ from pydantic import Field
 from mpi_ps.base.settings import Count
 from mpi_ps.data.batches import DataInfo
 from mpi_ps.errors import ConfigError
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served_config import Widths
 from mpi_ps.kinds.families.table import HiddenSettings, TableConfig, TableKind
 from mpi_ps.models import layers
@@ -39,6 +40,7 @@ def _image_shape(info: DataInfo) -> tuple[int, ...]:
 
 class Convnet(TableKind[ConvnetConfig]):
     schema = ConvnetConfig
+    batch_rule = batch_size.IMAGES
     takes_images = True
 
     def fixed(self) -> dict[str, Any]:

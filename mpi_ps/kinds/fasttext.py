@@ -43,7 +43,7 @@ class SubwordSettings(WordSettings):
 
 class SubwordConfig(WordConfig):
     model: SubwordSettings
-    steps_follow_data = False  # N-grams move once in a step, so a longer one learns less.
+    fixed_step = 25_000  # N-grams move once in a step, so a longer one learns less.
 
 
 class SubwordJob(WordJob):

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from mpi_ps.base.settings import Count
 from mpi_ps.data.batches import DataInfo
+from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.table import EncoderSettings, TableConfig, TableKind
 from mpi_ps.models.contract import Model
 from mpi_ps.models.rbm import RbmStack
@@ -24,6 +25,7 @@ class RbmConfig(TableConfig):
 
 class Rbm(TableKind[RbmConfig]):
     schema = RbmConfig
+    batch_rule = batch_size.ENCODER
     needs_labels = False
 
     def build(self, info: DataInfo) -> Model:

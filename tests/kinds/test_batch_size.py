@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 from support import Run
 
-import mpi_ps
-from mpi_ps.checkpoint.reader import open_run
 from mpi_ps.kinds.families import batch_size
 
 
@@ -28,12 +26,13 @@ def test_long_rows_keep_the_batch_within_the_kernels_limit():
     assert batch_size.LINEAR.batch_for(10**10, entries_per_example=1000) == 2048
 
 
-def test_a_run_keeps_its_batch_and_epsilon_on_other_ranks(tmp_path):
+def test_a_run_keeps_its_batch_on_other_ranks_and_epsilon_follows_the_batch(tmp_path):
     x = np.random.default_rng(0).normal(size=(110_000, 2)).astype(np.float32)
     np.savez(tmp_path / "d.npz", x=x, y=x[:, 0] > 0)
     run = Run("logreg", tmp_path / "run", data__path=tmp_path / "d.npz", train__epochs=1)
     run.train(2, code=75, run__stop_at_step=50)
     run.train()
-    config = open_run(run.dir).config
-    assert (config["train"]["batch"], config["optimizer"]["epsilon"]) == (512, 5 / 512)
-    assert mpi_ps.load(run.dir).step == -(-110_000 // 512)
+    spelled_out = run.fork("spelled out", train__batch=512, optimizer__epsilon=5 / 512)
+    spelled_out.train()
+    for name, expected in spelled_out.arrays().items():
+        np.testing.assert_allclose(run.arrays()[name], expected, rtol=1e-4, atol=1e-6)

@@ -38,6 +38,11 @@ class OptimizerSettings(RateSettings):
     clip_norm: Positive | None = None
     """Limits the length of the whole mean gradient. It costs one more exchange a step."""
 
+    def for_batch(self, size: int) -> "OptimizerSettings":
+        if self.epsilon or not self.summed_epsilon:
+            return self
+        return self.model_copy(update={"epsilon": self.summed_epsilon / size, "summed_epsilon": None})
+
     def for_param(self, param: Param) -> "OptimizerSettings":
         return self.model_copy(update={"kind": param.optimizer}) if param.optimizer else self
 

@@ -89,9 +89,8 @@ class ServedJob(Job):
         if train.epochs is None:
             train.epochs = EPOCHS
         assert train.batch, "the kind chooses one"
-        optimizer = config.optimizer
-        if optimizer.summed_epsilon and not optimizer.epsilon:
-            config.optimizer = optimizer.model_copy(update={"epsilon": optimizer.summed_epsilon / train.batch})
+        if config.optimizer.epsilon and config.optimizer.summed_epsilon:  # Then it has no say, and so is no change.
+            config.optimizer = config.optimizer.model_copy(update={"summed_epsilon": None})
         self.batches = Batches(splits["train"], train.batch, train.epochs, config.run.seed)
         self.identity = {
             "model.kind": config.model.kind,
@@ -120,7 +119,8 @@ class ServedJob(Job):
 
         config = self.config
         topology = arrange(config.cluster, allocation.nodes)
-        setup = Setup(self.slices, topology, config.cluster, config.optimizer, config.run.seed, allocation.threads)
+        optimizer = config.optimizer.for_batch(self.batches.size)
+        setup = Setup(self.slices, topology, config.cluster, optimizer, config.run.seed, allocation.threads)
         scored_data = [data for split, data in self.splits.items() if split != "train"]
         workload = ServedWorkload(self.model, self.kernel_form(), self.batches, scored_data, self.suits_local_steps)
         return choose_strategy(workload, setup, allocation, self.inputs.ranks)

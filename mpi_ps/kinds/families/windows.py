@@ -25,7 +25,7 @@ class WindowSettings(VectorSettings):
 
 class WindowConfig(EmbeddingConfig):
     model: WindowSettings
-    steps_follow_data: ClassVar[bool] = True
+    fixed_step: ClassVar[int | None] = None  # The tokens of a default step, where they do not follow the data.
 
 
 def window_task(
@@ -35,8 +35,8 @@ def window_task(
     frequencies = data[counts][:rows]
     samples = WindowSamples(stream, frequencies, model.sample, model.window, bags, TOKENS_PER_STEP, config.run.seed)
     task = make_task(config, (table, "context"), rows, data, counts, samples, spread=1.0)  # The spread is gensim's.
-    default = TOKENS_PER_STEP
-    if config.steps_follow_data and not bags:
+    default = config.fixed_step or TOKENS_PER_STEP
+    if not config.fixed_step and not bags:
         default = largest_default_step(task, TOKENS_PER_STEP, samples.samples_per_token)
     # Written into the config, so that checkpoints record it and a resumed run keeps it.
     if config.train.batch is None:

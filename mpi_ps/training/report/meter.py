@@ -135,10 +135,13 @@ class Meter:
             stop_rank=None if np.isinf(stop_rank) else int(stop_rank),
         )
 
-    def training_seconds(self) -> tuple[float, float]:
-        """Rank 0's in this job, besides saving; and all the ranks' summed seconds of computing."""
-        times = self.whole_job.times()
-        return float(self._elapsed[0] - times.saving[0]), float(times.compute.sum())
+    def clocks(self) -> tuple[float, Array]:
+        """Rank 0's seconds in this job, and each rank's seconds of communicating."""
+        return float(self._elapsed[0]), self.whole_job.times().communication
+
+    def takes_part(self) -> Array:
+        """For each rank, whether it has trained or served."""
+        return (self.whole_job.samples > 0) | (self.whole_job.bytes_sent > 0)
 
     def record(self) -> dict[str, Any]:
         """For `metrics.jsonl`: what has happened since the last call."""
