@@ -356,16 +356,53 @@ class DenseKernel:
 
 # fields.pxi
 def split_fields(
-    text: NDArray[Any], separator: int, comments: bytes, quotes: bool, spans: NDArray[Any], rows: NDArray[Any]
-) -> tuple[int, int, int, int]: ...
+    text: NDArray[Any],
+    separator: int,
+    comments: bytes,
+    row_width: int,
+    quotes: bool,
+    spans: NDArray[Any],
+    rows: NDArray[Any],
+) -> tuple[int, int, int, int, int]: ...
 def parse_numbers(text: NDArray[Any], spans: NDArray[Any], out: NDArray[Any]) -> None: ...
+
+# cells.pxi
+def read_one_cell(text: bytes, notation: int) -> tuple[int, float]: ...
+
+# profile.pxi
+class Profiler:
+    def __init__(self, counts: NDArray[Any], ranges: NDArray[Any], sketches: NDArray[Any]) -> None: ...
+    def see_values(self, column: int, values: NDArray[Any], are_dates: bool) -> None: ...
+
+def read_cells(
+    text: NDArray[Any],
+    spans: NDArray[Any],
+    first: NDArray[Any],
+    columns: NDArray[Any],
+    notations: NDArray[Any],
+    values: NDArray[Any] | None,
+    profiler: Profiler | None,
+    repeats: NDArray[Any] | None = None,
+) -> None: ...
 
 # categories.pxi
 def name_categories(
-    text: NDArray[Any], cells: NDArray[Any], marks: NDArray[Any], separators: NDArray[Any]
-) -> tuple[NDArray[Any], NDArray[Any]]: ...
+    text: NDArray[Any],
+    spans: NDArray[Any],
+    first: NDArray[Any],
+    marks: NDArray[Any],
+    modes: NDArray[Any],
+    separator: int,
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]: ...
+def loose_names(text: NDArray[Any], spans: NDArray[Any], are_marked: bool) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def number_codes(codes: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]: ...
 def join_features(
-    numbers: NDArray[Any], gaps: NDArray[Any], names: NDArray[Any], features: NDArray[Any] | None, first: int
+    numbers: NDArray[Any],
+    gaps: NDArray[Any],
+    levels: NDArray[Any],
+    names: NDArray[Any],
+    features: NDArray[Any] | None,
+    first: int,
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]: ...
 
 # names.pxi

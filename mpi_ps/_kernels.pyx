@@ -53,6 +53,9 @@ include "kernels/dense.pxi"
 
 # Reading text.
 include "kernels/fields.pxi"
+include "kernels/dates.pxi"
+include "kernels/cells.pxi"
+include "kernels/profile.pxi"
 include "kernels/categories.pxi"
 include "kernels/names.pxi"
 include "kernels/libsvm.pxi"

@@ -24,6 +24,7 @@ from mpi_ps.checkpoint.reader import checkpoint_folders
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.cluster.supervision.heartbeats import last_beats
+from mpi_ps.data.corpus.settings import CorpusSettings
 from mpi_ps.data.corpus.tokens import prepare_corpus
 from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.graph.adjacency import arcs
@@ -232,7 +233,7 @@ def on_threads(ranks, work):
 
 
 def prepared_corpus(folder, pattern, ranks=1, memory=10**9):
-    build = partial(prepare_corpus, files_of(str(folder / pattern)), "utf-8")
+    build = partial(prepare_corpus, files_of(str(folder / pattern)), CorpusSettings(path=""))
     return on_threads(ranks, lambda job_ranks: write_prepared(folder / ".prepared", "corpus", build, job_ranks, memory))
 
 

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +26,12 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
     ".zst": zstd.open,
 }
-_STRICT_READERS = {".bz2": read_bz2, ".xz": read_xz}
+_LONG_WINDOWS = {zstd.DecompressionParameter.window_log_max: 31}  # As `zstd --long=31` writes them.
+_READERS: dict[str, Callable[..., Any]] = {
+    ".bz2": read_bz2,
+    ".xz": read_xz,
+    ".zst": partial(zstd.open, options=_LONG_WINDOWS),
+}
 _DAMAGE = EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, RuntimeError, OSError
 
 
@@ -53,8 +59,8 @@ def through(stream: IO[bytes], path: Path, mode: str) -> Iterator[IO[bytes]]:
             name = path.stem if mode == "w" else only_member(archive, path)
             with archive.open(name, mode, force_zip64=True) as member:
                 yield member
-    elif mode == "r" and suffix in _STRICT_READERS:
-        with _STRICT_READERS[suffix](stream) as inner:
+    elif mode == "r" and suffix in _READERS:
+        with _READERS[suffix](stream) as inner:
             yield inner
     else:
         with _OPENERS[suffix](stream, f"{mode}b") if suffix in _OPENERS else nullcontext(stream) as inner:

@@ -293,3 +293,11 @@ def open_run(run_dir: Path, best: bool = True) -> Checkpoint:
             if checkpoint_folders(run_dir) == folders:
                 raise
             # A running job pruned the checkpoints while they were read, so try again.
+
+
+def newest_readable(run_dir: Path) -> Checkpoint | None:
+    """For a look at a run's settings. Its shards are not verified."""
+    for folder in checkpoint_folders(run_dir):
+        with suppress(Damaged):
+            return Checkpoint(folder)
+    return None

@@ -52,14 +52,15 @@ def _dispatch(words: list[str]) -> int:
     parser.add_argument("--version", action="version", version=f"mpi-ps {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
-        if words[:1] == [name]:  # Only the chosen command pays for its imports.
-            module = import_module(f"{__name__}.{name}")
-            module.configure(command)
-            command.set_defaults(execute=module.run)
-    arguments = parser.parse_args(words)
+        commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+    if not words or words[0] not in COMMANDS:
+        parser.parse_args(words)  # It gives the help, the version or an error.
+    module = import_module(f"{__name__}.{words[0]}")  # Only the chosen command pays for its imports.
+    command = commands.choices[words[0]]
+    module.configure(command)
+    arguments = command.parse_intermixed_args(words[1:])  # An optional id may then follow the options.
     import_module("mpi_ps.base.console").log_to_console()
-    return arguments.execute(arguments) or 0
+    return module.run(arguments) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,6 +2,7 @@ import argparse
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from mpi_ps.cli.options import add_json, add_overrides, print_table, print_values, size
 from mpi_ps.errors import StorageError
@@ -26,21 +27,35 @@ def run(arguments: argparse.Namespace) -> int:
     return _show_run(arguments) if is_run or absent or path.name.startswith("step-") else _show_data(arguments)
 
 
+def _show_prepared(facts: dict[str, Any], as_json: bool) -> None:
+    from mpi_ps.data.files.rows import shown
+
+    profile = {} if as_json else facts.pop("profile", {})
+    print_values(facts, as_json)
+    rows = []
+    for name, column in profile.items():
+        extent = f"{column['low']:.12g} to {column['high']:.12g}" if "low" in column else ""
+        rows.append([shown(name)[1:-1], column["type"], column["distinct"], f"{column['missing']:.1%}", extent])
+    if rows:
+        print()
+        print_table(["column", "type", "distinct, about", "missing", "range"], rows)
+
+
 def _show_data(arguments: argparse.Namespace) -> int:
     from mpi_ps.data.files.paths import is_prepared, named
     from mpi_ps.data.files.rows import shown
-    from mpi_ps.data.preview import preview, preview_of
+    from mpi_ps.data.preview import preview
 
     if is_prepared(arguments.run):
         from mpi_ps.data.prepared import described
 
-        print_values(described(arguments.run), arguments.json)
+        _show_prepared(described(arguments.run), arguments.json)
         return 0
     if arguments.run.suffix.lower() == ".toml":
         from mpi_ps.base.raw_config import RawConfig
         from mpi_ps.kinds import kind_for
 
-        found = preview_of(kind_for(RawConfig(arguments.run, arguments.set)).config.data)
+        found = kind_for(RawConfig(arguments.run, arguments.set)).preview()
     else:
         found = preview(str(arguments.run), arguments.kind, arguments.set)
     if arguments.json:

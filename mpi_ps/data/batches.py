@@ -36,6 +36,7 @@ class Batch:
     index: Array  # The examples' numbers in the data.
     size: int  # How many terms the loss sums: examples, or the words in them.
     weight: Array | None = None  # Of each example, where data.weight is set. Over all the data their mean is 1.
+    fields: Any = None  # For a table with categories or dates, its columns kept apart.
 
 
 def shuffled(count: int, places: Array, *purpose: int | str) -> Array:
@@ -107,6 +108,18 @@ class Subset(Dataset):
 
     def source(self) -> Dataset:
         return self.data.source()
+
+
+class Period(Subset):
+    """A stretch of a data set in the order of its times."""
+
+    def __init__(self, data: Dataset, places: range, by_time: Array) -> None:
+        super().__init__(data, places)
+        self.by_time = by_time
+        self.fingerprint += " by time"
+
+    def stored(self, examples: Array) -> tuple[Dataset, Array]:
+        return self.data.stored(self.by_time[examples + self.places.start])
 
 
 class Batches:

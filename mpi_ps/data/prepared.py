@@ -22,7 +22,7 @@ from mpi_ps.data.files.text import decoded
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 IMPLIED = "implied"  # A fact: the checksums of arrays that are left out, and that version 1 stored.
 DEFAULT_MEMORY = 10**9
 
@@ -101,7 +101,9 @@ def described(folder: Path) -> dict[str, Any]:
     with suppress(ValueError, KeyError, TypeError):
         manifest = _manifest(folder)
         return {"prepared": manifest["kind"]} | {
-            key: value for key, value in manifest["facts"].items() if key not in ("labels", "columns", IMPLIED)
+            key: value
+            for key, value in manifest["facts"].items()
+            if key not in ("labels", "columns", "encoding", IMPLIED)
         }
     raise DataError(f"{folder}: the prepared data is damaged; delete it and prepare it again")
 

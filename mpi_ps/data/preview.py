@@ -1,8 +1,9 @@
 """How files will be read, from their first rows alone."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,27 @@ import numpy as np
 
 from mpi_ps.base.raw_config import data_settings
 from mpi_ps.base.settings import Settings
-from mpi_ps.data.corpus.rules import AS_WRITTEN
-from mpi_ps.data.corpus.tokens import CorpusSettings, WordTextSettings
+from mpi_ps.data.corpus.reader import TextReader
+from mpi_ps.data.corpus.settings import CorpusSettings, WordTextSettings
+from mpi_ps.data.corpus.text_field import has_text_field
 from mpi_ps.data.files.dialect import DelimitedSettings
 from mpi_ps.data.files.head import Head, Note
 from mpi_ps.data.files.paths import Patterns, files_of, matches, plain_suffix
 from mpi_ps.data.files.rows import is_number
-from mpi_ps.data.files.text import opening
-from mpi_ps.data.graph.columns import EDGES
+from mpi_ps.data.graph.edge_list import EdgeList
+from mpi_ps.data.graph.edge_parts import EdgePart
+from mpi_ps.data.graph.ends import EDGES
+from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.labels import label_head
-from mpi_ps.data.graph.readers import EdgeList, edge_reader
+from mpi_ps.data.graph.readers import edge_reader
 from mpi_ps.data.graph.settings import GraphSettings, PairSettings, ScoringSettings, TripleSettings
 from mpi_ps.data.graph.triples import TripleList, look_like_triples
 from mpi_ps.data.prepared import split_names
+from mpi_ps.data.table.columns import ColumnReader
 from mpi_ps.data.table.readers import table_reader
 from mpi_ps.data.table.roles import TABLES
-from mpi_ps.data.table.sources import TableSettings, any_split
+from mpi_ps.data.table.settings import TableSettings
+from mpi_ps.data.table.sources import any_split
 from mpi_ps.kernels import native
 
 ROWS = 5
@@ -37,12 +43,17 @@ class Preview:
     files: list[Path]
     notes: list[Note]
     rows: Callable[[], list[list[str]]]  # The first has the headings. It may find a fault that the notes explain.
+    keys: dict[str, Any] = field(default_factory=dict)  # Of the data section, that spell the reading out.
+
+
+def _parts(reader: EdgeList) -> Iterator[EdgePart]:
+    parts = (part for file_range in reader.head.file_ranges() for part in reader.parts(file_range))
+    return (part for part in parts if part.edge_count)
 
 
 def _edges(reader: EdgeList) -> list[list[str]]:
-    parts = (part for file_range in reader.head.file_ranges() for part in reader.parts(file_range))
     rows = [["source", "target", "weight"]]
-    if part := next((part for part in parts if len(part.spans if part.pairs is None else part.pairs)), None):
+    if part := next(_parts(reader), None):
         part = part.tagged(reader.users) if reader.users is not None and reader.overlap else part
         ends = part.edges(np.arange(len(part.spans)))[:ROWS]
         ids = iter(split_names(native.join_spans(part.text, part.spans[ends.ravel()])[0]))
@@ -55,19 +66,29 @@ def _edges(reader: EdgeList) -> list[list[str]]:
 def _graph(settings: Any) -> Preview:
     reader = edge_reader(paths := files_of(settings.path), settings)
     directed = Note("directed", "yes" if settings.directed and not reader.symmetric else "no", "data.directed")
-    return Preview("graph", paths, [*reader.notes(), directed], lambda: _edges(reader))
+    return Preview("graph", paths, [*reader.notes(), directed], lambda: _edges(reader), reader.keys())
 
 
 def _pairs(settings: Any) -> Preview:
     reader = edge_reader(paths := files_of(settings.path), settings.as_graph())
     reader.overlap = True  # Shows each id with its side.
-    return Preview("pairs", paths, [note for note in reader.notes() if note.what != "sides"], lambda: _edges(reader))
+    notes = [note for note in reader.notes() if note.what != "sides"]
+
+    def rows() -> list[list[str]]:
+        tally = Tally()
+        for part in islice(_parts(reader), 1):
+            tally.add(part)
+        Feedback.of(tally, reader, settings)  # For its question.
+        return _edges(reader)
+
+    return Preview("pairs", paths, notes, rows, reader.keys())
 
 
 def _triples(settings: Any) -> Preview:
     reader = TripleList(paths := files_of(settings.path), settings)
     rows = [[row[i] for i in reader.columns if i < len(row)] for row in reader.head.body[:ROWS]]
-    return Preview("triples", paths, reader.head.notes(), lambda: [["head", "relation", "tail"], *rows])
+    keys = {"columns": list(map(reader.head.reference, reader.columns))}
+    return Preview("triples", paths, reader.head.notes(), lambda: [["head", "relation", "tail"], *rows], keys)
 
 
 def _table(settings: Any) -> Preview:
@@ -77,6 +98,7 @@ def _table(settings: Any) -> Preview:
         [source.path for source in sources],
         [*reader.notes(), Note("task", settings.task, "data.task")],
         reader.preview,
+        reader.keys() if isinstance(reader, ColumnReader) else {},
     )
 
 
@@ -91,10 +113,11 @@ def _labels(settings: Any) -> Preview:
 
 def _text(settings: Any) -> Preview:
     paths = files_of(settings.path)
-    rules = getattr(settings, "rules", AS_WRITTEN)
-    starts = (opening(path, settings.encoding, rules.errors).strip() for path in paths)
-    lines = rules.apply(next(filter(None, starts), "")).split("\n")
-    notes = [Note("words", "split at ASCII white space")]
+    reader = TextReader(paths, settings)
+    rules = settings.rules
+    lines = rules.apply(reader.opening()).split("\n")
+    notes = [*(reader.field.head.notes() if reader.field else ()), Note("words", "split at ASCII white space")]
+    keys = {"text": reader.field.head.name(reader.field.column)} if reader.field else {}
     notes += [
         Note(key, str(value).lower(), f"data.{key}") for key, value in vars(rules).items() if hasattr(settings, key)
     ]
@@ -103,7 +126,7 @@ def _text(settings: Any) -> Preview:
         for line in lines[:100]
         if (words := re.findall(r"[^ \t\v\f]+", line[:2000]))
     ]
-    return Preview("text", paths, notes, lambda: [["words"], *rows[:ROWS]])
+    return Preview("text", paths, notes, lambda: [["words"], *rows[:ROWS]], keys)
 
 
 KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
@@ -118,6 +141,8 @@ KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
 
 def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
     keys = {text.partition("=")[0].removeprefix("data."): text for text in overrides}
+    if "text" in keys:
+        return "table" if "label" in keys else "text"
     for kind in ("graph", "table", "text"):  # Only one kind has some keys.
         if any(
             [name for name in ("graph", "table", "text") if key in KINDS[name][0].model_fields] == [kind]
@@ -141,6 +166,8 @@ def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
         "." in field and is_number(field) for row in head.body for field in row[:2]
     ):
         return "table"
+    if head.sample.layout and has_text_field(head.names):
+        return "text"
     ragged = len({len(row) for row in head.sample.rows}) > 2 and head.sample.dialect and not head.is_numeric(0)
     return "text" if ragged else "graph" if head.width <= (3 if head.names else 4) else "table"
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.data.files.parquet import column_names, is_parquet, parquet_rows
+from mpi_ps.data.files.cells import Notation
+from mpi_ps.data.files.parquet import is_parquet
 from mpi_ps.data.files.paths import FileRange, open_bytes, plain_suffix
-from mpi_ps.data.files.rows import finite_numbers, first_true, split_rows
+from mpi_ps.data.files.rows import first_true, shown, split_rows
 from mpi_ps.data.files.text import RAW, decoded, read_chunks
 from mpi_ps.data.inputs import Recipe, cached
 from mpi_ps.data.prepared import Prepared, join_names
@@ -74,36 +75,43 @@ def _binary_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
 
 def _parquet_parts(path: Path) -> Iterator[tuple[list[str], Array]]:
     """An id, and a list or a column for each number."""
-    names = (column_names(path) or [[]])[0]
+    from mpi_ps.data.files.typed_files import PARQUET, TypedLayout
+
+    layout = TypedLayout(PARQUET, "utf-8")
+    layout.sample(path, 100)
+    names = layout.names
     key = next((i for i, name in enumerate(names) if name.lower() in ("id", "word", "node", "__index_level_0__")), 0)
     numbers = [i for i in range(len(names)) if i != key]
-    for rows in parquet_rows(FileRange(path), names, range(len(names))) if numbers else ():
-        spans = rows.columns(numbers)
-        values = finite_numbers(rows, spans, np.arange(len(spans)) // len(numbers), ".", [names[i] for i in numbers])
-        yield list(map(rows.string, rows.column(key))), values.reshape(len(rows), -1)
+    for column, cause in layout.unreadable.items():
+        raise DataError(f"{path}: column {shown(names[column])} holds {cause}; give an id and a vector on each row")
+    for rows in layout.rows(FileRange(path), range(len(names))) if numbers else ():
+        values = rows.values(numbers, [Notation.PLAIN] * len(numbers))
+        if (bad := first_true(~np.isfinite(values).ravel())) is not None:
+            row, place = divmod(bad, len(numbers))
+            raise rows.error(row, f"column {names[numbers[place]]} has no finite number; correct or remove the row")
+        ids = rows.texts([key])
+        yield list(map(ids.string, ids.column(0))), values
 
 
-def _as_written(name: str, encoding: str, path: Path, number: int) -> str:
-    """Our own exports are UTF-8 whatever the data's encoding, so that comes first."""
+def _decoded_id(name: str, encoding: str, place: str, key: str) -> str:
     raw = name.encode(errors="surrogateescape")
     try:
-        return name if encoding == RAW else raw.decode()
+        return name if encoding == RAW else raw.decode(encoding)
     except UnicodeDecodeError as error:
         if error.end == len(raw) >= CUT_BYTES:
-            return raw.decode(errors="replace")
-    try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError:
-        raise DataError(f"{path}: the id of vector {number} is not valid {encoding}; set data.encoding") from None
+            return raw.decode(encoding, "replace")
+        raise DataError(f"{place} is not valid {encoding}; set {key} to the one encoding of the whole file") from None
 
 
-def prepare_vectors(path: Path, encoding: str, staging: Staging) -> dict[str, Any]:
-    """On one rank."""
+def prepare_vectors(path: Path, encoding: str, key: str, staging: Staging) -> dict[str, Any]:
+    """On one rank. `key` is the setting that gives the encoding."""
+    encoding = RAW if is_parquet(path) else encoding
     names, dim, vectors = list[str](), 0, staging.writer("vectors", np.float32)
     for some, values in (
         _parquet_parts if is_parquet(path) else _binary_parts if plain_suffix(path) == ".bin" else _text_parts
     )(path):
-        names += [_as_written(name, encoding, path, number) for number, name in enumerate(some, len(names) + 1)]
+        for name in some:
+            names.append(_decoded_id(name, encoding, f"{path}: the id of vector {len(names) + 1}", key))
         dim = values.shape[1]
         vectors.append(values)
     if not names or not dim:
@@ -113,5 +121,5 @@ def prepare_vectors(path: Path, encoding: str, staging: Staging) -> dict[str, An
     return {"dim": dim}
 
 
-def load_vectors(path: Path, encoding: str, cache: Path) -> Prepared:
-    return cached(cache, "vectors", Recipe([path], encoding, partial(prepare_vectors, path, encoding)))
+def load_vectors(path: Path, encoding: str, key: str, cache: Path) -> Prepared:
+    return cached(cache, "vectors", Recipe([path], encoding, partial(prepare_vectors, path, encoding, key)))

@@ -2,7 +2,7 @@
 #
 #   text   (bytes,)                Whole lines. The last newline stops every scan.
 #   spans  (fields, SPAN_COLUMNS)
-#   rows   (rows, ROW_COLUMNS)     A row is a line that has fields.
+#   rows   (rows, ROW_COLUMNS)     A row is a line that has fields, or several if a quoted field spans them.
 
 from cpython.conversion cimport PyOS_string_to_double
 from libc.math cimport NAN
@@ -10,7 +10,8 @@ from libc.math cimport NAN
 cdef enum:
     ROW_LINE
     ROW_FIRST_FIELD
-    ROW_FIELDS
+    ROW_FIELDS  # Up to the last one that has text.
+    ROW_WRITTEN  # With the empty ones after it.
     ROW_COLUMNS
 
 cdef enum:
@@ -33,37 +34,63 @@ cdef inline bint is_digit(uint8_t byte) noexcept nogil:
 
 
 cdef Py_ssize_t read_quoted(
-    uint8_t *text,  # IN/OUT (bytes,)
+    uint8_t *text,  # IN/OUT (size,)
+    Py_ssize_t size,
     Py_ssize_t at,  # The place of the opening quote.
     int64_t *span,  # OUT (SPAN_COLUMNS,)
+    Py_ssize_t *line,  # IN/OUT
 ) noexcept nogil:
-    """Unescapes a quoted field in place. Returns the place after it, or -1 if it is not closed."""
+    """Unescapes a quoted field in place. Returns the place after it, or -1 if it is not closed.
+
+    A line end within it becomes a carriage return, since a newline ends a stored name.
+    """
     at += 1
     cdef Py_ssize_t end = at
     span[SPAN_START] = at
-    while text[at] != c'\n':
+    while at < size:
         if text[at] == c'"':
             at += 1
             if text[at] != c'"':  # Two quotes stand for one.
                 span[SPAN_STOP] = end
                 return at
+        elif text[at] == c'\n':
+            text[at] = c'\r'
+            line[0] += 1
         text[end] = text[at]
         end += 1
         at += 1
     return -1
 
 
+cdef bint is_marked_row(
+    const uint8_t *line,  # It starts with a comment's mark.
+    uint8_t separator,
+    Py_ssize_t width,
+) noexcept nogil:
+    """Whether this is a row whose first cell is such as #ff0000."""
+    cdef Py_ssize_t fields = 1
+    cdef Py_ssize_t at = 0
+    cdef bint is_quoted = False
+    while line[at] != c'\n':
+        is_quoted ^= line[at] == c'"'
+        fields += line[at] == separator and not is_quoted
+        at += 1
+    return fields == width and line[1] != c' '
+
+
 def split_fields(
     uint8_t[::1] text,  # IN/OUT (bytes,): quoted fields are unescaped
     uint8_t separator,  # 0 means runs of white space.
     bytes comments,  # Each of these bytes starts a comment line.
+    Py_ssize_t row_width,  # A line of so many fields is no comment. 0 if any may be.
     bint quotes,
     int64_t[:, ::1] spans,  # OUT (bytes or more, SPAN_COLUMNS)
     int64_t[:, ::1] rows,  # OUT (more than bytes / 2, ROW_COLUMNS)
 ):
     """Finds the rows and their fields. Comment lines and lines without text are left out.
 
-    Returns the numbers of fields, rows and comment lines, and the line of a stray quote or -1.
+    Returns the numbers of fields, rows and comment lines; the line of a row with a stray quote,
+    or -1; and that row's place if its quote is still open where the text ends, or -1.
     """
     cdef Py_ssize_t size = text.shape[0]
     require(size > 0 and text[size - 1] == c'\n', "the text must end with a newline")
@@ -80,11 +107,14 @@ def split_fields(
     cdef Py_ssize_t row_count = 0
     cdef Py_ssize_t comment_lines = 0
     cdef Py_ssize_t broken_line = -1
-    cdef Py_ssize_t first_field, end, filled
-    cdef bint is_lone_hash, is_separated
+    cdef Py_ssize_t open_row = -1
+    cdef Py_ssize_t first_field, first_line, row_start, end, filled
+    cdef bint is_lone_hash, is_first, is_separated
     with nogil:
         while at < size and broken_line < 0:
             first_field = fields
+            first_line = line
+            row_start = at
             filled = 0  # The line's fields, up to the last one that has text.
             while True:
                 while is_blank(t[at]) and t[at] != separator:
@@ -92,8 +122,9 @@ def split_fields(
                 if is_comment[t[at]]:
                     # Without a separator, a lone "#" starts a comment after fields too.
                     is_lone_hash = t[at] == c'#' and t[at + 1] <= c' '
-                    if fields == first_field or (is_lone_hash and not separator):
-                        comment_lines += fields == first_field
+                    is_first = fields == first_field and not is_marked_row(t + at, separator, row_width)
+                    if is_first or (is_lone_hash and not separator):
+                        comment_lines += is_first
                         while t[at] != c'\n':
                             at += 1
                         break
@@ -101,16 +132,17 @@ def split_fields(
                     break
 
                 if quotes and t[at] == c'"':
-                    end = read_quoted(t, at, &spans[fields, 0])
-                    if end < 0:
-                        broken_line = line
+                    end = read_quoted(t, size, at, &spans[fields, 0], &line)
+                    if end < 0 or (line > first_line and not separator):
+                        broken_line = first_line
+                        open_row = row_start if separator else -1
                         break
                     at = end
                     while is_blank(t[at]) and t[at] != separator:
                         at += 1
                     is_separated = t[at] == separator if separator else at > end
                     if t[at] != c'\n' and not is_separated:
-                        broken_line = line
+                        broken_line = first_line
                         break
                 else:
                     spans[fields, SPAN_START] = at
@@ -133,15 +165,16 @@ def split_fields(
                 if separator:
                     at += 1
 
-            fields = first_field + filled  # Spreadsheets pad rows with empty cells.
-            if filled:
-                rows[row_count, ROW_LINE] = line
+            if filled and broken_line < 0:
+                rows[row_count, ROW_LINE] = first_line
                 rows[row_count, ROW_FIRST_FIELD] = first_field
                 rows[row_count, ROW_FIELDS] = filled
+                rows[row_count, ROW_WRITTEN] = fields - first_field
                 row_count += 1
+            fields = first_field + filled  # Spreadsheets pad rows with empty cells.
             at += 1
             line += 1
-    return fields, row_count, comment_lines, broken_line
+    return fields, row_count, comment_lines, broken_line, open_row
 
 
 cdef double any_number(

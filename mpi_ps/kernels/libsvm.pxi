@@ -23,7 +23,6 @@ cdef enum LibsvmFault:  # data/table/libsvm.py has a message for each.
 
 cdef enum:
     LARGEST_INDEX = 0x7FFFFFFF
-    EXACT_DIGITS = 15  # A double holds every integer of so many digits.
     ONE_ENTRY_BYTES = 12  # The most that `parse_ones` reads: a space, 8 digits, ":1" and one more.
 
 

@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.raw_config import Overrides, RawConfig
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.ranks import Ranks
-from mpi_ps.data.files.paths import MANIFEST, require_file
+from mpi_ps.data.files.paths import MANIFEST, is_prepared, require_file
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.training.config import Config
 from mpi_ps.training.options import TrainerOptions
+
+if TYPE_CHECKING:
+    from mpi_ps.data.preview import Preview
 
 C = TypeVar("C", bound=Config, covariant=True)
 
@@ -111,14 +114,21 @@ class Kind(Generic[C]):
 
     def require_inputs(self, run_dir: Path) -> None:
         """A quick look, before a job is queued. A run that has its data prepared needs the files no more."""
-        needed = []
-        if not any(run_dir.glob(f"prepared/*/{MANIFEST}")):
-            needed += self.data_paths()
+        data = [] if any(run_dir.glob(f"prepared/*/{MANIFEST}")) else self.data_paths()
+        needed = list(data)
         if not checkpoint_folders(run_dir):
             needed += self.other_paths()
         for path in needed:
             if not path.is_dir():
                 require_file(path)
+        if data and not is_prepared(data[0]) and not checkpoint_folders(run_dir):
+            self.preview().rows()
+
+    def preview(self) -> "Preview":
+        """How the training data will be read. It asks about what the first rows leave in doubt."""
+        from mpi_ps.data.preview import preview_of  # A job imports only the readers of its kind.
+
+        return preview_of(self.config.data)
 
     def require_outputs(self) -> None:
         """Refuses a run whose results could not be written."""

@@ -7,6 +7,7 @@ from typing import Any
 from mpi_ps.base import rng
 from mpi_ps.base.plugins import allow, is_loaded, load_class, require_allowed
 from mpi_ps.data.batches import DataInfo
+from mpi_ps.data.table.settings import OwnTableSettings
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.families.served_config import ModelSettings
 from mpi_ps.kinds.families.table import TableConfig, TableKind
@@ -21,6 +22,7 @@ class CustomSettings(ModelSettings):
 
 
 class CustomConfig(TableConfig):
+    data: OwnTableSettings
     model: CustomSettings
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import model_validator
 
 from mpi_ps.base.settings import Count, Positive, Settings
-from mpi_ps.data.corpus.tokens import WordTextSettings, load_corpus, point_to_rules, store_sentences
+from mpi_ps.data.corpus.settings import WordTextSettings
+from mpi_ps.data.corpus.tokens import load_corpus, point_to_rules, store_sentences
 from mpi_ps.data.files.paths import matches
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.streams import Epochs
@@ -58,7 +59,7 @@ class WordJob(EmbeddingJob):
     def __init__(self, config: WordConfig, inputs: Inputs) -> None:
         model = config.model
         rules = config.data.rules
-        corpus = load_corpus(config.data.path, config.data, inputs, rules)
+        corpus = load_corpus(config.data.path, config.data, inputs)
         words = config.data.vocabulary_size(corpus["counts"])
         inputs.ranks.on_root(lambda: point_to_rules(corpus, words, rules))
         stream = Epochs(corpus, config.train.epochs)
@@ -89,4 +90,4 @@ class Word2vec(EmbeddingKind[C]):
         return matches(self.config.data.path)
 
     def store(self, data: Any, folder: Path) -> None:
-        store_sentences(data, folder, self.config.data.rules)
+        store_sentences(data, folder, self.config.data)

@@ -1,6 +1,7 @@
 """A trained model of table data: its predictions and scores."""
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,11 +13,14 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import Batch, Dataset
 from mpi_ps.data.table.streams import TableStream
+from mpi_ps.data.table.unknown import described
 from mpi_ps.models.contract import Weights
 from mpi_ps.models.scores import Sums, add_sums, means
 from mpi_ps.results.listing import NamedColumns, write_listing
 from mpi_ps.results.parts import map_parts
 from mpi_ps.results.weights import TrainedModel, with_all_digits
+
+log = logging.getLogger(__name__)
 
 BATCHES_IN_A_PART = 8  # A rank scores this many between two exchanges with the others.
 
@@ -83,6 +87,8 @@ def write_predictions(predictor: Predictor, data: Dataset | TableStream, path: P
             return _prediction_columns(predictor, table, range(len(table)))
 
     write_listing(path, predict_share, data.shares, "predicting", ranks)
+    if unknown := sum(ranks.gather(data.unknown), Counter[str]()):
+        log.info(f"{data.place}: {described(unknown)}")
 
 
 def _count_examples(inputs: Any) -> int:

@@ -60,7 +60,7 @@ def _score_file(request: Request) -> dict[str, float]:
     """Of vectors that another tool wrote."""
     encoding = data_settings(ScoringSettings, {"path": ""}, request.set).encoding
     with tempfile.TemporaryDirectory() as scratch:
-        stored = load_vectors(request.run, encoding, Path(scratch))
+        stored = load_vectors(request.run, encoding, "data.encoding", Path(scratch))
         tables = Tables({name: stored[name] for name in ("ids", "vectors")})
         facts = {"vectors": ["vectors"], "contexts": ["vectors"]}
         return score_vectors(NodeEmbeddings(ModelSource(tables, facts, ranks=request.ranks)), request)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.raw_config import ConfigSource, Overrides, RawConfig
+from mpi_ps.checkpoint.reader import newest_readable
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Allocation, Forecast, Strategy
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
-from mpi_ps.workflows.resume import newest_readable, resumed_kind
+from mpi_ps.workflows.resume import resumed_kind
 
 MAX_RANKS = 1 << 16
 CURVE_NODES = 64

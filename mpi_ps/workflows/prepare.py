@@ -7,6 +7,7 @@ from typing import Any
 
 from mpi_ps.base.background import promptly
 from mpi_ps.base.raw_config import Overrides, RawConfig
+from mpi_ps.checkpoint.reader import newest_readable
 from mpi_ps.cluster.mpi.session import session
 from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import StoppableRanks, Stopped, Stops
@@ -15,7 +16,7 @@ from mpi_ps.data.inputs import Inputs
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Kind
-from mpi_ps.workflows.resume import newest_readable, resumed_kind
+from mpi_ps.workflows.resume import resumed_kind
 from mpi_ps.workflows.sharing import is_launched
 
 

@@ -3,12 +3,10 @@
 import json
 import logging
 import re
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.raw_config import RawConfig, flattened
-from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
+from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for, kind_of
 from mpi_ps.kinds.contract import Job, Kind
@@ -21,7 +19,8 @@ log = logging.getLogger(__name__)
 _INCIDENTAL = re.compile(
     r"run\.(?!seed).*|checkpoint\..*|train\.outputs"
     r"|cluster\.(servers|threads|ranks_per_node|timeout|busy_timeout|check_memory|update_log)"
-    r"|data\.(path|format|encoding|separator|comments|header|decimal|quotes|memory|bipartite|columns|labels?|errors)"
+    r"|data\.(path|format|encoding|separator|comments|header|decimal|quotes|memory|bipartite|columns|labels?|errors"
+    r"|day_first|allow_unknown)"
 )
 # Of those, the keys that choose what is learnt from a file. A resume keeps them.
 _ROLES = {"data.label", "data.columns", "data.bipartite"}
@@ -60,14 +59,6 @@ def resumed_kind(raw_config: RawConfig, saved: Checkpoint | None) -> Kind[Config
     if kept:
         log.info(f"taken from the checkpoint: {'; '.join(kept)}")
     return kind_for(raw_config)
-
-
-def newest_readable(run_dir: Path) -> Checkpoint | None:
-    """For a look at a run's settings. Its shards are not verified."""
-    for folder in checkpoint_folders(run_dir):
-        with suppress(Damaged):
-            return Checkpoint(folder)
-    return None
 
 
 def _differences(saved: Checkpoint, config: Config) -> dict[str, str]:

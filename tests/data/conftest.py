@@ -5,7 +5,7 @@ from support import edges_of, on_threads, prepared_graph
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.examples import Preprocessing, TableDataset
 from mpi_ps.data.table.readers import load_table
-from mpi_ps.data.table.sources import TableSettings
+from mpi_ps.data.table.settings import TableSettings
 
 
 @pytest.fixture

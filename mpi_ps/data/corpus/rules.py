@@ -8,6 +8,15 @@ from typing import Any, Literal
 
 from mpi_ps.data.files.text import decoded
 
+# The scripts that put no spaces between words: Thai, Lao, Khmer, Japanese and Chinese, with their marks.
+UNSPACED = re.compile("[\u0e00-\u0eff\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff0f\uff1a-\uff1f]")
+LONGEST_WORD = 6  # On average, in such a script.
+
+
+def lacks_spaces(text: str) -> bool:
+    characters = len(UNSPACED.findall(text))
+    return 2 * characters > len(text) and characters > LONGEST_WORD * len(text.split())
+
 
 @cache
 def punctuation() -> re.Pattern[str]:
@@ -21,6 +30,7 @@ class TextRules:
     lowercase: bool = False
     punctuation: Literal["keep", "split", "drop"] = "keep"
     errors: Literal["strict", "replace"] = "strict"
+    characters: bool = False
 
     @property
     def changed(self) -> dict[str, Any]:
@@ -28,12 +38,13 @@ class TextRules:
 
     def apply(self, text: str) -> str:
         text = text.lower() if self.lowercase else text
+        text = UNSPACED.sub(r" \g<0> ", text) if self.characters else text
         if self.punctuation == "keep":
             return text
         return punctuation().sub(r" \g<0> " if self.punctuation == "split" else " ", text)
 
     def apply_to_bytes(self, text: bytes) -> bytes:
-        if not self.lowercase and self.punctuation == "keep":
+        if not (self.lowercase or self.characters) and self.punctuation == "keep":
             return text
         return self.apply(decoded(text)).encode(errors="surrogateescape")
 

@@ -8,17 +8,18 @@ import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.settings import Count
+from mpi_ps.data.corpus.reader import TextReader
 from mpi_ps.data.corpus.rules import AS_WRITTEN, TextRules
-from mpi_ps.data.files.parquet import is_frame, is_parquet
-from mpi_ps.data.files.paths import Patterns, files_of, named, share_of_files
+from mpi_ps.data.corpus.settings import CorpusSettings
+from mpi_ps.data.files.head import summary
+from mpi_ps.data.files.parquet import is_frame, saved_frame
+from mpi_ps.data.files.paths import Patterns, files_of, named
 from mpi_ps.data.files.rows import shown, split_rows
-from mpi_ps.data.files.text import TextSettings, next_break, read_chunks
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names, write_prepared
 from mpi_ps.data.spill.names import Measure, Segment, Segments, order_names
@@ -29,37 +30,6 @@ log = logging.getLogger(__name__)
 
 LINE_END = -1
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
-
-
-class CorpusSettings(TextSettings):
-    path: str | list[str]
-    """A sentence or paragraph on each line: files, globs or folders of parts; or a folder from `mpi-ps prepare`."""
-    min_count: Count = 5
-    """Rarer words are left out of the vocabulary."""
-    max_vocabulary: Count | None = None
-    """Keeps only this many of the commonest words."""
-
-    def vocabulary_size(self, counts: Array) -> int:
-        """Of words sorted by falling count."""
-        if not (size := int((counts >= self.min_count).sum())):
-            raise DataError(
-                f"{self.path}: the vocabulary is empty, as no word occurs data.min_count = {self.min_count} times "
-                f"(the commonest occurs {counts.max()}); lower data.min_count or give more text"
-            )
-        return min(size, self.max_vocabulary or size)
-
-
-class WordTextSettings(CorpusSettings):
-    lowercase: bool = False
-    """Lowers the letters of the text, and of queries."""
-    punctuation: Literal["keep", "split", "drop"] = "keep"
-    """Whether a mark stays on its word, is a word itself, or is left out. One inside don't, e-mail or 3.14 stays."""
-    errors: Literal["strict", "replace"] = "strict"
-    """Whether a byte that is not valid text ends the job, or becomes U+FFFD."""
-
-    @property
-    def rules(self) -> TextRules:
-        return TextRules(self.lowercase, self.punctuation, self.errors)
 
 
 class _Tokens:
@@ -82,18 +52,10 @@ class _Tokens:
             self.lines += len(ids) - int(np.count_nonzero(words[1:]))
 
 
-def _read_tokens(
-    paths: list[Path], encoding: str, staging: Staging, tokens: _Tokens, rules: TextRules
-) -> tuple[list[int], int, int, bool, bool]:
-    for file_range in share_of_files(
-        paths, staging.ranks.rank, staging.ranks.size, partial(next_break, encoding=encoding, whole_lines=False)
-    ):
-        if is_parquet(file_range.path):
-            raise DataError(
-                f"{file_range.path}: this is a Parquet file; save its text as lines, or give the column to mpi_ps.fit"
-            )
-        for line, chunk in read_chunks(file_range, encoding, whole_lines=False, errors=rules.errors):
-            rows = split_rows(file_range, line, chunk := rules.apply_to_bytes(chunk))
+def _read_tokens(reader: TextReader, staging: Staging, tokens: _Tokens) -> tuple[list[int], int, int, bool, bool]:
+    for file_range in reader.file_ranges(staging.ranks.rank, staging.ranks.size):
+        for line, chunk in reader.chunks(file_range):
+            rows = split_rows(file_range, line, chunk := reader.rules.apply_to_bytes(chunk))
             ends = np.searchsorted(rows.spans[:, 0], np.flatnonzero(rows.text[: len(chunk)] == 10))
             tokens.add(np.insert(tokens.segments.number(rows.text, rows.spans), ends, LINE_END))
         tokens.add(np.full(int(file_range.stop is None), LINE_END, np.int32))
@@ -107,10 +69,13 @@ def _counts(segment: Segment) -> Array:
     return counts[:-1, None]  # The last counts the line ends.
 
 
-def prepare_corpus(paths: list[Path], encoding: str, staging: Staging, rules: TextRules = AS_WRITTEN) -> dict[str, Any]:
+def prepare_corpus(paths: list[Path], settings: CorpusSettings, staging: Staging) -> dict[str, Any]:
+    reader = staging.ranks.on_root(lambda: TextReader(paths, settings))
+    if reader.field:
+        log.info(summary(paths, reader.field.head.notes()))
     staging.fit_to(paths)
     tokens, closing, is_open = _Tokens(staging), [], False
-    shares = staging.ranks.on_all(lambda: _read_tokens(paths, encoding, staging, tokens, rules))
+    shares = staging.ranks.on_all(lambda: _read_tokens(reader, staging, tokens))
     for _, count, _, ends_a_line, in_a_line in shares:
         closing.append(int(is_open and ends_a_line))  # The line that earlier ranks left open.
         is_open = in_a_line if count or ends_a_line else is_open
@@ -143,34 +108,37 @@ def prepare_corpus(paths: list[Path], encoding: str, staging: Staging, rules: Te
 
     distinct = sum(staging.ranks.on_all(write))
     log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {distinct:,} distinct")
-    return {"tokens": sum(counts), "lines": sum(lines)} | rules.changed
+    return {"tokens": sum(counts), "lines": sum(lines)} | reader.rules.changed
 
 
-def _write_sentences(data: Any, rules: TextRules, staging: Staging) -> dict[str, Any]:
+def _write_sentences(data: Any, settings: CorpusSettings, staging: Staging) -> dict[str, Any]:
     if is_frame(data) and len(data.columns) != 1:
-        raise DataError(f"the table has {len(data.columns)} columns; give the one that holds the sentences")
+        with saved_frame(data, staging.spill) as table:
+            return prepare_corpus([table], settings, staging)
     data = (data.iloc[:, 0] if hasattr(data, "iloc") else data[0]) if is_frame(data) else data
     with (path := staging.spill / "sentences").open("w", encoding="utf-8") as out:
         for number, line in enumerate(data.to_pylist() if hasattr(data, "to_pylist") else data, 1):
             if not isinstance(line, Iterable):
                 raise DataError(f"sentence {number} is {line!r}; give a string or a list of words")
             out.write((line if isinstance(line, str) else " ".join(line)) + "\n")
-    return prepare_corpus([path], "utf-8", staging, rules)
+    return prepare_corpus([path], settings.model_copy(update={"encoding": "utf-8"}), staging)
 
 
-def store_sentences(data: Any, folder: Path, rules: TextRules = AS_WRITTEN) -> None:
-    write_prepared(folder, "corpus", partial(_write_sentences, data, rules))
+def store_sentences(data: Any, folder: Path, settings: CorpusSettings) -> None:
+    write_prepared(folder, "corpus", partial(_write_sentences, data, settings))
 
 
-def load_corpus(patterns: Patterns, settings: TextSettings, inputs: Inputs, rules: TextRules = AS_WRITTEN) -> Prepared:
-    options = [settings.encoding, rules.changed] if rules.changed else settings.encoding
+def load_corpus(patterns: Patterns, settings: CorpusSettings, inputs: Inputs) -> Prepared:
+    rules = settings.rules
+    changed = rules.changed | ({"text": settings.text} if settings.text else {})
+    options = [settings.encoding, changed] if changed else settings.encoding
 
     def locate() -> Recipe:
         paths = files_of(patterns)
-        return Recipe(paths, options, partial(prepare_corpus, paths, settings.encoding, rules=rules), settings.memory)
+        return Recipe(paths, options, partial(prepare_corpus, paths, settings), settings.memory)
 
     corpus = inputs.prepared("corpus", [patterns, options], locate)
-    for key in ("lowercase", "punctuation"):
+    for key in ("lowercase", "punctuation", "characters"):
         if (had := corpus.facts.get(key, getattr(AS_WRITTEN, key))) != getattr(rules, key):
             raise ConfigError(
                 f"{named(patterns)} was prepared with data.{key} = {json.dumps(had)}; set that, or prepare it again"

@@ -1,18 +1,22 @@
 """The head of a table: its columns' names, the roles that a reader gives them, and how to tell the user so."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import mode
 
+import numpy as np
+
+from mpi_ps.data.files.cells import Notation
 from mpi_ps.data.files.dialect import DelimitedSettings, find_decimal
 from mpi_ps.data.files.header import Form, Row
-from mpi_ps.data.files.parquet import is_parquet
 from mpi_ps.data.files.paths import named
-from mpi_ps.data.files.rows import is_number, shown
-from mpi_ps.data.files.sample import sample_parquet, sample_text
+from mpi_ps.data.files.profile import Profile
+from mpi_ps.data.files.rows import Rows, is_number, name_spans, shown
+from mpi_ps.data.files.sample import sample_of
+from mpi_ps.data.questions import Question, Reading, question
 from mpi_ps.errors import DataError, suggestion
 
 _INDEX = re.compile(r"unnamed\d*|rownames?|indexlevel\d+")
@@ -34,8 +38,8 @@ def summary(paths: list[Path], notes: list[Note]) -> str:
 
 
 def plain(name: str) -> str:
-    """A column's name without its case, its punctuation, and the type that Neo4j's files add."""
-    return re.sub(r"(?<=\w):(double|float|int|long|string)$|(?<=_id)\(.*\)$|[\W_]", "", name.lower())
+    """A column's name without its case, its punctuation, and the type that Neo4j's and RecBole's files add."""
+    return re.sub(r"(?<=\w):(double|float|int|long|string|token)(_seq)?$|(?<=_id)\(.*\)$|[\W_]", "", name.lower())
 
 
 def find(pattern: re.Pattern[str], names: Row) -> int | None:
@@ -46,13 +50,12 @@ class Head:
     def __init__(self, paths: list[Path], settings: DelimitedSettings, form: Form, by_name: bool = False) -> None:
         """`by_name` says that the user names a column, so there must be a header."""
         self.paths, self.form, self.roles = paths, form, dict[tuple[str, str], list[int]]()
-        filled = [path for path in paths if not path.is_file() or path.stat().st_size]
-        parquet = bool(filled) and is_parquet(filled[0])
-        self.sample = sample = sample_parquet(filled) if parquet else sample_text(filled or paths, settings)
+        self.sample = sample = sample_of(paths, settings, form.whole_lists, marked_rows=not form.ids)
         self.header = True if by_name else settings.header
         count, self.names, self.names_row = 0, Row(), None
         if sample.rows:
-            count, self.names, self.names_row = (1, sample.rows[0], 0) if parquet else form.split(sample, self.header)
+            typed = 1, sample.rows[0], 0
+            count, self.names, self.names_row = typed if sample.layout else form.split(sample, self.header)
         self.titles, self.in_comment = sample.rows[:count], bool(self.names) and not count
         self.recurs = bool(count and self.names) and form.known(self.names) and not any(map(is_number, self.names))
         self.body = [row for row in sample.rows[count:] if not (self.recurs and row == self.names)]
@@ -71,6 +74,34 @@ class Head:
             if i >= len(names) or (names[i] and not _INDEX.fullmatch(plain(names[i])))
         ]
 
+    @property
+    def notation(self) -> Notation:
+        """What all its columns share."""
+        return Notation.COMMA if self.decimal == "," else Notation.PLAIN
+
+    @cached_property
+    def profile(self) -> Profile:
+        """Of the first rows."""
+        width = max([len(self.names), *map(len, self.body)])
+        cells = "".join(f"{cell}\n" for row in self.body for cell in row + [""] * (width - len(row)))
+        text = np.frombuffer(cells.encode(errors="surrogateescape") or b" ", np.uint8)
+        spans = name_spans(text).reshape(len(self.body), width, 2)
+        profile = Profile(width + 3)  # A short row may be asked for the columns of an edge.
+        Rows.of(str, np.arange(len(spans)), text, spans).observe(range(width), [self.notation] * width, profile)
+        return profile
+
+    def name(self, column: int) -> str:
+        """Empty without a header."""
+        name = self.names[column] if column < len(self.names) else ""
+        dialect = self.sample.dialect
+        return name.lstrip(dialect.comments) or name if dialect and not column else name
+
+    def reference(self, column: int) -> str | int:
+        """How a config names a column."""
+        name = self.name(column)
+        is_clear = name and not name.isdecimal() and [other.lower() for other in self.names].count(name.lower()) < 2
+        return name if is_clear else column + 1
+
     def values(self, column: int) -> list[str]:
         return [row[column] for row in self.body if len(row) > column]
 
@@ -80,14 +111,20 @@ class Head:
     def label(self, column: int) -> str:
         return shown(self.names[column]) if self.names[column : column + 1] > [""] else f"column {column + 1}"
 
+    @property
+    def place(self) -> str:
+        return self.sample.place(len(self.titles) if self.names_row is None else self.names_row)
+
     def error(self, message: str) -> DataError:
-        row = len(self.titles) if self.names_row is None else self.names_row
-        return DataError(f"{self.sample.place(row)}: {message}")
+        return DataError(f"{self.place}: {message}")
+
+    def ask(self, doubt: str, readings: Iterable[Reading]) -> Question:
+        return question(self.place, doubt, readings)
 
     def pick(self, choice: str | int, key: str) -> int:
         """A column that the user gives by name, or counted from 1."""
         self.refuse_partitions(re.compile(re.escape(plain(str(choice)))))
-        lowered = [name.lower() for name in self.names]
+        lowered = [self.name(column).lower() for column in range(len(self.names))]
         options = lowered if isinstance(choice, str) else [str(i + 1) for i in range(max(self.width, len(lowered)))]
         if str(choice).lower() not in options:
             raise self.error(
@@ -105,6 +142,12 @@ class Head:
                 )
 
     def use(self, role: str, key: str, *columns: int) -> None:
+        unreadable = self.sample.layout.unreadable if self.sample.layout else {}
+        for column in filter(unreadable.__contains__, columns):
+            raise self.error(
+                f"column {self.label(column)} holds {unreadable[column]}, and cannot be read; "
+                "store it as plain columns, or leave it out"
+            )
         self.roles[role, key] = list(columns)
 
     @property
@@ -128,8 +171,9 @@ class Head:
             yield Note("decimal mark", "comma", "data.decimal")
 
     def notes(self) -> list[Note]:
-        dialect = self.sample.dialect
-        notes = list(self._text_notes(dialect.separator_name)) if dialect else [Note("format", "Parquet")]
+        dialect, layout = self.sample.dialect, self.sample.layout
+        notes = list(self._text_notes(dialect.separator_name)) if dialect else []
+        notes += [Note("format", layout.format)] if layout else []
         notes += [Note(role, self.listed(columns), key) for (role, key), columns in self.roles.items()]
         unused = sorted(set(range(max(self.width, len(self.names)))) - set(self.used))
         return notes + [Note("unused", self.listed(unused))] * bool(unused and self.roles)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import mode
 
-from mpi_ps.data.files.rows import MISSING, is_number
+from mpi_ps.data.files.cells import Cell, cell_of, is_amount, is_date
+from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.files.sample import MAX_TITLE_ROWS, FileSample
 
 Row = list[str]
@@ -16,6 +17,7 @@ class Form:
 
     ids: int  # The leading columns that hold ids, which may be any text.
     known: Callable[[Row], bool]  # Whether a row has column names that this kind of file is known to use.
+    whole_lists: bool = False  # Whether a list of numbers is one cell, and not a column for each place.
 
     def is_heading(self, row: Row, below: list[Row]) -> bool:
         """True if the row's ids occur nowhere below, and it has known names or breaks the pattern of the rows."""
@@ -34,9 +36,11 @@ class Form:
             return True
 
         def misfits(i: int) -> bool:
-            if i >= len(row) or numbers[i] or row[i].lower() in MISSING:
+            if i >= len(row) or numbers[i] or is_amount(row[i]) or cell_of(row[i]) == Cell.MISSING:
                 return False
-            share = sum(len(other) > i and is_number(other[i]) for other in body) / len(body)
+            cells = [other[i] for other in body if len(other) > i]
+            dates = 0 if is_date(row[i]) else sum(map(is_date, cells))
+            share = (sum(map(is_amount, cells)) + dates) / len(body)
             return share == 1 if i < ids else share > 0.5
 
         if not ids and not any(numbers) and _is_new_to_its_columns(row, body):
@@ -49,7 +53,8 @@ class Form:
         width = mode(map(len, _past_titles(rows)))
         while count < min(len(rows), MAX_TITLE_ROWS) and self.is_heading(row := rows[count], rows[count + 1 :]):
             under_names = any(len(title) >= width for title in rows[:count])  # Units may follow, but no faulty data.
-            if (header is False and (self.ids or len(row) >= width)) or (under_names and any(map(is_number, row))):
+            is_data = under_names and not _could_be_units(row, rows[count + 1 :])
+            if (header is False and (self.ids or len(row) >= width)) or (is_data and not self.known(row)):
                 break
             count += 1
         found = count > 0 and (self.ids > 0 or max(map(len, rows[:count])) >= width - 1)
@@ -70,6 +75,13 @@ class Form:
 
 def _past_titles(rows: list[Row]) -> list[Row]:
     return rows[min(MAX_TITLE_ROWS, len(rows) // 2) :]
+
+
+def _could_be_units(row: Row, below: list[Row]) -> bool:
+    """Of a row under the header: it has no number, no spreadsheet's error and no value of the rows below."""
+    if any(is_number(field) or cell_of(field) == Cell.ERROR for field in row):
+        return False
+    return not any(field and field == cell for other in below for field, cell in zip(row, other, strict=False))
 
 
 def _is_new_to_its_columns(row: Row, body: list[Row]) -> bool:

@@ -1,8 +1,7 @@
-"""Parquet files as rows of text fields, so that they are read by the rules of every other table; and writing them."""
+"""Reading and writing Parquet files, and tables in memory."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,11 @@ import numpy as np
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.base.files import binary_output, require_uncompressed
 from mpi_ps.data.files.paths import FileRange, require_file
-from mpi_ps.data.files.rows import Rows, first_true, shown
 from mpi_ps.errors import DataError
 
-SAMPLE_ROWS = 200
-BATCH_FIELDS = 1 << 17
+BATCH_BYTES = 1 << 23  # Of memory, while a batch is worked on.
+CELL_BYTES = 64
+LEAST_BATCH = 256
 GROUP_BYTES = 1 << 25
 
 
@@ -28,13 +27,19 @@ def is_parquet(path: Path) -> bool:
 
 
 @contextmanager
-def open_parquet(path: Path) -> Iterator[Any]:
+def open_parquet(path: Path, dictionaries: bool = False) -> Iterator[Any]:
+    """With `dictionaries`, a column of text comes as its distinct values and a code for each row."""
     import pyarrow as pa  # A quarter of a second, which other data should not pay.
     import pyarrow.parquet as pq
 
     try:
         with path.open("rb") as stream:
-            yield pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+            metadata = pq.read_metadata(stream)
+            schema = metadata.schema.to_arrow_schema() if dictionaries else ()
+            texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+            yield pq.ParquetFile(
+                stream, metadata=metadata, read_dictionary=texts, buffer_size=1 << 16, pre_buffer=False
+            )
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -43,80 +48,31 @@ def open_parquet(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _flat(batch: Any, path: Path, whole: Collection[str] = ()) -> dict[str, Any]:
-    """A column of lists of one length, such as a vector, becomes a column for each place, unless it is `whole`."""
-    import pyarrow as pa
-
-    columns: dict[str, Any] = {}
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        size = len(column[0]) if hasattr(column, "value_lengths") and len(column) and column[0].is_valid else 0
-        if size > 4 * BATCH_FIELDS:
-            raise DataError(
-                f"{path}: the lists in column {shown(name)} have over {4 * BATCH_FIELDS:,} values; leave it out"
-            )
-        if size and name not in whole and not column.null_count and (column.value_lengths().to_numpy() == size).all():
-            values = column.flatten()
-            columns |= {f"{name}[{i}]": values.take(np.arange(i, len(values), size)) for i in range(size)}
-        else:
-            columns[name] = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column
-    return columns
-
-
-def column_names(path: Path) -> tuple[list[str], list[str]] | None:
-    """All the names, and those that pandas made of its index. None for a file with no rows."""
+def pandas_index(path: Path) -> list[str]:
+    """The columns that pandas made of its index."""
     with open_parquet(path) as file:
-        first = next(file.iter_batches(SAMPLE_ROWS, use_threads=False), None)
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        return (list(_flat(first, path)), [name for name in index if isinstance(name, str)]) if first else None
+        return [name for name in index if isinstance(name, str)]
 
 
-def _text_of(column: Any) -> tuple[Array, Array]:
-    """The bytes of all its values, and where each starts. A null is empty."""
-    import pyarrow as pa
-
-    column = pa.nulls(len(column)) if pa.types.is_nested(column.type) else column
-    _, offsets, data = (text := column.cast(pa.large_string()).fill_null("")).buffers()
-    starts = np.frombuffer(offsets, np.int64)[text.offset :][: len(text) + 1]
-    return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
-
-
-def parquet_rows(
-    file_range: FileRange, names: list[str], wanted: Collection[int], most: int | None = None
-) -> Iterator[Rows]:
-    """Has a field for each of the names. Only those in the wanted columns are filled."""
-    with open_parquet(file_range.path) as file:
+def parquet_batches(
+    file_range: FileRange, columns: Collection[str] | None, memory: int | None = None, most_rows: int = 1 << 22
+) -> Iterator[tuple[Any, Array]]:
+    """Arrow's batches, each with the numbers of its rows. With `memory` they are large, and text comes as codes."""
+    with open_parquet(file_range.path, dictionaries=memory is not None) as file:
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-        starts, row = starts_of(np.array([group.num_rows for group in groups])), 1
+        starts = starts_of(np.array([group.num_rows for group in groups], np.int64))
         places = starts[:-1] * (file_range.path.stat().st_size / max(1, starts[-1]))  # As if all rows had one size.
-        own = np.flatnonzero((places >= file_range.start) & (places < (file_range.stop or np.inf))).tolist()
-        stems = {stem for i in wanted for stem in (names[i], names[i].rpartition("[")[0])}
-        stored = [name for name in file.schema_arrow.names if name in stems]
-        size, row = most or max(256, BATCH_FIELDS // len(names)), row + int(starts[own[0]] if own else 0)
-        for batch in file.iter_batches(size, own, stored, use_threads=False) if own else ():
-            columns, place = _flat(batch, file_range.path, names), partial("{}, row {}".format, file_range.path)
-            spans, texts, at = np.zeros((len(batch), len(names), 2), np.int64), [], 0
-            for i in wanted:
-                if names[i] not in columns:
-                    raise DataError(
-                        f"{place(row)}: no column {shown(names[i])} like the first rows'; give all the same columns"
-                    )
-                text, offsets = _text_of(columns[names[i]])
-                if (bad := first_true(text == 10)) is not None and not most:
-                    line = row + int(np.searchsorted(offsets, bad, "right")) - 1
-                    raise DataError(f"{place(line)}: column {shown(names[i])} holds a line break; remove it")
-                spans[:, i, 0], spans[:, i, 1] = offsets[:-1] + at, offsets[1:] + at
-                texts.append(text)
-                at += len(text)
-            numbers, text = np.arange(len(batch)), np.concatenate([*texts, np.array([10], np.uint8)])
-            yield Rows(
-                place,
-                text,
-                spans.reshape(-1, 2),
-                numbers + row,
-                numbers * len(names),
-                np.full_like(numbers, len(names)),
-                0,
-            )
+        chosen = np.flatnonzero((places >= file_range.start) & (places < (file_range.stop or np.inf))).tolist()
+        if not chosen or not starts[-1]:
+            return
+        cells = sum(groups[0].column(i).num_values for i in range(groups[0].num_columns))
+        row_bytes = (CELL_BYTES * cells + 4 * groups[0].total_byte_size) // max(1, groups[0].num_rows)
+        size = min(most_rows, max(LEAST_BATCH, (memory or BATCH_BYTES) // max(1, row_bytes)))
+        stored = [name for name in file.schema_arrow.names if columns is None or name in columns]
+        row = 1 + int(starts[chosen[0]])
+        for batch in file.iter_batches(size, chosen, stored, use_threads=False):
+            yield batch, np.arange(row, row + len(batch))
             row += len(batch)
 
 

@@ -17,6 +17,8 @@ Patterns: TypeAlias = str | list[str]
 
 MANIFEST = "prepared.json"
 INCOMING = ".incoming"
+_VERSIONED = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
+_LEFT_BY_SPARK = re.compile(r"_(SUCCESS|temporary|committed.*|started.*|.*metadata)")
 
 
 class MissingFile(DataError):
@@ -67,8 +69,19 @@ def are_parts(names: Sequence[str]) -> bool:
     return len(stems) == 1
 
 
+def refuse_versioned(folder: Path) -> None:
+    """Such a table keeps the files of its deleted rows, and only its log knows which those are."""
+    for name, marker in _VERSIONED.items():
+        if any(folder.glob(marker)):
+            raise DataError(
+                f"{folder}: this is a table of {name}, whose files may hold deleted rows; "
+                "write its current rows to a new folder as plain Parquet"
+            )
+
+
 def parts_in(folder: Path) -> list[Path]:
     """With those in partitions, which are folders named key=value."""
+    refuse_versioned(folder)
     entries = visible(folder)
     files = [path for path in entries if not path.is_dir()]
     if others := [path for path in entries if path.is_dir() and "=" not in path.name]:
@@ -84,16 +97,24 @@ def parts_in(folder: Path) -> list[Path]:
     return [part for path in entries for part in (parts_in(path) if path.is_dir() else [path])]
 
 
+def _globbed(pattern: str) -> list[Path]:
+    """Without the markers and the failed attempts that Spark leaves."""
+    named_parts = Path(pattern).parts
+    found = [
+        path
+        for path in map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
+        if not any(_LEFT_BY_SPARK.fullmatch(part) and part not in named_parts for part in path.parts)
+    ]
+    for folder in sorted({folder for path in found for folder in path.parents}):
+        refuse_versioned(folder)
+    return found
+
+
 def matches(patterns: Patterns) -> list[Path]:
     """The files and folders that are named, in order; a glob's are in the order of their names."""
     paths = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        found = [] if Path(pattern).exists() else list(map(Path, sorted(glob.glob(pattern, recursive=True))))  # noqa: PTH207
-        found = [
-            path
-            for path in found
-            if not re.fullmatch(r"_(SUCCESS|temporary|committed.*|started.*|.*metadata)", path.name)
-        ]
+        found = [] if Path(pattern).exists() else _globbed(pattern)
         paths += [path for path in found if path.is_file() or is_prepared(path)] or found or [Path(pattern)]
     return paths
 

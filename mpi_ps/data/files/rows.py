@@ -1,6 +1,5 @@
 """Text cut into rows of fields, with no Python object for any of them."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -11,14 +10,15 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.paths import FileRange
+from mpi_ps.data.files.profile import Profile
 from mpi_ps.data.files.text import decoded
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
-log = logging.getLogger(__name__)
-
 MISSING = {"", "na", "n/a", "nan", "null", "\\n", "?"}
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+LINE_BREAK = ord("\r")  # Stands for one within a field.
+MAX_QUOTED_BYTES = 1 << 20  # Of a row that spans lines.
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -32,13 +32,62 @@ class Rows:
     lines: Array
     first: Array
     counts: Array
-    comment_lines: int
+    comment_lines: int = 0
+    written: Array | None = None  # The fields of each row, with the empty ones at its end.
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: slice | Array) -> "Rows":
-        return replace(self, lines=self.lines[rows], first=self.first[rows], counts=self.counts[rows])
+        written = None if self.written is None else self.written[rows]
+        return replace(self, lines=self.lines[rows], first=self.first[rows], counts=self.counts[rows], written=written)
+
+    @classmethod
+    def of(cls, place: Callable[[int], str], lines: Array, text: Array, cells: Array) -> "Rows":
+        """From spans by row and column."""
+        count, width, _ = cells.shape
+        return cls(place, text, cells.reshape(-1, 2), lines, np.arange(count) * width, np.full(count, width))
+
+    def texts(self, columns: Sequence[int]) -> "Rows":
+        """With just these columns, which every row must have."""
+        start = columns[0] if columns else 0
+        if list(columns) == list(range(start, start + len(columns))):
+            return Rows(
+                self.place, self.text, self.spans, self.lines, self.first + start, np.full(len(self), len(columns))
+            )
+        return Rows.of(self.place, self.lines, self.text, self.columns(columns).reshape(len(self), len(columns), 2))
+
+    def cell(self, row: int, column: int) -> str:
+        return self.string(self.spans[self.first[row] + column]) if column < self.counts[row] else ""
+
+    def values(self, columns: Sequence[int], notations: Sequence[int], profile: Profile | None = None) -> Array:
+        """By row and column: NaN where one is missing, and infinite where a cell has none. Dates are seconds."""
+        values = np.empty((len(self), len(columns)))
+        self.texts(columns).read(columns, notations, values, profile)
+        return values
+
+    def observe(self, columns: Sequence[int], notations: Sequence[int], profile: Profile) -> None:
+        self.texts(columns).read(columns, notations, None, profile)
+
+    def read(
+        self,
+        columns: Sequence[int],
+        notations: Sequence[int],
+        values: Array | None,
+        profile: Profile | None,
+        repeats: Array | None = None,
+    ) -> None:
+        """Reads each row's first fields, which are these columns of the profile."""
+        native.read_cells(
+            self.text,
+            self.spans,
+            np.ascontiguousarray(self.first),
+            np.array(columns, np.int64),
+            np.array(notations, np.uint8),
+            values,
+            profile.profiler() if profile else None,
+            repeats,
+        )
 
     def column(self, index: int) -> Array:
         return self.spans.take(self.first + index, axis=0)
@@ -67,7 +116,8 @@ class Rows:
         spans = self.spans.take(np.add.outer(self.first, columns), axis=0, mode="clip")
         spans[columns >= self.counts[:, None]] = 0
         first = np.arange(len(self)) * len(columns)
-        return replace(self, spans=spans.reshape(-1, 2), first=first, counts=np.maximum(self.counts, len(order)))
+        counts = np.maximum(self.counts, len(order))
+        return replace(self, spans=spans.reshape(-1, 2), first=first, counts=counts, written=None)
 
     def numbers(self, spans: Array, decimal: str = ".") -> Array:
         """The fields' values, with NaN for what is not a number."""
@@ -122,20 +172,42 @@ def finite_numbers(rows: Rows, spans: Array, owner: Array, decimal: str = ".", n
     return values
 
 
-def split_rows(
-    source: Path | FileRange, line: int, chunk: bytes, separator: str = "", comments: str = "", quotes: bool = False
-) -> Rows:
+def stray_quote(place: str) -> DataError:
+    return DataError(
+        f"{place}: a quoted field does not end at its closing quote; close it, and write a quote inside a field as "
+        '"". If the file never quotes its fields, set data.quotes = false'
+    )
+
+
+def split_whole_rows(
+    source: Path | FileRange,
+    line: int,
+    chunk: bytes,
+    separator: str = "",
+    comments: str = "",
+    quotes: bool = False,
+    row_width: int = 0,
+) -> tuple[Rows, int | None]:
+    """Also gives the line of a last row whose quote is still open. A line of `row_width` fields is no comment."""
     place = (source if isinstance(source, FileRange) else FileRange(source)).place
     text = np.frombuffer(bytearray(chunk if chunk.endswith(b"\n") else chunk + b"\n"), np.uint8)
-    spans, rows = np.empty((len(text), 2), np.int64), np.empty((len(text) // 2 + 1, 3), np.int64)
+    spans = np.empty((len(text), 2), np.int64)
+    rows = np.empty((len(text) // 2 + 1, 4), np.int64)
     mark = ord(separator) if separator else 0
-    fields, count, skipped, broken = native.split_fields(text, mark, comments.encode(), quotes, spans, rows)
-    if broken >= 0:
-        raise DataError(
-            f"{place(line + broken)}: a quoted field does not end at its closing quote; close it on this line, "
-            'and write a quote inside a field as "", or set data.quotes = false'
-        )
-    return Rows(place, text, spans[:fields], rows[:count, 0] + line, rows[:count, 1], rows[:count, 2], skipped)
+    fields, count, skipped, broken, open_at = native.split_fields(
+        text, mark, comments.encode(), row_width, quotes, spans, rows
+    )
+    may_close = open_at >= 0 and len(text) - open_at <= MAX_QUOTED_BYTES
+    if broken >= 0 and not may_close:
+        raise stray_quote(place(line + broken))
+    lines, first, counts, written = rows[:count].T
+    found = Rows(place, text, spans[:fields], lines + line, first, counts, skipped, written)
+    return found, line + broken if broken >= 0 else None
+
+
+def split_rows(source: Path | FileRange, line: int, chunk: bytes) -> Rows:
+    """At white space."""
+    return split_whole_rows(source, line, chunk)[0]
 
 
 def folded(text: str) -> str:
@@ -149,10 +221,7 @@ def name_spans(joined: Array) -> Array:
     return np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
 
 
-def warn_of_lookalikes(labels: Iterable[str], path: Path | str, things: str = "classes") -> None:
-    """They stay different, as a and A may be."""
-    seen: dict[str, str] = {}
-    for label in sorted(labels):
-        if (twin := seen.setdefault(folded(label).rstrip("."), label)) != label:
-            log.warning(f"{path}: {shown(twin)} and {shown(label)} are two {things}; spell them alike if they are one")
-            return
+def main_spellings(names: Iterable[str]) -> dict[str, str]:
+    """For each name, the first that differs from it only in letter case or a last point. But a and A are two."""
+    first: dict[str, str] = {}
+    return {name: first.setdefault(folded(name).rstrip(".") if len(name) > 1 else name, name) for name in names}

@@ -3,12 +3,18 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mpi_ps.data.files.dialect import DelimitedSettings, Dialect
-from mpi_ps.data.files.parquet import SAMPLE_ROWS, column_names, parquet_rows
+from mpi_ps.data.files.foreign import refuse_foreign
+from mpi_ps.data.files.json_lines import is_json_lines
+from mpi_ps.data.files.parquet import is_parquet
 from mpi_ps.data.files.paths import FileRange
-from mpi_ps.data.files.rows import is_number
-from mpi_ps.data.files.text import decoded, read_chunks
+from mpi_ps.data.files.rows import is_number, stray_quote
+from mpi_ps.data.files.text import decoded, opening, read_chunks
+
+if TYPE_CHECKING:
+    from mpi_ps.data.files.typed_files import TypedLayout
 
 ROWS, BYTES = 1000, 1 << 18
 MAX_TITLE_ROWS = 5  # Leading rows that any reader may take for a title or a header.
@@ -17,13 +23,13 @@ MAX_TITLE_ROWS = 5  # Leading rows that any reader may take for a title or a hea
 @dataclass
 class FileSample:
     path: Path  # The first file that has a row.
-    dialect: Dialect | None = None  # None for Parquet.
+    dialect: Dialect | None = None  # Of delimited text.
     rows: list[list[str]] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)  # Of the first file's rows.
     text: list[str] = field(default_factory=list)  # The first file's lines.
     whole: bool = True  # Whether these are all the rows.
     repeated: bool = False  # Whether every part starts with the same row, and goes on with another.
-    index: list[str] = field(default_factory=list)  # Columns that are known to number the rows.
+    layout: "TypedLayout | None" = None  # Of Parquet and JSON Lines.
 
     def place(self, row: int) -> str:
         return f"{self.path}:{self.lines[row]}" if row < len(self.lines) else str(self.path)
@@ -38,20 +44,21 @@ class FileSample:
         if not (self.dialect and self.comments):
             return []
         text = self.comments[-1].lstrip(self.dialect.comments).replace('"', "").encode(errors="surrogateescape")
-        rows = self.dialect.split(FileRange(self.path), 1, text)
+        rows, _ = self.dialect.split(FileRange(self.path), 1, text)
         return rows.strings(0) if len(rows) else []
 
 
-def sample_parquet(paths: list[Path]) -> FileSample:
+def _sample_typed(paths: list[Path], encoding: str, whole_lists: bool) -> FileSample:
+    from mpi_ps.data.files.typed_files import JSON_LINES, PARQUET, TypedLayout  # Other data need not wait for pyarrow.
+
+    layout = TypedLayout(PARQUET if is_parquet(paths[0]) else JSON_LINES, encoding)
     for path in paths:
-        if found := column_names(path):
-            names, sample = found[0], FileSample(path, whole=False, index=found[1])
-            rows = next(
-                parquet_rows(FileRange(path), names, range(len(names)), min(SAMPLE_ROWS, 8 + BYTES // 8 // len(names)))
+        if typed := layout.sample(path, ROWS, whole_lists):
+            rows = typed.texts(range(len(layout.names)))
+            return FileSample(
+                path, rows=[layout.names, *map(rows.strings, range(len(rows)))], whole=False, layout=layout
             )
-            sample.rows = [names, *map(rows.strings, range(len(rows)))]
-            return sample
-    return FileSample(paths[0])
+    return FileSample(paths[0], layout=layout)
 
 
 def _openings(paths: list[Path], settings: DelimitedSettings) -> tuple[list[tuple[Path, bytes]], bool]:
@@ -69,12 +76,18 @@ def _openings(paths: list[Path], settings: DelimitedSettings) -> tuple[list[tupl
     return found, True
 
 
-def sample_text(paths: list[Path], settings: DelimitedSettings) -> FileSample:
+def _sample_text(paths: list[Path], settings: DelimitedSettings, marked_rows: bool) -> FileSample:
     openings, whole = _openings(paths, settings)
-    dialect = Dialect.of(decoded(b"".join(text for _, text in openings)), settings)
+    start = decoded(b"".join(text for _, text in openings))
+    if openings and settings.separator == "auto":
+        refuse_foreign(openings[0][0], start)
+    dialect = Dialect.of(start, settings, marked_rows)
     sample, starts = FileSample(openings[0][0] if openings else paths[0], dialect, whole=whole), []
     for path, text in openings:
-        rows = dialect.split(FileRange(path), 1, text)[:ROWS]
+        rows, open_line = dialect.split(FileRange(path), 1, text)
+        if open_line and whole:
+            raise stray_quote(rows.place(open_line))
+        rows = rows[:ROWS]
         own = list(map(rows.strings, range(len(rows))))
         starts.append(own[:2])
         if not sample.rows:
@@ -95,3 +108,14 @@ def sample_text(paths: list[Path], settings: DelimitedSettings) -> FileSample:
     sample.repeated = len({str(own[:1]) for own in starts}) == 1 < len({str(own) for own in starts})
     del sample.rows[ROWS:]
     return sample
+
+
+def is_typed(path: Path, encoding: str, errors: str | None = None) -> bool:
+    return is_parquet(path) or is_json_lines(path, opening(path, encoding, errors))
+
+
+def sample_of(paths: list[Path], settings: DelimitedSettings, whole_lists: bool, marked_rows: bool) -> FileSample:
+    filled = [path for path in paths if not path.is_file() or path.stat().st_size]
+    if filled and is_typed(filled[0], settings.encoding):
+        return _sample_typed(filled, settings.encoding, whole_lists)
+    return _sample_text(filled or paths, settings, marked_rows)

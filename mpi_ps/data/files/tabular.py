@@ -3,17 +3,23 @@ another order."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from mpi_ps.data.files.dialect import Dialect
 from mpi_ps.data.files.head import Head
 from mpi_ps.data.files.header import Row
-from mpi_ps.data.files.parquet import parquet_rows
 from mpi_ps.data.files.paths import FileRange, share_of_files
 from mpi_ps.data.files.rows import Rows, is_number
 from mpi_ps.data.files.sample import MAX_TITLE_ROWS
 from mpi_ps.data.files.text import next_break
+from mpi_ps.data.files.times import TimeColumn
+
+if TYPE_CHECKING:
+    from mpi_ps.data.files.typed_rows import TypedRows
+
+AnyRows: TypeAlias = "Rows | TypedRows"
 
 
 def _lowered(row: Row) -> Row:
@@ -21,22 +27,39 @@ def _lowered(row: Row) -> Row:
 
 
 class Tabular(Head):
+    time: TimeColumn | None = None
+
     def file_ranges(self, rank: int = 0, ranks: int = 1) -> list[FileRange]:
         sample = self.sample
         headings = sum(len(line) + 2 for line in sample.text[: max([0, *sample.lines[: len(self.titles)]])])
 
-        def cut(path: Path, at: int) -> int:  # Never inside the headings, where a character may be 4 bytes.
-            return next_break(path, max(at, 4 * headings), sample.dialect.encoding) if sample.dialect else at
+        def cut(path: Path, at: int) -> int:
+            if sample.dialect:  # Never inside the headings, where a character may be 4 bytes.
+                return sample.dialect.next_row(path, max(at, 4 * headings))
+            assert sample.layout
+            return at if sample.layout.format == "Parquet" else next_break(path, at, sample.layout.encoding)
 
         return share_of_files(self.paths, rank, ranks, cut)
 
     def all_rows(self) -> Iterator[Rows]:
-        return (rows for file_range in self.file_ranges() for rows in self.rows(file_range))
+        """As text."""
+        for file_range in self.file_ranges():
+            for rows in self.rows(file_range):
+                yield rows if isinstance(rows, Rows) else rows.texts(range(len(self.names)))
 
-    def rows(self, file_range: FileRange) -> Iterator[Rows]:
-        if not (dialect := self.sample.dialect):
-            yield from parquet_rows(file_range, self.names, self.used or range(len(self.names)))
-            return
+    def rows(self, file_range: FileRange, memory: int | None = None) -> Iterator[AnyRows]:
+        """Those of the period that is asked for. With `memory`, Parquet gives as many at a time as that holds."""
+        parts: Iterator[AnyRows]
+        if self.sample.layout:
+            parts = self.sample.layout.rows(file_range, self.used or range(len(self.names)), memory)
+        else:
+            parts = self.text_rows(file_range)
+        for rows in parts:
+            yield rows[self.time.in_period(rows)] if self.time and self.time.split_at else rows
+
+    def text_rows(self, file_range: FileRange) -> Iterator[Rows]:
+        dialect = self.sample.dialect
+        assert dialect
         order, skipped, starting = self._order_in(file_range.path, dialect), 0, not file_range.start
         for rows in dialect.rows(file_range):
             while starting and len(rows) and (starting := self._is_heading(rows, skipped, file_range.path)):

@@ -32,8 +32,11 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+EncodingName = Annotated[str, AfterValidator(_known_encoding)]
+
+
 class TextSettings(Settings):
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    encoding: EncodingName = "utf-8"
     """The encoding of the text files. With `bytes`, ids are kept as they are, in whatever encoding."""
     memory: Annotated[ByteSize, Field(ge=10**6)] = ByteSize(10**9)
     """The most that a rank takes to prepare the data, in bytes or as `"500MB"`. The rest goes through the disk."""

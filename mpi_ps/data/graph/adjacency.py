@@ -108,6 +108,8 @@ def load_graph(settings: LinkSettings, inputs: Inputs) -> Prepared:
 
     def locate() -> Recipe:
         paths = files_of(settings.path)
+        if settings.split_at and is_prepared(paths[0]):
+            raise ConfigError(f"data.split_at cuts files, and {paths[0]} is prepared data; name the files")
         return Recipe(paths, settings.deciding(), partial(prepare, paths, settings), settings.memory)
 
     graph = inputs.prepared(kind, settings.deciding(), locate)

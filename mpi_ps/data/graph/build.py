@@ -15,9 +15,10 @@ from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.files.rows import name_spans, shown
 from mpi_ps.data.graph.arcs import WrittenArcs, scramble, write_arcs, write_typed_arcs, write_unweighted_pairs
+from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.feedback import Dislikes, Feedback
 from mpi_ps.data.graph.holdout import Holdout
-from mpi_ps.data.graph.readers import EdgePart, edge_reader
+from mpi_ps.data.graph.readers import edge_reader
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.graph.sides import users_first, write_sides
 from mpi_ps.data.prepared import split_names
@@ -109,7 +110,7 @@ def _number_edges(staging: Staging, edges: Edges) -> tuple[Places, _Degrees]:
     def read() -> tuple[list[int], int, float, float]:
         count, lightest, heaviest = 0, math.inf, 0.0
         for part in edges.parts():
-            segments.add(pairs := part.edges(segments.number(part.text, part.spans)), part.weights)
+            segments.add(pairs := part.edges(segments.number(part.text, part.spans)), part.weights, part.times)
             weights = np.ones(min(1, len(pairs))) if part.weights is None else part.weights
             lightest, heaviest = (
                 min(lightest, weights[weights > 0].min(initial=np.inf)),
@@ -126,7 +127,9 @@ def _number_edges(staging: Staging, edges: Edges) -> tuple[Places, _Degrees]:
 
 
 def _nothing_to_train(edges: Edges) -> DataError:
-    return DataError(f"{edges.place}: no edge with a weight above zero to train on; add edges")
+    return DataError(
+        f"{edges.place}: no edge with a weight above zero to train on; add edges, and check any data.split_at"
+    )
 
 
 def _order_nodes(staging: Staging, places: Places, edges: Edges, degrees: _Degrees) -> Ordering:
@@ -139,7 +142,7 @@ def _order_nodes(staging: Staging, places: Places, edges: Edges, degrees: _Degre
         raise _nothing_to_train(edges)
     if nodes.findings:
         first, second = map(shown, min(nodes.findings))
-        log.warning(f"{edges.place}: the ids {first} and {second} are two nodes; spell them alike if they are one")
+        log.info(f"{edges.place}: ids are text, so {first} and {second} are two nodes")
     return nodes
 
 

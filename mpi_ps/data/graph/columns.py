@@ -1,49 +1,18 @@
-"""Which columns of an edge list hold the source, the target and the weight, and whether it has two sides."""
+"""The role of each column of an edge list. A weight is named as one, or is the only other number that could be."""
 
-import logging
 import re
 from dataclasses import dataclass
 
-from mpi_ps.data.files.head import Head, find, plain
-from mpi_ps.data.files.header import Form, Row
-from mpi_ps.data.files.rows import is_number
+from mpi_ps.data.files.cells import Cell
+from mpi_ps.data.files.head import Head, plain
+from mpi_ps.data.graph.ends import Ends, find_ends, side_of_users
 from mpi_ps.data.graph.settings import GraphSettings, RatedSettings
+from mpi_ps.data.questions import Question, Reading
+from mpi_ps.data.schema import names
+from mpi_ps.data.schema.time_role import find_time
+from mpi_ps.data.schema.types import is_time, is_truths
 
-log = logging.getLogger(__name__)
-
-_STEM = "(node|vertex|id|user|item|protein|gene|name|v|n)"
-_SOURCE = re.compile(rf"(source|src|from|start|origin|head)(node)?(id)?|{_STEM}(id)?[1a]|u")
-_TARGET = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail)(node)?(id)?|{_STEM}(id)?[2b]|v")
-_USER = re.compile(r"(user|customer|member|reviewer|visitor|buyer|reader|author|session|playlist|u)(id|idx|name)?")
-_THINGS = "item|movie|film|anime|product|song|track|artist|book|game|business|venue|place|poi|video|recipe|paper"
-_ITEM = re.compile(rf"({_THINGS}|article|tag)(id|idx|name)?|asin|isbn|sku|iid")
-_WEIGHT = re.compile(r"(edge)?weights?|w|wt|value|count|strength|(combined)?score")
-_NO_WEIGHT = re.compile(r".*(time|date|year|id|type|label|key|sign).*|ts?")
-_ABOUT_AN_EDGE = re.compile(rf"{_WEIGHT.pattern}|ratings?|stars|event|.*(time|date).*|")
-_RATING = re.compile(r"ratings?|stars|plays|playcount|quantity")
-RATING_NAMES = re.compile(r".*ratings?|stars?|grade|overall|vote|review|r")
-_LABEL = re.compile(r"label|target|y|(is|has|was)?(click|clicked|like|liked|bought|purchased|converted|relevant)")
-TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_NO_END = re.compile(r"(edge)?weights?|type")
-
-
-def _ends(names: Row) -> tuple[int, int] | None:
-    source, target = find(_SOURCE, names), find(_TARGET, names)
-    if source is not None and target is not None:
-        return source, target
-    user, item = find(_USER, names), find(_ITEM, names)
-    if user is None or item is None:
-        return None
-    first, last = sorted([user, item])
-    # In "author, coauthor, paper" the edge is the first two.
-    return (first, last) if all(_ABOUT_AN_EDGE.fullmatch(plain(name)) for name in names[first + 1 : last]) else None
-
-
-def _is_known(row: Row) -> bool:
-    return bool(_ends(row)) or (find(_NO_END, row) is not None and bool({"source", "target"} & set(map(plain, row))))
-
-
-EDGES = Form(2, _is_known)
+LEAST_CODE = 1000  # Beside a user and an item, whole numbers that are all as high are no counts or ratings.
 
 
 @dataclass
@@ -54,120 +23,106 @@ class EdgeColumns:
     widest: int
     optional_weight: bool = False
     users: int | None = None  # Which end is the side of the users, where there are two.
+    time: int | None = None
 
 
-def _are_times(values: list[str]) -> bool:
-    """Unix times, in seconds, milliseconds or finer, from 1980 to 2096."""
-    return bool(values) and all(
-        value.isdecimal() and len(value) < 20 and any(3e8 < int(value) / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
-        for value in values
-    )
+def _is_named(head: Head, column: int, *patterns: re.Pattern[str]) -> bool:
+    return any(pattern.fullmatch(plain(head.name(column))) for pattern in patterns)
 
 
-def _weight(head: Head, ends: tuple[int, int], weighted: bool | None) -> int | None:
-    others = [column for column in head.columns if column not in ends]
-    if (named := find(_WEIGHT, head.names)) in others:
-        return named
-    third = others[0] if others else 2
-    if head.names and not ((len(others) == 1 or (others and head.in_comment)) and max(ends) < third < len(head.names)):
-        return None
-    values = head.values(third)
-    if weighted:
-        return third
-    if head.names and (find(_NO_WEIGHT, [head.names[third]]) is not None or not all(map(is_number, values))):
-        return None
-    if weighted is None and _are_times(values):
-        log.warning(
-            f"{head.sample.path}: {head.label(third)} looks like Unix times, so it is not the weight; "
-            "data.weighted = true makes it"
-        )
-        return None
-    return third
+def _has_numbers(head: Head, index: int) -> bool:
+    column = head.profile[index]
+    return column.numbers >= max(1, column.texts) and not is_time(column)
 
 
-def has_truths(head: Head, column: int) -> bool:
-    """Whether it has words such as true and false."""
-    values = head.values(column)
-    return bool(values) and all(value.lower() in TRUTHS for value in values)
+def is_binary(head: Head, index: int) -> bool:
+    """Only zeros and ones, or truths."""
+    column = head.profile[index]
+    return is_truths(column) or (column.count(Cell.WHOLE) == column.present > 0 and 0 <= column.low <= column.high <= 1)
 
 
-def _rating(head: Head, ends: tuple[int, int]) -> int | None:
-    """A column that is named as ratings, or as labels and has only zeros and ones, or truths."""
-    rating = find(RATING_NAMES, head.names)
-    if rating is not None and rating not in ends and head.is_numeric(rating):
-        return rating
-    label = find(_LABEL, head.names)
-    if label is None or label in ends:
-        return None
-    is_binary = set(head.values(label)) <= {"0", "1", "0.0", "1.0"}
-    return label if is_binary or has_truths(head, label) else None
+def _ask_for_weight(head: Head, ends: Ends, numbers: list[int], others: list[int]) -> Question:
+    pair = list(map(head.reference, ends))
+    readings = [Reading(f"All links of {head.label(ends[0])} to {head.label(ends[1])} count alike", {"columns": pair})]
+    for column in numbers[:3]:
+        readings.append(Reading(f"{head.label(column)} is the weight", {"columns": [*pair, head.reference(column)]}))
+    if not head.names and all(head.profile[column].is_whole for column in others):
+        readings.append(Reading("Each row lists the items or neighbours of its first id", {"format": "adjacency"}))
+    return head.ask(f"it is unclear whether {head.listed(numbers)} says how strong a link is", readings)
 
 
-def _point_to_ratings(head: Head, weight: int | None, weighted: bool | None) -> None:
-    """Beside two ids alone, a clean column of ratings would have been the weight."""
-    if weight is None and weighted is None and (column := find(_RATING, head.names)) is not None:
-        log.warning(
-            f"{head.sample.path}: {head.label(column)} is not used, so all rows count alike; name it third in "
-            "data.columns to make it the weight, or set data.weighted = false"
-        )
+def _value_of_pairs(head: Head, others: list[int]) -> int | None:
+    """A column that is named as ratings, or as labels and has only two."""
+    ratings = [column for column in others if _is_named(head, column, names.RATING) and _has_numbers(head, column)]
+    labels = [column for column in others if _is_named(head, column, names.TRUTH) and is_binary(head, column)]
+    return next(iter(ratings + labels), None)
 
 
-def _users(head: Head, ends: tuple[int, int], settings: GraphSettings) -> int | None:
-    names = [head.names[end] if end < len(head.names) else "" for end in ends]
-    user, item = find(_USER, names), find(_ITEM, names)
-    spaces = {space for name in names for space in re.findall(r"_ID\((.+)\)$", name)}  # Neo4j's.
-    konect = any(re.match(r"%\s*bip\b", comment) for comment in head.sample.comments[:1])
-    told = konect or len(spaces) == 2 or (user is not None and item is not None)
-    if settings.bipartite or (settings.bipartite is None and told):
-        return int(user == 1 and item == 0)
-    if (
-        settings.bipartite is None
-        and _may_be_two_sides(names)
-        and set(head.values(ends[0])) & set(head.values(ends[1]))
-    ):
-        log.warning(
-            f"{head.sample.path}: an id in {head.label(ends[0])} and the same id in {head.label(ends[1])} are one "
-            "node; set data.bipartite to say whether they are two"
-        )
+def _named_weight(head: Head, ends: Ends, others: list[int], is_pairs: bool) -> int | None:
+    for column in others:
+        if _is_named(head, column, names.WEIGHT):
+            return column
+    numbers = [column for column in others if _has_numbers(head, column)]
+    numbers = [column for column in numbers if not _is_named(head, column, names.NO_WEIGHT)]
+    costs = [column for column in numbers if _is_named(head, column, names.COST)]
+    is_third = bool(numbers) and numbers[0] == others[0] > max(ends) and (len(others) == 1 or head.in_comment)
+    if is_third and not costs:
+        return numbers[0]
+    amounts = [column for column in numbers if _is_named(head, column, names.RATING, names.COUNT)]
+    if not is_pairs and (doubtful := costs if is_third else amounts):
+        raise _ask_for_weight(head, ends, doubtful, others)
     return None
 
 
-def _may_be_two_sides(names: Row) -> bool:
-    """Such as gene_id and disease_id, but not follower_id and followee_id."""
-    first, second = (re.sub(r"\d|id$", "", plain(name)) for name in names)
-    unalike = first[:5] not in second and second[:5] not in first
-    return unalike and all(plain(name).endswith("id") for name in names) and not _ends(names)
+def _unnamed_weight(head: Head, ends: Ends, others: list[int], is_pairs: bool) -> int | None:
+    others = [column for column in others if not is_time(head.profile[column])]
+    numbers = [column for column in others if _has_numbers(head, column)]
+    if not head.values(2) or (others == [2] and not numbers):
+        return 2  # Later rows may have one, and text there is an error.
+    if not numbers:
+        return None
+    third = head.profile[2]
+    if others == [2] and not (is_pairs and third.is_whole and third.low >= LEAST_CODE):
+        return 2
+    raise _ask_for_weight(head, ends, numbers, others)
 
 
-def _default_ends(head: Head) -> tuple[int, int]:
-    for pattern in (_SOURCE, _TARGET, _WEIGHT):
-        head.refuse_partitions(pattern)
-    if ends := _ends(head.names):
-        return ends
-    if _is_known(head.names):
-        raise head.error("the header names only one end of an edge; add the other, or set data.columns")
-    return (head.columns[0], head.columns[1]) if len(head.columns) > 1 else (0, 1)
+def _weight(head: Head, ends: Ends, settings: GraphSettings, time: int | None) -> int | None:
+    others = [column for column in head.columns if column not in (*ends, time)]
+    is_pairs = isinstance(settings, RatedSettings)
+    if is_pairs and (value := _value_of_pairs(head, others)) is not None:
+        return value
+    if settings.weighted and not head.names:
+        return 2
+    if settings.weighted and len(others) == 1:
+        return others[0]
+    if head.names:
+        return _named_weight(head, ends, others, is_pairs)
+    return None if time == 2 and not others else _unnamed_weight(head, ends, others, is_pairs)
 
 
 def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
     if len(settings.columns) == 1:
         raise head.error("data.columns names one column; give the source and the target")
-    if settings.columns:
-        source, target, *rest = (head.pick(choice, "data.columns") for choice in settings.columns)
-        ends, weight = (source, target), rest[0] if rest else None
+    told = [head.pick(choice, "data.columns") for choice in settings.columns]
+    ends = (told[0], told[1]) if told else find_ends(head, two_sides=bool(settings.bipartite))
+    time = None
+    if settings.needs_times:
+        free = [column for column in head.columns if column not in (*ends, *told)]
+        time = find_time(head, settings, free, unnamed=not head.names and not settings.weighted)
+    if settings.weighted is False:
+        weight = None
     else:
-        ends = _default_ends(head)
-        weight = _rating(head, ends) if isinstance(settings, RatedSettings) else None
-        if weight is None:
-            weight = _weight(head, ends, settings.weighted)
-        _point_to_ratings(head, weight, settings.weighted)
+        weight = next(iter(told[2:]), None) if told else _weight(head, ends, settings, time)
     if weight is None and settings.weighted:
         raise head.error("data.weighted is set, but no column is named weight; name it in data.columns")
-    weight = None if settings.weighted is False else weight
-    named = bool(head.names or settings.columns) and not head.in_comment
+    named = bool(head.names or told) and not head.in_comment
     present = [weight] if weight is not None and (named or head.values(weight)) else []
     head.use("source", "data.columns", ends[0])
     head.use("target", "data.columns", ends[1])
     head.use("weight", "data.columns, data.weighted", *present)
-    widest = max(len(head.body[0]) if head.body else 0, len(head.names), 3 * (not named))
-    return EdgeColumns(*ends, weight, widest, not named and not settings.weighted, _users(head, ends, settings))
+    if time is not None:
+        head.use("time", "data.time", time)
+    widest = max(len(head.body[0]) if head.body else 0, head.width, len(head.names), 3 * (not named))
+    optional = not named and not settings.weighted
+    return EdgeColumns(*ends, weight, widest, optional, side_of_users(head, ends, settings), time)

@@ -12,13 +12,16 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import Patterns, files_of, named
 from mpi_ps.data.files.rows import name_spans
+from mpi_ps.data.graph.edge_list import EdgeList
+from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.pairs import user_first
-from mpi_ps.data.graph.readers import EdgeList, EdgePart, edge_reader
+from mpi_ps.data.graph.readers import edge_reader
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings, PairSettings, TripleSettings
 from mpi_ps.data.graph.triples import TripleList
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.data.schema.spellings import Spellings
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -30,7 +33,8 @@ def _triples(paths: list[Path], settings: TripleSettings) -> Iterator[Array]:
     reader = TripleList(paths, settings)
     log.info(summary(paths, reader.head.notes()))
     for file_range in reader.head.file_ranges():
-        yield from (native.join_spans(text, spans.reshape(-1, 2))[0] for text, spans in reader.parts(file_range))
+        for text, spans, _ in reader.parts(file_range):
+            yield native.join_spans(text, spans.reshape(-1, 2))[0]
 
 
 def _all_parts(reader: EdgeList) -> Iterator[EdgePart]:
@@ -63,7 +67,7 @@ def _pairs(paths: list[Path], settings: PairSettings) -> Iterator[tuple[Array, A
     if settings.weighted is not False:
         for part in _all_parts(reader):
             tally.add(part)
-    feedback = Feedback.of(tally, reader.weight_name, settings)
+    feedback = Feedback.of(tally, reader, settings)
     if feedback.liked_above is not None:
         log.info(f"{named(paths)}: {feedback}")
     for part in _all_parts(reader):
@@ -89,6 +93,15 @@ def named_rows(paths: list[Path], settings: LinkSettings, tagged: bool = False) 
     return _edges(paths, settings, tagged)
 
 
+def _match_spellings(numbers: Array, names: Array, spans: Array, ids: Array) -> None:
+    """Ids are text. But a column that is mostly unknown, and known once 7.0 is 7 and Ann is ann, is read so."""
+    unknown = np.flatnonzero(numbers >= np.count_nonzero(ids == ord("\n")))
+    if 2 * len(unknown) > len(numbers):
+        rows = Spellings(ids, most=None).rows_of(names, spans[unknown])
+        if 2 * np.count_nonzero(rows >= 0) > len(rows):
+            numbers[unknown[rows >= 0]] = rows[rows >= 0]
+
+
 def numbered(names: Array, ids: Sequence[Array]) -> Array:
     """Rows of names as numbers, given each column's ids. Unknown names get numbers after the last id's."""
     spans, tables = name_spans(names).reshape(-1, len(ids), 2), dict[int, native.NameTable]()
@@ -98,6 +111,7 @@ def numbered(names: Array, ids: Sequence[Array]) -> Array:
             tables[id(own)] = native.NameTable()
             tables[id(own)].number(own, name_spans(own), True)
         numbers[:, column] = tables[id(own)].number(names, spans[:, column].copy(), True)
+        _match_spellings(numbers[:, column], names, spans[:, column], own)
     return numbers
 
 
@@ -123,6 +137,7 @@ def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, staging: S
 
 
 def load_examples(patterns: Patterns, settings: LinkSettings, tagged: bool, inputs: Inputs) -> Prepared:
+    settings = settings.model_copy(update={"holdout": 0})  # So no times are read for it.
     options = settings.deciding("holdout") | {"path": patterns, "tagged": tagged}
 
     def locate() -> Recipe:

@@ -1,6 +1,5 @@
 """What the number beside a user and an item means: a count of how often, or a rating that may be low."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +9,11 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import plain
 from mpi_ps.data.graph.arcs import pack
-from mpi_ps.data.graph.columns import RATING_NAMES
-from mpi_ps.data.graph.readers import EdgePart
+from mpi_ps.data.graph.edge_list import EdgeList
+from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.settings import PairSettings
+from mpi_ps.data.questions import Reading
+from mpi_ps.data.schema import names
 from mpi_ps.data.spill.names import Ordering, Places
 from mpi_ps.data.spill.runs import KEYS, SortedRun, store_run
 from mpi_ps.data.spill.shuffle import sort_together
@@ -21,10 +22,6 @@ from mpi_ps.data.spill.stored import Stored
 
 LONGEST_SCALE = 100
 RECORD_BYTES = 32  # Of a disliked pair, at the worst moment.
-
-_COUNT_NAMES = re.compile(r".*(counts?|plays|views|visits|clicks|listens|purchases|quantity|qty|amount|duration)")
-# Such a column may fill a scale up to 5 or 10, but its low values are no dislikes.
-_UNRATED_NAMES = re.compile(r".*(category|genre|class|group|price|position|rank)")
 
 
 @dataclass
@@ -70,6 +67,11 @@ class Tally:
         return bool(3 * in_upper_half >= self.rows.sum())
 
     @property
+    def has_many_zeros(self) -> bool:
+        """On a scale that goes beyond 1."""
+        return self.highest > 1 and bool(4 * self.rows[0] >= self.rows.sum())
+
+    @property
     def top_of_scale(self) -> float:
         """The highest rating, but for the 1% that may be stray values."""
         up_to = self.rows[1:].cumsum()
@@ -85,7 +87,7 @@ class Feedback:
     reason: str | None  # None where the rows have no values.
 
     @classmethod
-    def of(cls, tally: Tally, column_name: str, settings: PairSettings) -> "Feedback":
+    def of(cls, tally: Tally, reader: EdgeList, settings: PairSettings) -> "Feedback":
         """The first rule that applies decides."""
         middle = tally.top_of_scale / 2
         if not tally.has_values:
@@ -94,9 +96,16 @@ class Feedback:
             return cls(settings.liked_above, "by the run's settings")
         if settings.values != "auto":
             return cls(middle if settings.values == "ratings" else None, "by the run's settings")
-        if RATING_NAMES.fullmatch(plain(column_name)):
+        name = plain(reader.weight_name)
+        if names.RATING.fullmatch(name) and tally.has_many_zeros:
+            readings = [
+                Reading("0 is no rating, and every row is an item that the user chose", {"weighted": False}),
+                Reading("0 is the lowest rating", {"values": "ratings"}),
+            ]
+            raise reader.head.ask(f"{tally.rows[0] / tally.rows.sum():.0%} of the ratings are 0", readings)
+        if names.RATING.fullmatch(name):
             return cls(middle, "by the column's name")
-        if _COUNT_NAMES.fullmatch(plain(column_name)) or _UNRATED_NAMES.fullmatch(plain(column_name)):
+        if any(pattern.fullmatch(name) for pattern in (names.COUNT, names.COST, names.UNRATED)):
             return cls(None, "by the column's name")
         if tally.looks_like_labels:
             return cls(middle, "as all are 0 or 1")
@@ -137,11 +146,13 @@ class Dislikes:
             for segment in self.places.own:
                 blocks: list[tuple[Stored, Stored | None]] = []
                 self.pairs[segment.index] = []
-                for pairs, ratings in segment.read():
+                for block, (pairs, ratings) in enumerate(segment.read()):
                     liked = (np.ones(len(pairs)) if ratings is None else ratings) > liked_above
                     blocks.append((put(pairs[liked], "blocks"), None))
                     self.pairs[segment.index].append(put(pairs[~liked], "low-ratings"))
                     liked_count += int(liked.sum())
+                    if segment.times:
+                        segment.times[block] = put(segment.times[block].read()[liked], "blocks")
                 segment.blocks = blocks
             return liked_count
 

@@ -12,7 +12,7 @@ from mpi_ps.data.files.parquet import is_frame, saved_frame
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.graph.adjacency import TEMPORARY, preparer
 from mpi_ps.data.graph.build import Edges, build_graph, prepare_graph
-from mpi_ps.data.graph.readers import MAX_WEIGHT, EdgePart
+from mpi_ps.data.graph.edge_parts import MAX_WEIGHT, EdgePart
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.prepared import join_names, write_prepared
 from mpi_ps.data.spill.staging import Staging

@@ -1,4 +1,7 @@
-"""Takes a share of the edges out of the data. Both directions and all repeats of a pair go together."""
+"""Takes a share of the edges out of the data: the latest, if they have times.
+
+Otherwise they are drawn by lot, and both directions and all repeats of a pair go together.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import Stored
 
 RECORD_BYTES = 100  # At the worst moment.
+SAMPLED_TIMES = 100_000
 
 
 @dataclass
@@ -36,16 +40,41 @@ class Holdout:
         self.relations = relations
         self.appearance = order_names(staging, places, Measure(), "appearance")
         self.held: dict[int, list[tuple[Stored, Stored]]] = {}  # By segment: keys, and pairs with any relation.
+        self.first_late = self._first_late_time()
+
+    def _first_late_time(self) -> float | None:
+        """Collective. From evenly spaced rows of the whole data. None unless times can divide it."""
+        ranks = self.staging.ranks
+        blocks = [times for segment in self.places.own for times in segment.times]
+        counts = ranks.on_all(lambda: sum(map(len, blocks)))
+        if not sum(counts):
+            return None
+        stride = -(-sum(counts) // SAMPLED_TIMES)
+
+        def sample() -> Array:
+            start = sum(counts[: ranks.rank])
+            found = [np.empty(0)]
+            for times in blocks:
+                found.append(times.read()[-start % stride :: stride].copy())
+                start += len(times)
+            return np.concatenate(found)
+
+        times = np.sort(np.concatenate(ranks.on_all(sample)))
+        later = times[min(len(times) - 1, round((1 - self.share) * len(times))) :]
+        return next(iter(later[later > times[0]].tolist()), None)
 
     def _blocks(self, segment: Segment) -> Iterator[_EdgeChunk]:
         numbers = self.appearance.rows_of(segment)
-        for pairs, weights in segment.read():
+        for block, (pairs, weights) in enumerate(segment.read()):
             source, target = numbers[pairs].T
             teaches = source != target
             if weights is not None:
                 teaches &= weights > 0
-            lots = scramble(pack(np.minimum(source, target), np.maximum(source, target)))
-            yield _EdgeChunk(pairs, weights, pack(source, target), teaches & (lots < self.share), teaches)
+            if self.first_late is None:
+                drawn = scramble(pack(np.minimum(source, target), np.maximum(source, target))) < self.share
+            else:
+                drawn = segment.times[block].read() >= self.first_late
+            yield _EdgeChunk(pairs, weights, pack(source, target), teaches & drawn, teaches)
 
     def _relations_in(self, block: _EdgeChunk) -> Array:
         assert self.relations is not None and block.weights is not None

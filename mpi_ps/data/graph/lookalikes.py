@@ -1,37 +1,14 @@
 """Names the files that would pass for an edge list, and are none."""
 
 import logging
-import re
-from pathlib import Path
 
+from mpi_ps.data.files.dialect import DelimitedSettings
 from mpi_ps.data.files.head import Head
 from mpi_ps.data.files.paths import plain_suffix
-from mpi_ps.data.files.rows import is_number
-from mpi_ps.errors import DataError
+from mpi_ps.data.files.rows import is_number, shown
+from mpi_ps.data.questions import Reading
 
 log = logging.getLogger(__name__)
-
-_FOREIGN = {  # What its first lines hold, and NetworkX's reader.
-    "Pajek": (r"(?im)^\*(vertices|network)\b", "read_pajek"),
-    "GML": (r"(?m)^\s*graph\s*\[", "read_gml"),
-    "GraphML": (r"<graphml\b", "read_graphml"),
-    "GEXF": (r"<gexf\b", "read_gexf"),
-    "Graphviz": (r"(?m)^\s*(strict )?(di)?graph\b[^\n]*\{\s*($|\S+\s*-[->])", "nx_pydot.read_dot"),
-    "JSON": (r'\A\s*[\[{]\s*([\[{]|"[^"\n]*"\s*:)', "node_link_graph"),
-}
-
-
-def refuse_foreign(path: Path, opening: str) -> None:
-    for name, (pattern, reader) in _FOREIGN.items():
-        if re.search(pattern, opening[:4000]):
-            raise DataError(
-                f"{path}:1: this is a {name} file, which is not read; convert it with NetworkX's {reader} and "
-                "write_weighted_edgelist, or give that graph to mpi_ps.fit"
-            )
-    if re.search(r"(?m)^p (sp|edge|col|max) \d+ \d+$", opening[:4000]):
-        raise DataError(
-            f"{path}:1: this is a DIMACS file, which is not read; keep its a or e lines, and set data.columns = [2, 3]"
-        )
 
 
 def _is_metis(head: Head) -> bool:
@@ -87,7 +64,8 @@ def refuse_lookalikes(head: Head) -> None:
     if _is_matrix(head):
         raise head.error(
             "this looks like a dense adjacency matrix; save it with scipy.io.mmwrite as a sparse one, or give that "
-            "to mpi_ps.fit. If it is an edge list, set data.columns"
+            'to mpi_ps.fit. If a header names its columns, set data.format = "grid". If it is an edge list, set '
+            "data.columns"
         )
     if are_triples(head):
         raise head.error(
@@ -97,12 +75,35 @@ def refuse_lookalikes(head: Head) -> None:
         )
 
 
-def warn_of_first_row(head: Head) -> None:
+def ask_about_comments(head: Head, settings: DelimitedSettings) -> None:
+    """Ids such as #python may be meant, where rows like the others start with them."""
+    sample = head.sample
+    is_told = "comments" in settings.model_fields_set
+    if is_told or not (sample.dialect and sample.dialect.separator and sample.lines) or head.is_numeric(0):
+        return
+    for number, line in enumerate(sample.text[sample.lines[0] :], sample.lines[0] + 1):
+        cells = line.split(sample.dialect.separator)
+        if (
+            len(cells) == head.width > 1
+            and line[0] in sample.dialect.comments
+            and line[1:2].isalnum()
+            and " " not in cells[0]
+        ):
+            marks = sample.dialect.comments
+            readings = [
+                Reading("Such lines are rows", {"comments": ""}),
+                Reading("They are comments", {"comments": marks}),
+            ]
+            raise head.ask(f"line {number} starts with {shown(cells[0])}, which could be an id", readings)
+
+
+def ask_about_first_row(head: Head) -> None:
     first, ids = head.body[0], {field for row in head.body[1:] for field in row[:2]}
     if head.titles or head.header is not None or not ids or not ids.isdisjoint(first[:2]):
         return
     place = head.sample.place(0)
     if first == [*map(str, range(len(first)))] and head.sample.dialect and head.sample.dialect.separator:
-        log.warning(f"{place}: read as an edge, though pandas writes such a header; set data.header to say which it is")
-    elif not any(map(is_number, first)):
+        readings = [Reading("It is a header", {"header": True}), Reading("It is an edge", {"header": False})]
+        raise head.ask("the first row could be an edge, or the header that pandas writes", readings)
+    if not any(map(is_number, first)):
         log.info(f"{place}: read as an edge, not as a header (data.header = true overrides)")

@@ -11,8 +11,9 @@ import numpy as np
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.graph.build import Edges, build_graph
+from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.feedback import Feedback, Tally
-from mpi_ps.data.graph.readers import EdgePart, edge_reader
+from mpi_ps.data.graph.readers import edge_reader
 from mpi_ps.data.graph.settings import PairSettings
 from mpi_ps.data.spill.staging import Staging
 
@@ -37,7 +38,7 @@ def prepare_pairs(paths: list[Path], settings: PairSettings, staging: Staging) -
                 yield user_first(part, reader.users).tagged(0)
 
     def feedback() -> Feedback:
-        found = Feedback.of(Tally.of_all(staging.ranks.on_all(lambda: tally)), reader.weight_name, settings)
+        found = Feedback.of(Tally.of_all(staging.ranks.on_all(lambda: tally)), reader, settings)
         if found.reason:
             log.info(f"{named(paths)}: {found}")
         return found

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from mpi_ps.base.settings import Count, Formerly, NonNegative, Share
-from mpi_ps.data.files.dialect import DelimitedSettings
+from mpi_ps.data.files.times import NO_TIME, TimedSettings
 
 SIDES = "user:", "item:"  # Put before the ids of a graph whose two sides have some in common.
 
 
-class LinkSettings(DelimitedSettings):
+class LinkSettings(TimedSettings):
     """What graphs, pairs and triples share."""
 
     path: str | list[str]
@@ -26,6 +26,14 @@ class LinkSettings(DelimitedSettings):
     """Files like those of `data.path`, to validate on. The best model by validation is kept."""
     test: str | list[str] | None = None
     """Such files to score at the end, and for `mpi-ps eval`."""
+
+    @property
+    def needs_times(self) -> bool:
+        return bool(self.split_at or (self.holdout and self.time != NO_TIME))
+
+    @property
+    def time_decides(self) -> bool:
+        return self.needs_times
 
     def deciding(self, *others: str) -> dict[str, Any]:
         """In the order of the first release, by which its runs find their data."""
@@ -44,8 +52,9 @@ class TripleSettings(LinkSettings):
 
 
 class EdgeSettings(LinkSettings):
-    format: Literal["auto", "edges", "adjacency", "matrix-market"] = "auto"
-    """`auto` takes `.adjlist` and `.adj` as adjacency lists, and knows Matrix Market by its first line."""
+    format: Literal["auto", "edges", "adjacency", "grid", "matrix-market"] = "auto"
+    """`auto` takes `.adjlist` and `.adj` as adjacency lists, and knows Matrix Market by its first line. A `grid` has a
+    row for each source, a named column for each target, and weights in its cells."""
 
 
 class PairSettings(EdgeSettings):
@@ -85,7 +94,8 @@ class PairSettings(EdgeSettings):
 
     def as_graph(self) -> "GraphSettings":
         schema = GraphSettings if self.values == "weights" else RatedSettings
-        return schema(**self.model_dump(exclude={"values", "liked_above"}), bipartite=True, directed=True)
+        given = self.model_dump(exclude={"values", "liked_above"}, exclude_unset=True)
+        return schema(**given, bipartite=True, directed=True)
 
 
 class GraphSettings(EdgeSettings):

@@ -33,6 +33,7 @@ class Segment:
     starts: Stored  # Of each in `names`.
     count: int
     blocks: list[tuple[Stored, Stored | None]]  # Numbers of names, and any weights.
+    times: list[Stored]  # Of each block's rows, where they have any.
     index: int = 0
     start: int = 0  # The place of its first name.
 
@@ -48,9 +49,11 @@ class Segments:
         self.staging, self.reserved, self.block_rows = staging, reserved, min(BLOCK_ROWS, staging.memory // 256)
         self.done: list[Segment] = []
         self.waiting: list[tuple[Array, Array | None]] = []
+        self.waiting_times: list[Array] = []
         self._begin()
 
     def _begin(self) -> None:
+        self.times: list[Stored] = []
         self.table, self.blocks, self.rows = native.NameTable(), list[tuple[Stored, Stored | None]](), 0
         if self.reserved is not None:
             self.table.number(self.reserved, name_spans(self.reserved), True)
@@ -61,8 +64,10 @@ class Segments:
             self._begin()
         return self.table.number(text, spans, True)
 
-    def add(self, numbers: Array, weights: Array | None = None) -> None:
+    def add(self, numbers: Array, weights: Array | None = None, times: Array | None = None) -> None:
         self.waiting.append((numbers, weights))
+        if times is not None:
+            self.waiting_times.append(times)
         self.rows += len(numbers)
         if self.rows >= self.block_rows:
             self._store()
@@ -76,13 +81,15 @@ class Segments:
             ]
             numbers = self.staging.put(np.concatenate([own for own, _ in self.waiting]), "blocks")
             self.blocks.append((numbers, self.staging.put(np.concatenate(ones), "blocks") if weighted else None))
-        self.waiting, self.rows = [], 0
+            if self.waiting_times:
+                self.times.append(self.staging.put(np.concatenate(self.waiting_times), "blocks"))
+        self.waiting, self.waiting_times, self.rows = [], [], 0
 
     def _end(self) -> None:
         self._store()
         if count := len(self.table):
             names, starts = (self.staging.put(array, "names") for array in self.table.stored())
-            self.done.append(Segment(names, starts, count, self.blocks))
+            self.done.append(Segment(names, starts, count, self.blocks, self.times))
 
     def finish(self) -> list[int]:
         """Returns the size of each segment."""

@@ -1,24 +1,28 @@
-"""Numbers a table's categories on all ranks, and joins them with its numbers into sparse rows."""
+"""Numbers the categories of a table: by a new vocabulary, by that of training, or by their hashes."""
 
-import logging
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
-from mpi_ps.data.files.rows import name_spans
+from mpi_ps.base.arrays import Array, chunks, starts_of
+from mpi_ps.data.files.rows import Rows, name_spans
+from mpi_ps.data.files.tabular import AnyRows
+from mpi_ps.data.files.text import decoded
+from mpi_ps.data.schema.spellings import Spellings
+from mpi_ps.data.schema.types import CATEGORY_TYPES, SINGLE_TYPES
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, order_names
 from mpi_ps.data.spill.staging import Staging
-from mpi_ps.data.table.encoding import NUMBER, ROW_END, Encoding, column_statistics
-from mpi_ps.data.table.output import RankOutput, TableOutput
-from mpi_ps.data.table.sources import TableSettings
-from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.data.table.encoding import ROW_END, Encoding, columns_of_names
+from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from mpi_ps.data.files.typed_rows import TypedRows
 
 MAX_BUCKETS = 2**31 - 2**20
+CELL_BYTES = 64  # While its name is made.
 
 
 def _counts(segment: Segment) -> Array:
@@ -29,80 +33,116 @@ def _counts(segment: Segment) -> Array:
     return counts[:, None]
 
 
-class Categories:
-    """One rank's. With `fixed_encoding`, the encoding is that of other data; else this data settles it."""
+@dataclass
+class Unknown:
+    """The values of a later file that training lacks."""
 
-    def __init__(self, staging: Staging, encoding: Encoding, fixed_encoding: bool) -> None:
+    counts: Array  # By column of categories.
+    examples: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass
+class Vocabulary:
+    order: Ordering
+    size: int
+    known_cells: Array  # By column.
+
+
+class Categories:
+    """One rank's. With `is_settled`, the encoding is that of other data; else this data settles it."""
+
+    def __init__(self, staging: Staging, encoding: Encoding, is_settled: bool, matches_spellings: bool) -> None:
         if (encoding.buckets or 0) > MAX_BUCKETS:
             raise ConfigError(f"categories are hashed to at most {MAX_BUCKETS:,} features; lower data.hash_features")
-        self.staging, self.encoding, self.fixed_encoding, self.segments = (
-            staging,
-            encoding,
-            fixed_encoding,
-            Segments(staging, ROW_END),
-        )
-        self.known = encoding.numbering() if fixed_encoding and not encoding.buckets else None
+        self.staging = staging
+        self.encoding = encoding
+        self.segments = Segments(staging, ROW_END)
+        self.unknown = Unknown(np.zeros(len(encoding.category_columns), np.int64))
+        self.known: native.NameTable | None = None
+        self.spellings: Spellings | None = None
+        if is_settled and not encoding.buckets:
+            names = ROW_END if encoding.vocabulary is None else np.append(ROW_END, encoding.vocabulary)
+            self.known = native.NameTable()
+            self.known.number(names, name_spans(names), True)
+            self.spellings = Spellings(names, columns_of_names) if matches_spellings else None
 
-    def add(self, text: Array, cells: Array) -> None:
-        names, spans = self.encoding.category_names(text, cells)
+    def _known_numbers(self, names: Array, spans: Array, columns: Array) -> Array:
+        assert self.known
+        numbers = self.known.number(names, spans, False)
+        if self.spellings and len(missed := np.flatnonzero(numbers < 0)):
+            numbers[missed] = self.spellings.rows_of(names, spans[missed])
+            missed = missed[numbers[missed] < 0]
+            self.unknown.counts += np.bincount(columns[missed], minlength=len(self.unknown.counts))
+            for column, first in zip(*np.unique(columns[missed], return_index=True), strict=True):
+                start, stop = spans[missed[first]]
+                self.unknown.examples.setdefault(int(column), decoded(names[start:stop].tobytes())[1:])
+        return numbers
+
+    def _add_cells(self, cells: Rows) -> None:
+        names, spans, columns = self.encoding.category_names(cells)
         if buckets := self.encoding.buckets:
-            numbers = (1 + native.hash_names(names, spans, buckets)).astype(np.int32) * (
-                names[spans[:, 0]] != ROW_END[0]
-            )
+            hashes = (1 + native.hash_names(names, spans, buckets)).astype(np.int32)
+            self.segments.add(hashes * (columns < len(self.unknown.counts)), columns)
+        elif self.known:
+            self.segments.add(self._known_numbers(names, spans, columns))
         else:
-            numbers = self.known.number(names, spans, False) if self.known else self.segments.number(names, spans)
-        self.segments.add(numbers)
+            self.segments.add(self.segments.number(names, spans))
 
-    def _vocabulary(self, places: Places, min_count: int) -> tuple[Ordering, int]:
-        staging, measure = self.staging, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False)
-        order = order_names(staging, places, measure)
+    def _add_dictionaries(self, rows: "TypedRows", columns: list[int]) -> None:
+        """Each distinct value is named and numbered once, in the order in which text would meet it."""
+        dictionaries, codes = zip(*map(rows.dictionary, columns), strict=True)
+        starts = starts_of(np.array([len(entries) for entries in dictionaries]))
+        cells, used = native.number_codes(np.stack(codes), starts)
+        texts = []
+        spans = []
+        for place, entries in enumerate(dictionaries):
+            text, found, _ = self.encoding.category_names(entries, slice(place, place + 1))
+            spans.append(found[::2] + sum(map(len, texts)))  # Without the ends of rows.
+            texts.append(text)
+        numbers = self.segments.number(np.concatenate(texts), np.concatenate(spans)[used])
+        numbers = np.insert(numbers, 0, 0)
+        for part in chunks(len(cells), CELL_BYTES * len(columns) // 4):
+            self.segments.add(numbers.take(cells[part].ravel()))
 
-        def cut() -> int:
+    def add(self, rows: AnyRows, columns: list[int]) -> None:
+        encoding = self.encoding
+        if isinstance(rows, Rows):
+            self._add_cells(rows.texts(columns))
+        elif not (self.known or encoding.buckets) and encoding.places(*SINGLE_TYPES) == encoding.places(
+            *CATEGORY_TYPES
+        ):
+            self._add_dictionaries(rows, columns)
+        else:
+            for part in chunks(len(rows), CELL_BYTES * len(columns)):
+                self._add_cells(rows[part].texts(columns))
+
+    def line_up(self) -> Places:
+        """Collective, once all are added."""
+        return self.segments.line_up(self.staging.ranks.on_all(self.segments.finish))
+
+    def vocabulary(self, places: Places, min_count: int) -> Vocabulary:
+        """Collective. Contributes the names that occur so often, commonest first."""
+        staging = self.staging
+        order = order_names(staging, places, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False))
+
+        def cut() -> tuple[int, Array]:
             count = sum(int((part >= min_count).sum()) for part in order.values.parts())
-            size = int(name_spans(order.names.mapped())[count - 1, 1]) + 1 if count else 0
-            staging.save(vocabulary=order.names.read(0, size))
-            return count
+            names = order.names.mapped()
+            spans = name_spans(names)[:count]
+            staging.save(vocabulary=names[: spans[-1, 1] + 1 if count else 0])
+            columns = columns_of_names(names, spans) if count else np.empty(0, int)
+            return count, np.bincount(columns, order.values.mapped()[:count], len(self.unknown.counts))
 
-        return order, sum(staging.ranks.on_all(cut))
+        counts, known_cells = zip(*staging.ranks.on_all(cut), strict=True)
+        return Vocabulary(order, sum(counts), np.sum(known_cells, axis=0))
 
-    def _choose_encoding(self, settings: TableSettings) -> Encoding:
-        if not self.encoding.places(NUMBER):
-            return self.encoding
-        shift, factor, gaps = column_statistics(np.load(self.staging.folder / "x.npy", mmap_mode="r"))
-        shift, factor = (0 * shift, factor**0) if settings.scaling == "none" else (shift, factor)
-        return replace(self.encoding, shift=shift.tolist(), factor=factor.tolist(), gaps=np.flatnonzero(gaps).tolist())
 
-    def join(self, rows_by_rank: list[int], settings: TableSettings, place: str) -> dict[str, Any]:
-        """Collective, once `x` holds all the numbers. Sparse rows take its place."""
-        staging, order, encoding = self.staging, None, self.encoding
-        places = self.segments.line_up(staging.ranks.on_all(self.segments.finish))
-        if not self.fixed_encoding:
-            encoding = staging.ranks.on_root(lambda: self._choose_encoding(settings))
-            order, count = (
-                (None, encoding.buckets) if encoding.buckets else self._vocabulary(places, settings.min_count)
-            )
-            encoding = replace(encoding, categories=count)
-            rare = f", and {order.count - 1 - count:,} rarer ones left out (data.min_count)" if order else ""
-            log.info(f"{place}: {count:,} features for categories{rare}")
-        if not (features := encoding.first_category + encoding.categories):
-            raise DataError(f"{place}: no category occurs data.min_count = {settings.min_count} times; lower that")
-        gaps, out = np.full(len(encoding.shift), -1, np.int32), TableOutput(staging, place, "unlabelled")
-        gaps[encoding.gaps] = len(gaps) + np.arange(len(encoding.gaps))
-
-        def write() -> RankOutput:
-            x = np.load(staging.folder / "x.npy", mmap_mode="r") if len(gaps) else np.empty((sum(rows_by_rank), 0))
-            at = sum(rows_by_rank[: staging.ranks.rank])
-            for segment in places.own:
-                rows = (
-                    None if order is None else np.where((own := order.rows_of(segment)) < encoding.categories, own, -1)
-                )
-                for names, _ in segment.read():
-                    stop = at + len(names) - int(np.count_nonzero(names))
-                    numbers, at = ((x[at:stop] - encoding.shift) * encoding.factor).astype(np.float32), stop
-                    out.add_sparse(*native.join_features(numbers, gaps, names, rows, encoding.first_category), np.int32)
-            staging.drop("blocks")
-            return out.share()
-
-        out.join(staging.ranks.on_all(write))
-        staging.discard("x")
-        return {"shape": [features], "encoding": encoding.as_json()}
+def blocks_of(places: Places, vocabulary: Vocabulary | None) -> Iterator[tuple[Array, Array | None, Array | None]]:
+    """This rank's numbers of names, the feature of each number, and the column of each hashed name."""
+    for segment in places.own:
+        features = None
+        if vocabulary:
+            rows = vocabulary.order.rows_of(segment)
+            features = np.where(rows < vocabulary.size, rows, -1)
+        for names, columns in segment.read():
+            yield names, features, columns

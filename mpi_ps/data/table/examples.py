@@ -2,37 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks, runs_from, starts_of
 from mpi_ps.data.batches import Batch, DataInfo, Dataset
-from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import named
-from mpi_ps.data.files.rows import is_number, name_spans, shown, warn_of_lookalikes
+from mpi_ps.data.files.rows import name_spans, shown
 from mpi_ps.data.prepared import Prepared, split_names
+from mpi_ps.data.schema.types import NUMBER
+from mpi_ps.data.table.classes import class_numbers, classes_of
 from mpi_ps.data.table.encoding import Encoding, column_statistics
+from mpi_ps.data.table.fields import Entries, Fields
 from mpi_ps.data.table.labels import LabelStatistics
+from mpi_ps.data.table.roles import TrainingSchema
 from mpi_ps.data.table.scaling import SparseScaling, needs_standardising
-from mpi_ps.data.table.sources import TableSettings, TrainingSchema
+from mpi_ps.data.table.settings import Column, TableSettings
 from mpi_ps.data.targets import TargetScaling
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
 MOST_DENSE = 4096  # One-hot features that a model gets as a dense array.
-_BINARY = (["-1", "1"], ["0", "1"], ["1", "2"])
-
-
-def _canonical(label: str) -> str:
-    """+1, 1 and 1.0 are one class."""
-    return f"{float(label):.15g}" if is_number(label) and "," not in label and len(label) < 16 else label
-
-
-def _classes(table: Prepared) -> list[str]:
-    names = {_canonical(label) for label in table.facts["labels"]}
-    return sorted(names, key=float) if all(is_number(name) and "," not in name for name in names) else sorted(names)
 
 
 class BareRows(NamedTuple):
@@ -53,15 +45,18 @@ class Preprocessing:
     labels: LabelStatistics | None = None  # Older checkpoints lack them.
     sparse_scaling: SparseScaling | None = None  # A checkpoint has it as an array.
     raw_weights: bool = False  # Whether users are given weights for the inputs as they were before scaling.
+    label: Column | None = None
 
     @classmethod
-    def of(cls, table: Prepared, settings: TableSettings, sparse: bool = False) -> "Preprocessing":
-        """With `sparse`, a model gets categories in sparse form however few they are."""
+    def of(
+        cls, table: Prepared, settings: TableSettings, sparse: bool = False, classes: list[str] | None = None
+    ) -> "Preprocessing":
+        """With `sparse`, a model gets categories in sparse form however few they are. A resumed run has `classes`."""
         if table.facts["task"] != settings.task:
             raise DataError(
                 f"{named(settings.path)}: prepared for {table.facts['task']}; prepare it again for {settings.task}"
             )
-        encoding = Encoding(**table.facts["encoding"]) if "encoding" in table.facts else None
+        encoding = Encoding.from_json(table.facts["encoding"]) if "encoding" in table.facts else None
         shape = (
             (settings.features,)
             if settings.features and not (encoding or "x" in table)
@@ -77,16 +72,15 @@ class Preprocessing:
         if settings.task == "regression":
             info.outputs = table["y"].shape[1]
         elif settings.task == "classification":
-            info.classes = _classes(table)
+            info.classes = classes or classes_of(table.facts["labels"])
             info.outputs = len(info.classes)
-            warn_of_lookalikes(info.classes, named(settings.path))
             if not 2 <= info.outputs <= max(20, table.facts["examples"] // 2):
                 raise DataError(
                     f"{named(settings.path)}: {info.outputs} labels among {table.facts['examples']} examples do "
                     "not look "
                     'like classes; check data.label, or set data.task = "regression"'
                 )
-        preprocessing = cls(info, table.facts.get("columns"), 0.0, 1.0, encoding)
+        preprocessing = cls(info, table.facts.get("columns"), 0.0, 1.0, encoding, label=table.facts.get("label"))
         if encoding:
             encoding.vocabulary = np.array(table["vocabulary"]) if "vocabulary" in table else None
         elif not info.sparse and (
@@ -125,8 +119,9 @@ class Preprocessing:
             info.target = TargetScaling(**target)
         preprocessing = cls(info, values["columns"], values["shift"], values["factor"])
         preprocessing.raw_weights = values.get("raw_weights", False)
+        preprocessing.label = values.get("label")
         if values.get("encoding"):
-            preprocessing.encoding = Encoding(**values["encoding"], vocabulary=vocabulary)
+            preprocessing.encoding = Encoding.from_json(values["encoding"], vocabulary)
         if values.get("labels"):
             preprocessing.labels = LabelStatistics(**values["labels"])
             info.shares = preprocessing.labels.shares
@@ -141,13 +136,18 @@ class Preprocessing:
             "encoding": self.encoding and self.encoding.as_json(),
             "labels": self.labels and asdict(self.labels),
             "raw_weights": self.raw_weights,
+            "label": self.label,
         }
 
     @property
     def trained(self) -> TrainingSchema:
-        return TrainingSchema(
-            len(self.encoding.roles) if self.encoding else self.info.features, self.columns, self.encoding
-        )
+        features = len(self.encoding.roles) if self.encoding else self.info.features
+        return TrainingSchema(features, self.columns, self.encoding, self.label)
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether a matrix can stand for a table."""
+        return not self.encoding or set(self.encoding.roles) == {NUMBER}
 
     def features(self, rows: range) -> dict[str, Any]:
         """The names of some, and how each was scaled: as (value - shift) * factor."""
@@ -171,16 +171,32 @@ class Preprocessing:
             values[: len(given)] = given
         return shift, factor
 
+    def as_matrix(self, frame: Any) -> Any:
+        """A table's inputs, in the order of training."""
+        if not self.columns:
+            return np.asarray(frame)
+        names = {str(name).lower(): name for name in getattr(frame, "column_names", frame.columns)}
+        if len(names) == len(self.columns) and names.keys().isdisjoint(self.columns):
+            return np.asarray(frame)
+        if missing := set(self.columns) - names.keys():
+            raise DataError(
+                f"the table has no column {shown(min(missing))}, which the training data has; add or rename it"
+            )
+        return np.column_stack([frame[names[name]] for name in self.columns])
+
+    def _encoded(self, x: Any, encoding: Encoding) -> Any:
+        from scipy.sparse import csr_array
+
+        numbers = np.asarray(x.toarray() if hasattr(x, "tocsr") else x, np.float64 if encoding.precise else np.float32)
+        if numbers.shape[1:] != (len(encoding.names),):
+            raise DataError(f"the inputs have the shape {numbers.shape}; give a row of {len(encoding.names)} for each")
+        ends, features, values = encoding.sparse_rows(numbers, np.zeros(len(numbers), np.int32), None)
+        return csr_array((values, features, np.insert(ends, 0, 0)), (len(numbers), self.info.features))
+
     def as_input(self, x: Any) -> Any:
-        """Raw inputs, dense or sparse, as the model had them in training."""
-        if is_frame(x) and self.columns:
-            names = {str(name).lower(): name for name in getattr(x, "column_names", x.columns)}
-            by_position = len(names) == len(self.columns) and names.keys().isdisjoint(self.columns)
-            if (missing := set(self.columns) - names.keys()) and not by_position:
-                raise DataError(
-                    f"the table has no column {shown(min(missing))}, which the training data has; add or rename it"
-                )
-            x = x if by_position else np.column_stack([x[names[name]] for name in self.columns])
+        """Raw numbers, dense or sparse, as the model had them in training."""
+        if self.encoding:
+            return in_form(self._encoded(x, self.encoding), self.info)
         if self.shift or not self.info.sparse:
             dense = x.toarray() if hasattr(x, "tocsr") else np.asarray(x)
             return in_form(self.scaled(dense, True), self.info)
@@ -209,6 +225,7 @@ class TableDataset(Dataset):
         self.arrays = {name: table[name] for name in table.checksums if labelled or name != "y"}
         self.mapped_bytes = sum(array.nbytes for array in self.arrays.values())
         info, columns, self.gaps = preprocessing.info, table.facts.get("columns"), bool(table.facts.get("gaps"))
+        self.unknown: dict[str, int] = table.facts.get("unknown", {})  # By column, the values that training lacks.
         self.id_name, self.weighted = table.facts.get("id"), labelled and "weights" in table
         if table.facts.get("encoding") != (preprocessing.encoding and preprocessing.encoding.as_json()):
             raise DataError(
@@ -235,21 +252,21 @@ class TableDataset(Dataset):
             self.order = [columns.index(name) for name in preprocessing.columns]
         self.class_of = None
         if labelled and info.classes:
-            own = _classes(table)
-            # Two-class files come as -1/1, 0/1 and 1/2, and mean the same.
-            names = own if own in _BINARY and info.classes in _BINARY else info.classes
-            if unknown := set(own) - set(names):
-                raise DataError(
-                    f"{path}: the label {shown(min(unknown))} is not in the training data; correct or remove its rows"
-                )
-            number = {name: i for i, name in enumerate(names)}
-            self.class_of = np.array([number[_canonical(label)] for label in table.facts["labels"]])
+            self.class_of = np.array(class_numbers(table.facts["labels"], info.classes, path))
 
     def __len__(self) -> int:
         return int(self.size)
 
     def take(self, examples: Array) -> Batch:
-        return Batch(self._inputs(examples), self.targets(examples), examples, len(examples), self.weights(examples))
+        encoding = self.preprocessing.encoding
+        fields = Fields(encoding, partial(self._entries, examples)) if encoding else None
+        weights = self.weights(examples)
+        return Batch(self._inputs(examples), self.targets(examples), examples, len(examples), weights, fields)
+
+    def _entries(self, examples: Array) -> Entries:
+        rows = self._sparse_rows(examples)
+        places = runs_from(self.arrays["offsets"][examples], np.diff(rows.indptr))
+        return rows.indptr, rows.indices, rows.data, self.arrays["fields"][places] if "fields" in self.arrays else None
 
     def _inputs(self, examples: Array) -> Any:
         info = self.preprocessing.info

@@ -12,7 +12,8 @@ from mpi_ps.data.prepared import write_prepared
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.output import TableOutput
 from mpi_ps.data.table.readers import prepare_table
-from mpi_ps.data.table.sources import Source, TableSettings
+from mpi_ps.data.table.settings import TableSettings
+from mpi_ps.data.table.sources import Source
 from mpi_ps.errors import DataError
 
 

@@ -14,7 +14,7 @@ from mpi_ps.data.files.paths import FileRange, share_of_files
 from mpi_ps.data.files.rows import Rows, shown
 from mpi_ps.data.files.text import decoded, next_break, read_chunks
 from mpi_ps.data.table.output import TableOutput
-from mpi_ps.data.table.sources import TableSettings
+from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 

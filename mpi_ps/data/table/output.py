@@ -76,9 +76,9 @@ class TableOutput:
                 f'{self.place}: over {MAX_CLASSES:,} classes; check data.label, or set data.task = "regression"'
             )
 
-    def add_label_fields(self, rows: Rows, spans: Array, column: str, decimal: str = ".") -> None:
+    def add_label_fields(self, rows: Rows, spans: Array, column: str) -> None:
         if self.task == "regression":
-            self._write_targets(finite_numbers(rows, spans, np.arange(len(rows)), decimal, [column])[:, None])
+            self._write_targets(finite_numbers(rows, spans, np.arange(len(rows)), ".", [column])[:, None])
         elif self.task == "classification":
             known, numbers = len(self.names), self.names.number(rows.text, spans, True)
             for number, name in enumerate(split_names(self.names.joined(np.arange(known, len(self.names)))), known):
@@ -124,7 +124,9 @@ class TableOutput:
             name: [len(share.arrays.get(name, ())) for share in shares] for name in ("x", "offsets", "columns", "y")
         }
         if not (examples := sum(sizes["x"] + sizes["offsets"])):
-            raise NoExamples(f"{self.place}: no examples found; give a file with one on each row")
+            raise NoExamples(
+                f"{self.place}: no examples found; give a file with one on each row, and check any data.split_at"
+            )
         if forms != forms[:1] * len(forms) or sum(sizes["y"]) not in (0, examples):
             raise self._unalike()
         number = {

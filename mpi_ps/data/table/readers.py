@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from itertools import combinations
@@ -14,85 +15,85 @@ from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.arrays import Arrays
-from mpi_ps.data.table.categories import Categories
 from mpi_ps.data.table.columns import ColumnReader
 from mpi_ps.data.table.libsvm import Libsvm
 from mpi_ps.data.table.output import RankOutput, TableOutput
-from mpi_ps.data.table.sources import Source, TableSettings, TrainingSchema, any_split, find_sources
+from mpi_ps.data.table.passes import ColumnPreparer
+from mpi_ps.data.table.roles import TrainingSchema
+from mpi_ps.data.table.settings import TableSettings
+from mpi_ps.data.table.sources import Source, any_split, find_sources
 from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
 
-OPTIONAL_ARRAYS = ("ids", "y_rest")  # Prepared data is the same data with these or without them.
+OPTIONAL_ARRAYS = ("ids", "y_rest", "fields", "by_time")  # Prepared data is the same data with these or without them.
+
+Earlier = Callable[[], TrainingSchema | None]  # Finds the schema of a run that this one goes on from.
 
 
-def table_reader(sources: list[Source], settings: TableSettings, trained: TrainingSchema | None = None) -> Any:
+def table_reader(
+    sources: list[Source],
+    settings: TableSettings,
+    trained: TrainingSchema | None = None,
+    earlier: Earlier | None = None,
+) -> Any:
     """Decides, from the first rows, how all are read."""
     paths = [source.path for source in sources]
-    if sources[0].format != "csv" and trained and trained.encoding:
-        raise DataError(
-            f"{named(paths)}: the model was trained on a table with categories; give one with those columns"
-        )
-    if (
-        sources[0].format != "csv"
-        and not trained
-        and (settings.categorical or settings.weight or settings.names_a_column)
-    ):
+    if sources[0].format == "csv":
+        if not trained and earlier and (schema := earlier()):
+            with suppress(DataError):  # Other columns get a schema of their own.
+                return ColumnReader(paths, settings, schema, is_training=True)
+        return ColumnReader(paths, settings, trained, is_training=not trained)
+    if trained and trained.encoding:
+        raise DataError(f"{named(paths)}: the model was trained on a table of columns; give one with those columns")
+    if settings.split_at or (not trained and (settings.categorical or settings.weight or settings.names_a_column)):
         raise DataError(f"{named(paths)}: this is no table of columns; unset the keys that give columns a role")
-    if sources[0].format == "libsvm":
-        return Libsvm(paths, settings)
-    return ColumnReader(paths, settings, trained) if sources[0].format == "csv" else Arrays(sources)
+    return Libsvm(paths, settings) if sources[0].format == "libsvm" else Arrays(sources)
 
 
 def prepare_table(
-    sources: list[Source], settings: TableSettings, trained: TrainingSchema | None, staging: Staging
+    sources: list[Source],
+    settings: TableSettings,
+    trained: TrainingSchema | None,
+    staging: Staging,
+    earlier: Earlier | None = None,
 ) -> dict[str, Any]:
-    paths, reader = (
-        [source.path for source in sources],
-        staging.ranks.on_root(lambda: table_reader(sources, settings, trained)),
-    )
+    paths = [source.path for source in sources]
+    reader = staging.ranks.on_root(lambda: table_reader(sources, settings, trained, earlier))
     if not sources[0].arrays:
         log.info(summary(paths, reader.notes()))
         staging.fit_to(paths)
-    return read_pieces(
-        reader,
-        lambda: reader.file_ranges(staging.ranks.rank, staging.ranks.size),
-        named(paths),
-        settings,
-        bool(trained),
-        staging,
-    )
+    file_ranges = partial(reader.file_ranges, staging.ranks.rank, staging.ranks.size)
+    return read_pieces(reader, file_ranges, named(paths), settings, staging)
 
 
 def read_pieces(
     reader: Any,
-    own: Callable[[], list[Any]],
+    file_ranges: Callable[[], list[Any]],
     place: str,
     settings: TableSettings,
-    fixed_encoding: bool,
     staging: Staging,
+    refuses_unknown: bool = True,
 ) -> dict[str, Any]:
-    out, encoding = TableOutput(staging, place, settings.task), getattr(reader, "encoding", None)
-    reader.categories = [Categories(staging, encoding, fixed_encoding)] if encoding else []
+    if isinstance(reader, ColumnReader):
+        return ColumnPreparer(reader, file_ranges, place, staging).prepare(refuses_unknown)
+    out = TableOutput(staging, place, settings.task)
 
     def read() -> RankOutput:
-        for file_range in own():
+        for file_range in file_ranges():
             reader.write(file_range, out)
         return out.share()
 
-    facts = out.join(shares := staging.ranks.on_all(read)) | {"csv": False} | reader.facts
-    if facts.get("gaps") and not fixed_encoding:
-        log.info(f"{place}: {facts['gaps']:,} numbers are missing, and count as 0 once their column is scaled")
-    for categories in reader.categories:
-        facts |= categories.join([len(share.arrays.get("x", ())) for share in shares], settings, place)
-    return facts
+    return out.join(staging.ranks.on_all(read)) | {"csv": False} | reader.facts
 
 
 def _reading(settings: TableSettings) -> dict[str, Any]:
     return settings.deciding("path", "valid", "test", "valid_share")
 
 
-def _recipe(sources: list[Source], settings: TableSettings, trained: TrainingSchema | None) -> Recipe:
+def _recipe(
+    sources: list[Source], settings: TableSettings, trained: TrainingSchema | None, earlier: Earlier | None = None
+) -> Recipe:
     options = [
         _reading(settings),
         sources[0].keys,
@@ -100,16 +101,25 @@ def _recipe(sources: list[Source], settings: TableSettings, trained: TrainingSch
         *(trained.columns or () if trained else ()),
         *([trained.encoding.as_json(), trained.encoding.digest] if trained and trained.encoding else ()),
     ]
+    if settings.split_at and sources[0].format == "prepared":
+        raise DataError(f"{sources[0].path}: data.split_at cuts files, and this is prepared data; name the files")
     paths = [path for source in sources for path in source.paths]
-    return Recipe(paths, options, partial(prepare_table, sources, settings, trained), settings.memory)
+    return Recipe(paths, options, partial(prepare_table, sources, settings, trained, earlier=earlier), settings.memory)
 
 
 def load_table(
-    patterns: Patterns, split: str, settings: TableSettings, trained: TrainingSchema | None, inputs: Inputs
+    patterns: Patterns,
+    split: str,
+    settings: TableSettings,
+    trained: TrainingSchema | None,
+    inputs: Inputs,
+    earlier: Earlier | None = None,
 ) -> Prepared:
     """What the user named as data of this split."""
     request = [str(Path(patterns)) if isinstance(patterns, str) else patterns, split, _reading(settings)]
-    return inputs.prepared("table", request, lambda: _recipe(any_split(patterns, settings, split), settings, trained))
+    return inputs.prepared(
+        "table", request, lambda: _recipe(any_split(patterns, settings, split), settings, trained, earlier)
+    )
 
 
 def fingerprints_of(table: Prepared) -> list[str]:

@@ -4,14 +4,9 @@ import re
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator, Field
+from typing import Any
 
 from mpi_ps.base.compression import is_compressed, plain_name
-from mpi_ps.base.settings import Count, Share
-from mpi_ps.data.files.dialect import DelimitedSettings
-from mpi_ps.data.files.parquet import is_parquet
 from mpi_ps.data.files.paths import (
     Patterns,
     are_parts,
@@ -20,11 +15,13 @@ from mpi_ps.data.files.paths import (
     named,
     parts_in,
     plain_suffix,
+    refuse_versioned,
     require_file,
     visible,
 )
+from mpi_ps.data.files.sample import is_typed
 from mpi_ps.data.files.text import opening
-from mpi_ps.data.table.encoding import Encoding
+from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.errors import DataError
 
 _SPLIT_WORDS = {
@@ -35,70 +32,6 @@ _SPLIT_WORDS = {
 _INPUT_WORDS = {"x", "images", "features", "inputs", "data"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 _FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".csv": "csv", ".tsv": "csv"}
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) and value != "all" else value
-
-
-Column = Count | str
-ColumnList = Annotated[list[Column], BeforeValidator(_listed)]
-
-
-class TableSettings(DelimitedSettings):
-    path: str | list[str]
-    """LIBSVM, CSV, Parquet, IDX, `.npy`, `.npz` or HDF5 data: files, globs or folders of parts; or a folder with
-    `train` and `test` in its names."""
-    valid: str | list[str] | None = None
-    """Validation data. Unset, the `valid` split of `path`, where it has one."""
-    test: str | list[str] | None = None
-    """Test data. Unset, the `test` split of `path`, where it has one."""
-    valid_share: Share = 0.0
-    """Without validation data: the share of the training data to set aside as that."""
-    format: Literal["auto", "libsvm", "csv", "idx", "npy", "npz", "hdf5", "python"] = "auto"
-    """`auto` goes by the name, and tells LIBSVM from CSV by its `index:value` fields. With `python`, `path` is a
-    `"module:function"` that returns your own data set."""
-    task: Literal["classification", "regression", "unlabelled"] = "classification"
-    """What the labels are."""
-    label: Count | str | None = None
-    """The label column of CSV or Parquet, by name or counted from 1. Unset: one named label, class, target or y;
-    else, beside text, one named click; else the only one with text; else the last, or the first if only that
-    holds 0 and 1."""
-    categorical: Annotated[list[Column] | Literal["all"], BeforeValidator(_listed)] = []
-    """Columns of numbers that are categories, or `"all"`. Columns of text are categories anyway."""
-    multi_categorical: ColumnList = []
-    """Columns that hold several categories in a cell."""
-    list_separator: Annotated[str, Field(pattern=r"^[ -~]$")] = "|"
-    """The character between those."""
-    id: Column | None = None
-    """A column that is no feature, and that predictions keep. Unset, one named id that has text or counts the rows."""
-    weight: Column | None = None
-    """A column with each example's weight in the loss and in the scores."""
-    ignore: ColumnList = []
-    """Columns to leave out."""
-    min_count: Count = 2
-    """A category that training has less often than this is left out, as one that it never saw is."""
-    labels: str | None = None
-    """The labels' file, for IDX or `.npy` data whose name does not lead to it."""
-    features: Count | None = None
-    """For LIBSVM: the number of features. Unset, the highest index in the training data plus 1."""
-    hash_features: Annotated[Count, Field(le=1 << 40)] | None = None
-    """Hashes each category, or each LIBSVM index (which may then be any text), to one of this many features."""
-    scaling: Literal["auto", "none", "standard"] = "auto"
-    """`auto` divides bytes by 255 and standardises CSV columns. `standard` standardises any dense data."""
-
-    @property
-    def names_a_column(self) -> bool:
-        listed = [] if self.categorical == "all" else self.categorical
-        return any(
-            isinstance(own, str) for own in [self.id, self.weight, *self.ignore, *listed, *self.multi_categorical]
-        )
-
-    def deciding(self, *others: str) -> dict[str, Any]:
-        roles = "categorical", "multi_categorical", "list_separator", "id", "weight", "ignore", "min_count"
-        return super().deciding(
-            *others, *(key for key in roles if getattr(self, key) == type(self).model_fields[key].default)
-        )
 
 
 @dataclass(frozen=True)
@@ -112,15 +45,6 @@ class Source:
     @property
     def paths(self) -> list[Path]:
         return [self.path, *filter(None, [self.labels])]
-
-
-@dataclass(frozen=True)
-class TrainingSchema:
-    """What the training data has settled. It tells a file without labels from one with them."""
-
-    features: int
-    columns: list[str] | None
-    encoding: Encoding | None = None
 
 
 def _words(name: str) -> set[str]:
@@ -155,7 +79,7 @@ def _format(paths: list[Path], settings: TableSettings) -> str:
             return settings.format
         if known := _FORMATS.get(plain_suffix(path)) or (re.search(r"idx\d?([-.]|$)", path.name.lower()) and "idx"):
             return known
-        if is_parquet(path):
+        if is_typed(path, settings.encoding):
             return "csv"
         if start := opening(path, settings.encoding).strip():
             pair, triple = r"([^\s#]+[ \t]+[^\s:,;]+:[^\s:,;]+|\d+:[-+.\de]+$)", r"[-+.\d]+[ \t]+\d+:\d+:[-+.\de]+"
@@ -197,6 +121,7 @@ def _in_file(path: Path, form: str, split: str, settings: TableSettings) -> Sour
 
 
 def _in_folder(folder: Path, split: str, settings: TableSettings) -> list[Source]:
+    refuse_versioned(folder)
     entries = visible(folder)
     unpacked = {plain_name(path).name for path in entries if is_compressed(path)}
     files = [path.name for path in entries if not path.is_dir() and path.name not in unpacked]

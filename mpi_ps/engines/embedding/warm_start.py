@@ -64,7 +64,7 @@ def match_rows(
     path: Path, ids: Mapping[str, Array], tasks: list[Task], keep_missing: bool, cache: Path, encoding: str
 ) -> Match:
     """`ids` has the data's lists of ids. With `keep_missing`, old ids that the data lacks get rows after those."""
-    source = open_run(path) if path.is_dir() else load_vectors(path, encoding, cache)
+    source = open_run(path) if path.is_dir() else load_vectors(path, encoding, "model.init_encoding", cache)
     match = Match(source, find_old_tables(source, path, tasks))
     id_lists = dict.fromkeys(_id_list_of_array(table) for table in match.tables)
     for id_list in id_lists:

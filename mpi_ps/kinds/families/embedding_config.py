@@ -6,7 +6,7 @@ from pydantic import Field
 
 from mpi_ps.base.settings import Count, Settings
 from mpi_ps.cluster.settings import ClusterSettings
-from mpi_ps.data.files.text import TextSettings
+from mpi_ps.data.files.text import EncodingName, TextSettings
 from mpi_ps.training.config import Config
 from mpi_ps.training.schedule import ScheduleSettings
 
@@ -20,6 +20,8 @@ class VectorSettings(Settings):
     """Negatives are drawn by degree or count to this power; 0 is uniform."""
     init_from: str | None = None
     """A run folder, a word2vec file (`.bin` is binary) or Parquet to start from. Ids that it lacks start fresh."""
+    init_encoding: EncodingName = "utf-8"
+    """The encoding of the ids in a file of vectors that `init_from` names."""
     keep_missing: bool = False
     """Keeps the ids of `init_from` that the data lacks, with their vectors."""
     freeze_old: bool = False

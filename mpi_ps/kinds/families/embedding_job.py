@@ -11,6 +11,7 @@ from mpi_ps.base.arrays import Array, as_slice
 from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.mpi.world import World
+from mpi_ps.data.files.text import RAW
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
@@ -107,7 +108,7 @@ class EmbeddingJob(Job):
             raise ConfigError("model.keep_missing and model.freeze_old are for a warm start; set model.init_from")
 
     def match_rows(self, source: Path, keep_missing: bool) -> Match:
-        encoding = self.config.data.encoding
+        encoding = RAW if self.config.data.encoding == RAW else self.config.model.init_encoding
         return match_rows(source, self.id_lists, self.tasks, keep_missing, self.inputs.scratch, encoding)
 
     def _carried_by(self, saved: Checkpoint) -> tuple[dict[str, Array], dict[str, Array]]:

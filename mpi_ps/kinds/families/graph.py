@@ -81,7 +81,9 @@ class LinkJob(EmbeddingJob):
         tagged = self.facts.get("tagged", False)
         for split, path in [("valid", reading.valid), ("test", reading.test)]:
             if path:
-                self.files[split] = load_examples(path, reading, tagged, inputs)
+                self.files[split] = load_examples(path, reading.for_other_files(), tagged, inputs)
+        if reading.split_at and not reading.test:
+            self.files["test"] = load_examples(reading.path, reading.after_split(), tagged, inputs)
         if "valid" not in self.files:
             held = self._held_for_validation()
             if held is None:

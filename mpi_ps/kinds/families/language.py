@@ -15,7 +15,8 @@ from mpi_ps.base.settings import Count, Settings, Share
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.batches import Dataset, Subset
 from mpi_ps.data.corpus.sentences import Corpora, Text, Vocabulary, features_path, prepare_features
-from mpi_ps.data.corpus.tokens import END, UNKNOWN, CorpusSettings, load_corpus, store_sentences
+from mpi_ps.data.corpus.settings import CorpusSettings
+from mpi_ps.data.corpus.tokens import END, UNKNOWN, load_corpus, store_sentences
 from mpi_ps.data.files.paths import files_of, require_file
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, split_names
@@ -229,7 +230,7 @@ class LanguageKind(ServedKind[C]):
         return LanguageJob(self.config, inputs, network, texts, self.fixed())
 
     def store(self, data: Any, folder: Path) -> None:
-        store_sentences(data, folder)
+        store_sentences(data, folder, self.config.data)
 
     def saved_model(self, checkpoint: Checkpoint) -> LanguageNetwork:
         return self.build(_saved_vocabulary(checkpoint), checkpoint.facts["features"])

@@ -18,12 +18,13 @@ from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import DataInfo, Dataset
 from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import all_matches, named
+from mpi_ps.data.files.times import NO_TIME
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.examples import Preprocessing, TableDataset, labels_of
 from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.own_data import as_input, load_splits
-from mpi_ps.data.table.readers import fingerprints_of, load_other_split, load_table
-from mpi_ps.data.table.sources import TableSettings
+from mpi_ps.data.table.readers import fingerprints_of, load_table
+from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.data.table.streams import TableStream, frame_input
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
@@ -39,6 +40,7 @@ from mpi_ps.kinds.families.table_job import (
     saved_preprocessing,
     trivial_scores,
 )
+from mpi_ps.kinds.families.table_splits import earlier_schema, later_table, other_splits, resumed_classes
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model, Weights
 from mpi_ps.models.linear import Linear
@@ -90,10 +92,12 @@ def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") ->
         custom = load_splits(name)
         as_given = Preprocessing(custom["train"].info(), None, 0.0, 1.0)
         return TableData(as_given, dict(custom), [name])
-    table = load_table(data.path, "train", data, None, inputs)
+    run_dir = Path(kind.config.run.dir)
+    earlier = partial(earlier_schema, run_dir, kind.config.model.init_from, data)
+    table = load_table(data.path, "train", data, None, inputs, earlier)
 
     def find_preprocessing() -> Preprocessing:
-        preprocessing = Preprocessing.of(table, data, kind.sparse_categories)
+        preprocessing = Preprocessing.of(table, data, kind.sparse_categories, resumed_classes(run_dir, table))
         if data.task != "unlabelled":
             labels = partial(labels_of, TableDataset(table, preprocessing, named(data.path)))
             preprocessing.labels = LabelStatistics.of(labels, len(preprocessing.info.classes or ()))
@@ -106,12 +110,7 @@ def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") ->
 
     preprocessing = inputs.ranks.on_root(find_preprocessing)
     splits: dict[str, Dataset] = {"train": TableDataset(table, preprocessing, named(data.path))}
-    for split, given in [("valid", data.valid), ("test", data.test)]:
-        if given:
-            prepared = load_table(given, split, data, preprocessing.trained, inputs)
-            splits[split] = TableDataset(prepared, preprocessing, named(given))
-        elif beside := load_other_split(split, data, preprocessing.trained, inputs):
-            splits[split] = TableDataset(beside, preprocessing, named(data.path))
+    splits |= other_splits(data, preprocessing, inputs)
     fingerprints = inputs.ranks.on_root(lambda: fingerprints_of(table))
     return TableData(preprocessing, splits, fingerprints)
 
@@ -159,7 +158,7 @@ class TableKind(ServedKind[C]):
             if choosing and "valid_share" not in config.data.model_fields_set:
                 config.data.valid_share = self.valid_share(tables)
             if config.data.valid_share:
-                tables.hold_out(config.data.valid_share)
+                tables.hold_out(config.data.valid_share, by_time=config.data.time != NO_TIME)
         if config.train.batch is None:
             config.train.batch = self.batch_rule.batch_for(len(tables.splits["train"]), tables.entries_per_example)
 
@@ -234,12 +233,14 @@ class TableKind(ServedKind[C]):
         def convert(x: Any) -> Any:
             if checkpoint.config["data"]["format"] == "python":
                 return as_input(x)
-            if not preprocessing.encoding:
-                return preprocessing.as_input(x)
+            if preprocessing.takes_numbers:
+                numbers = preprocessing.as_matrix(x) if is_frame(x) else x
+                if not is_frame(x) or numbers.dtype.kind in "biuf":
+                    return preprocessing.as_input(numbers)
             if not is_frame(x):
                 raise DataError("the model was trained on a table with categories; give a pandas or Arrow table")
             reading = self.changed(["data.format=auto"]).config.data
-            return frame_input(x, reading, preprocessing)
+            return frame_input(x, reading.for_other_files(), preprocessing)
 
         trained = TrainedModel(checkpoint, self.build(preprocessing.info), self.config.model.params, whole)
         in_data_units = partial(_in_data_units, preprocessing, trained.model)
@@ -262,13 +263,16 @@ class TableKind(ServedKind[C]):
         preprocessing = saved_preprocessing(checkpoint)
         model = kind.load(checkpoint, whole=False)
         reading = kind.config.data
-        path = data_to_score(request, data.test or data.valid, data.path)
+        if reading.split_at and not (request.data or data.test):
+            path, reading = data.path, reading.after_split()
+        else:
+            path, reading = data_to_score(request, data.test or data.valid, data.path), reading.for_other_files()
         if not labelled:
             yield model, TableStream(path, reading, preprocessing)
             return
         with tempfile.TemporaryDirectory() as scratch:
             prepared = load_table(path, "test", reading, preprocessing.trained, Inputs(Path(scratch)))
-            yield model, TableDataset(prepared, preprocessing, named(path))
+            yield model, later_table(prepared, preprocessing, named(path))
 
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
         names_a_listing = format_of(path) in ("tsv", "parquet") or plain_name(path).suffix.lower() == ".csv"
@@ -285,7 +289,10 @@ class TableKind(ServedKind[C]):
         with self._examples(checkpoint, request, labelled=True) as (model, examples):
             scores = mean_scores(model, examples, request.ranks)
             scores |= request.ranks.on_root(partial(trivial_scores, examples, list(scores), self.needs_labels))
-            return scores | {"examples": len(examples)}
+            scores["examples"] = len(examples)
+            if isinstance(examples, TableDataset) and examples.unknown:
+                scores["unknown_values"] = sum(examples.unknown.values())
+            return scores
 
     def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:
         with self._examples(checkpoint, request, labelled=False) as (model, examples):

@@ -11,7 +11,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
-from mpi_ps.data.batches import Dataset, Subset
+from mpi_ps.data.batches import Dataset, Period, Subset
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.encoding import Encoding
 from mpi_ps.data.table.examples import Preprocessing, TableDataset, labels_of
@@ -45,11 +45,17 @@ class TableData:
             return 1
         return max(1, len(table.arrays["columns"]) / len(table))
 
-    def hold_out(self, share: float) -> None:
+    def hold_out(self, share: float, by_time: bool) -> None:
+        """With `by_time`, a table that has times gives its latest rows."""
         everything = self.splits["train"]
         examples = range(len(everything))
         wanted = max(1, round(share * len(examples)))
         held = min(wanted, len(examples) - 1)
+        if by_time and isinstance(everything, TableDataset) and "by_time" in everything.arrays:
+            order = everything.arrays["by_time"]
+            self.splits["train"] = Period(everything, examples[: len(examples) - held], order)
+            self.splits["valid"] = Period(everything, examples[len(examples) - held :], order)
+            return
         self.splits["train"] = Subset(everything, examples[held:])
         self.splits["valid"] = Subset(everything, examples[:held])
 
@@ -105,9 +111,13 @@ def _input_form(preprocessing: Preprocessing) -> tuple[Any, ...]:
     return info.shape, info.sparse, preprocessing.columns, bool(preprocessing.encoding), holds_pixels
 
 
+def _numbering(encoding: Encoding) -> tuple[Any, ...]:
+    return encoding.names, encoding.gaps, encoding.levels, encoding.digest
+
+
 def _require_same_categories(run: str, ours: Encoding) -> None:
     theirs = saved_preprocessing(open_run(Path(run))).encoding
-    if not theirs or (theirs.names, theirs.gaps, theirs.digest) != (ours.names, ours.gaps, ours.digest):
+    if not theirs or _numbering(theirs) != _numbering(ours):
         raise ConfigError(
             f"model.init_from: {run} numbers its categories otherwise; train both runs with "
             "data.hash_features, on the same columns"

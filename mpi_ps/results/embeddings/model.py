@@ -167,7 +167,7 @@ class Embeddings(NamedVectors):
 
     def _read_names(self, path: File, settings: LinkSettings) -> Iterator[Array]:
         tagged = self.origin.facts.get("tagged", False)
-        return named_rows(files_of(str(path)), settings, tagged)
+        return named_rows(files_of(str(path)), settings.for_other_files(), tagged)
 
     # The scores of the whole model
 

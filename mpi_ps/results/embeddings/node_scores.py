@@ -11,7 +11,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import files_of
-from mpi_ps.data.files.rows import shown, warn_of_lookalikes
+from mpi_ps.data.files.rows import main_spellings, shown
 from mpi_ps.data.graph.labels import label_head
 from mpi_ps.data.graph.settings import SIDES, ScoringSettings
 from mpi_ps.errors import DataError
@@ -53,10 +53,10 @@ def read_labels(path: Path, model: NamedVectors, settings: ScoringSettings) -> d
         if model.ids[0].startswith(SIDES):
             advice += f", where an id starts with {SIDES[0]} or {SIDES[1]}"
         raise DataError(f"{path}: only {len(labels)} nodes of this run have labels; {advice}")
-    warn_of_lookalikes(set().union(*labels.values()), path)
     if unknown:
         log.warning(f"{path}: left out {len(unknown):,} rows whose id is not in the graph, such as {unknown[0]}")
-    return labels
+    spellings = main_spellings(sorted(set().union(*labels.values())))
+    return {node: {spellings[label] for label in names} for node, names in labels.items()}
 
 
 def classify_nodes(

@@ -8,7 +8,8 @@ from mpi_ps import DataError
 from mpi_ps.data.prepared import write_prepared
 from mpi_ps.data.table.examples import Preprocessing, TableDataset
 from mpi_ps.data.table.readers import prepare_table
-from mpi_ps.data.table.sources import TableSettings, any_split
+from mpi_ps.data.table.settings import TableSettings
+from mpi_ps.data.table.sources import any_split
 
 
 @pytest.fixture

@@ -1,0 +1,36 @@
+"""Which column says when a row happened."""
+
+from collections.abc import Collection
+
+from mpi_ps.data.files.head import Head, plain
+from mpi_ps.data.files.times import NO_TIME, TimeColumn, TimedSettings
+from mpi_ps.data.questions import Reading
+from mpi_ps.data.schema import names
+from mpi_ps.data.schema.types import is_time, notation_of, require_order
+
+
+def find_time(head: Head, settings: TimedSettings, free: Collection[int], unnamed: bool = False) -> int | None:
+    """Among the columns that have no other role. With `unnamed`, the only column of times needs no known name."""
+    if settings.time not in (None, NO_TIME):
+        assert settings.time
+        return head.pick(settings.time, "data.time")
+    times = [column for column in free if is_time(head.profile[column])] if settings.time is None else []
+    known = [column for column in times if names.TIME.fullmatch(plain(head.name(column)))]
+    if known:
+        return known[0]
+    if len(times) == 1 and (unnamed or settings.split_at):
+        return times[0]
+    if not settings.split_at:
+        return None
+    if not times:
+        raise head.error("data.split_at needs a column of times, and none was found; name it in data.time")
+    readings = [Reading(f"By {head.label(column)}", {"time": head.reference(column)}) for column in times]
+    raise head.ask(f"data.split_at could cut by any of {head.listed(times)}", readings)
+
+
+def time_column(head: Head, column: int, settings: TimedSettings) -> TimeColumn:
+    """It is read as the first rows write it."""
+    profile = head.profile[column]
+    require_order(head, column, profile, settings)
+    notation = notation_of(head, profile, settings, dates=True)
+    return TimeColumn(column, head.label(column), notation, settings.split_at, settings.period)
