@@ -1,4 +1,4 @@
-"""Preparing graphs on one and two ranks, beside DuckDB; and parsing LIBSVM, beside scikit-learn."""
+"""Preparing graphs beside DuckDB, LIBSVM beside scikit-learn, and tables beside pyarrow."""
 
 import argparse
 import shutil
@@ -14,6 +14,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
+from clicks import split_log
 from common import MPI_PS, PEERS, SEEDS, Rows, output, spread, train, train_words
 
 from mpi_ps.cluster.mpi.launcher import mpirun
@@ -94,3 +96,25 @@ def libsvm(arguments: argparse.Namespace, scratch: Path) -> Rows:
     yield "tool", "seconds", "mpi_ps is sooner by"
     for name, own in zip(commands, times, strict=True):
         yield name, spread(own, ".2f"), f"{median(own) / median(times[0]):.1f}x" * (own is not times[0])
+
+
+def columns(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    files = {
+        "CSV": split_log(arguments.click_log.with_suffix(".csv"), scratch)[0],
+        "Parquet": scratch / "clicks.parquet",
+    }
+    pq.write_table(pyarrow.csv.read_csv(files["CSV"]), files["Parquet"])
+
+    def ours(path: Path) -> list[Any]:
+        config, *settings = train_words("logreg", scratch / "run", {"data.path": path})
+        return [*MPI_PS, "prepare", config, scratch / "table", *settings]
+
+    yield "file", "`mpi-ps prepare`, seconds", "pyarrow, seconds", "most private MB of `prepare`"
+    for name, path in files.items():
+        peer = [sys.executable, PEERS / "pyarrow_columns.py", path]
+        runs = []
+        for _ in SEEDS:
+            shutil.rmtree(scratch / "table", ignore_errors=True)
+            runs.append((*_watched(ours(path), 1), output(peer, 1)[1]))
+        seconds, peaks, peer_seconds = zip(*runs, strict=True)
+        yield name, spread(seconds), spread(peer_seconds), f"{max(peaks):,.0f}"

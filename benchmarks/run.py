@@ -28,7 +28,7 @@ import words
 PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow, words.subwords),
     *(clicks.logistic_one_core, clicks.logistic, clicks.factors, clicks.adult, clicks.two_servers),
-    *(small_tables.regression, small_tables.calibration),
+    *(small_tables.regression, small_tables.calibration, small_tables.typed_columns),
     *(dense.mlp, language.cslm, language.rnnlm),
     *(
         ranking.recommend,
@@ -42,7 +42,7 @@ PARTS = [
     *(many_nodes.many_nodes, many_nodes.predicted_nodes, scaling.many_ranks, scaling.span_work),
     *(rank_quality.rank_quality, pass_work.pass_work),
     *(language.perplexity, dense.accuracy, line.large, line.growth, dense.exchange, dense.sparse, kernels.kernels),
-    *(preparing.prepare, preparing.libsvm),
+    *(preparing.prepare, preparing.libsvm, preparing.columns),
     *(network.links, network.memory, line.many_rows, faults.injected, faults.drill, faults.walltime),
 ]
 
@@ -69,7 +69,7 @@ def main() -> None:
     }
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
     needs |= dict.fromkeys(["logistic_one_core", "logistic", "factors", "two_servers"], ("click_log",))
-    needs |= dict.fromkeys(["dedicated_server", "many_nodes", "predicted_nodes"], ("click_log",))
+    needs |= dict.fromkeys(["dedicated_server", "many_nodes", "predicted_nodes", "columns"], ("click_log",))
     for name in arguments.only:  # A table without one of its peers might lack the strongest.
         if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:
             parser.error(f"{name} needs --{missing[0].replace('_', '-')}; give it, or leave the table out with --only")

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import SEEDS, Rows, evaluate, train
+from orders import hand_parsed, orders
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes
-from sklearn.linear_model import RidgeCV
-from sklearn.metrics import root_mean_squared_error
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -108,3 +109,17 @@ def calibration(arguments: argparse.Namespace, scratch: Path) -> Rows:
             found.append([test["y"].mean(), chance, scores["log_loss"], scores["trivial_loss"]])
         share, *others = (f"{value:.3g}" for value in np.median(found, axis=0))
         yield name, f"{rows:,}", share, f"`{kind}.toml`", *others
+
+
+def typed_columns(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    yield "rows", "`logreg.toml`", "scikit-learn, on columns parsed by hand"
+    for rows in (2000, 50_000):
+        found = []
+        for seed in SEEDS:
+            data, test = _split(orders, rows, 5 * TEST_ROWS, seed)
+            data, test = (table.rename(columns={"returned": "y"}) for table in (data, test))
+            x = hand_parsed(pd.concat([data, test]))
+            peer = LogisticRegression(max_iter=1000).fit(x[:rows], data["y"])
+            ours = _scores("logreg", (data, test), "classification", scratch)["auc"]
+            found.append([ours, roc_auc_score(test["y"], peer.decision_function(x[rows:]))])
+        yield f"{rows:,}", *(f"{auc:.3f}" for auc in np.median(found, axis=0))

@@ -76,15 +76,22 @@ def test_vectors_go_to_parquet_and_compressed_files_and_come_back(line, tmp_path
     assert set((tmp_path / "v.metadata.tsv").read_text().split()) == {"'=1+1", "'@SUM(A1)", "-1", "café"}
     text = gzip.decompress((tmp_path / "v.txt.gz").read_bytes()).decode()
     cut = ("é" * 49).encode()[:-1] + b" 1" * 20 + b"\n"  # As the C word2vec leaves a long word.
-    (tmp_path / "latin.vec").write_bytes(text.partition("\n")[2].encode("latin-1") + cut)
+    (tmp_path / "cut.vec").write_bytes(text.partition("\n")[2].encode() + cut)
+    (tmp_path / "latin.vec").write_bytes(text.partition("\n")[2].encode("latin-1"))
     (tmp_path / "latin").write_bytes((tmp_path / "g").read_text().encode("latin-1"))
     for name, settings in [
         ("v.parquet", {}),
-        ("latin.vec", {"data__path": tmp_path / "latin", "data__encoding": "latin-1"}),
+        ("cut.vec", {}),
+        (
+            "latin.vec",
+            {"data__path": tmp_path / "latin", "data__encoding": "latin-1", "model__init_encoding": "latin-1"},
+        ),
     ]:
         warm = line.fork(f"from-{name}", model__init_from=tmp_path / name, optimizer__lr=1e-30, **settings)
         warm.train()
         np.testing.assert_array_equal(mpi_ps.load(warm.dir).vectors, model.vectors)
+    undeclared = line.fork("undeclared", model__init_from=tmp_path / "latin.vec")
+    assert "not valid utf-8; set model.init_encoding" in undeclared.train(code=65).err
 
 
 def test_fit_and_predict_take_data_frames_and_predictions_go_to_parquet(tmp_path):

@@ -11,7 +11,7 @@ from mpi_ps.data.files.paths import FileRange, plain_suffix
 from mpi_ps.data.files.rows import Rows
 from mpi_ps.data.files.sample import is_typed
 from mpi_ps.data.files.tabular import Tabular
-from mpi_ps.data.files.text import opening
+from mpi_ps.data.files.text import decoded, opening, read_lines
 from mpi_ps.data.questions import Reading
 from mpi_ps.data.schema.types import is_text
 from mpi_ps.kernels import native
@@ -57,9 +57,18 @@ class TextField:
             if len(filled):
                 cells = filled.texts([self.column])
                 text = native.join_spans(cells.text, cells.column(0))[0].tobytes()
-                yield int(cells.lines[0]), re.sub(rb"\[\x1f(.*)\]\n", _as_sentence, text).replace(b"\r", b"\n")
+                text = re.sub(rb"\[\x1f(.*)\]\n", _as_sentence, text)
+                yield int(cells.lines[0]), text.replace(b"\r", b"\n")
 
 
 def _as_sentence(words: re.Match[bytes]) -> bytes:
     """From a list of words."""
     return words[1].replace(b"\x1f", b" ") + b"\n"
+
+
+def sentences_in(path: Path, encoding: str, field: str | None) -> Iterator[str]:
+    """The lines of plain text, or of a table's field."""
+    if not has_fields(path, encoding, field):
+        return (line for _, line in read_lines(path, encoding))
+    chunks = TextField([path], encoding, field).chunks(FileRange(path))
+    return (line for _, chunk in chunks for line in decoded(chunk).split("\n")[:-1])

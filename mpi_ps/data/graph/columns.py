@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from mpi_ps.data.files.cells import Cell
 from mpi_ps.data.files.head import Head, plain
+from mpi_ps.data.files.times import NO_TIME
 from mpi_ps.data.graph.ends import Ends, find_ends, side_of_users
 from mpi_ps.data.graph.settings import GraphSettings, RatedSettings
 from mpi_ps.data.questions import Question, Reading
@@ -87,7 +88,8 @@ def _unnamed_weight(head: Head, ends: Ends, others: list[int], is_pairs: bool) -
     raise _ask_for_weight(head, ends, numbers, others)
 
 
-def _weight(head: Head, ends: Ends, settings: GraphSettings, time: int | None) -> int | None:
+def _weight(head: Head, ends: Ends, settings: GraphSettings) -> int | None:
+    time = None if settings.time in (None, NO_TIME) else find_time(head, settings, [])
     others = [column for column in head.columns if column not in (*ends, time)]
     is_pairs = isinstance(settings, RatedSettings)
     if is_pairs and (value := _value_of_pairs(head, others)) is not None:
@@ -98,7 +100,7 @@ def _weight(head: Head, ends: Ends, settings: GraphSettings, time: int | None) -
         return others[0]
     if head.names:
         return _named_weight(head, ends, others, is_pairs)
-    return None if time == 2 and not others else _unnamed_weight(head, ends, others, is_pairs)
+    return _unnamed_weight(head, ends, others, is_pairs)
 
 
 def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
@@ -113,7 +115,7 @@ def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
     if settings.weighted is False:
         weight = None
     else:
-        weight = next(iter(told[2:]), None) if told else _weight(head, ends, settings, time)
+        weight = next(iter(told[2:]), None) if told else _weight(head, ends, settings)
     if weight is None and settings.weighted:
         raise head.error("data.weighted is set, but no column is named weight; name it in data.columns")
     named = bool(head.names or told) and not head.in_comment

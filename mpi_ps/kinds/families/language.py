@@ -243,7 +243,7 @@ class LanguageKind(ServedKind[C]):
         network = self.build(vocabulary, width)
         weights = TrainedModel(checkpoint, network, model.params).weights
         reading = ScoringOptions(
-            model.context or 1, data.encoding, width, data.features or "", model.backoff, data.valid
+            model.context or 1, data.encoding, width, data.features or "", model.backoff, data.valid, data.text
         )
         return TextScorer(network, weights, vocabulary, reading)
 

@@ -11,9 +11,9 @@ import numpy as np
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.data.corpus.arpa import IMPOSSIBLE, Backoff, Mass
 from mpi_ps.data.corpus.sentences import Text, Vocabulary, Words, features_path, read_features
+from mpi_ps.data.corpus.text_field import sentences_in
 from mpi_ps.data.corpus.tokens import END, LINE_END, START
 from mpi_ps.data.files.paths import files_of
-from mpi_ps.data.files.text import read_lines
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.models.contract import Weights
 from mpi_ps.models.language.network import LanguageNetwork
@@ -73,6 +73,7 @@ class ScoringOptions:
     suffix: str  # Added to a text's name, it gives the file of its features.
     backoff: str | None  # The path of the back-off model.
     valid: str | None  # The path of the validation text.
+    field: str | None = None  # That has the text, in a table.
 
 
 def _number_words(sentences: list[list[str]]) -> tuple[Array, list[str]]:
@@ -199,7 +200,7 @@ class TextScorer:
             features = np.concatenate([self.features_beside(file) for file in files])
         lines = []
         for file in files:
-            lines += [tokenise(line) for _, line in read_lines(file, self.reading.encoding)]
+            lines += map(tokenise, sentences_in(file, self.reading.encoding, self.reading.field))
 
         sentence_count = sum(map(bool, lines))
         if not sentence_count:

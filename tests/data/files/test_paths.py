@@ -9,6 +9,7 @@ from support import prepared_corpus
 
 from mpi_ps import DataError
 from mpi_ps.base import compression
+from mpi_ps.base.compression import zstd
 from mpi_ps.base.files import text_output
 from mpi_ps.data.files.text import read_lines
 
@@ -145,3 +146,23 @@ def test_a_text_in_parts_is_the_text_in_one_file(save, tmp_path):
     save("two two\n", "parts/part-1")
     save("one two\nthree\ntwo two\n", "whole")
     assert prepared_corpus(tmp_path, "parts", 2).checksums == prepared_corpus(tmp_path, "whole").checksums
+
+
+def test_a_glob_leaves_out_sparks_failed_attempts(read_graph, save):
+    save("a b\n", "out/part-0")
+    save("x y\n", "out/_temporary/0/part-0")
+    assert read_graph(None, "out/**/part-*")[0] == {"a", "b"}
+
+
+@pytest.mark.parametrize("path", ["out", "out/*.txt"])
+def test_a_delta_lake_table_is_refused_by_name(read_graph, read_table, save, path):
+    save("a b\n", "out/part-0.txt")
+    save("{}", "out/_delta_log/0.json")
+    for read in (read_graph, read_table):
+        with pytest.raises(DataError, match="Delta Lake"):
+            read(None, path)
+
+
+def test_zstd_with_a_long_window_is_read(read_graph):
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    assert read_graph(compressor.compress(b"a b\n") + compressor.flush(), "edges.zst")[0] == {"a", "b"}

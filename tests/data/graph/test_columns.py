@@ -40,7 +40,7 @@ def test_any_separator_can_be_given(read_graph):
     ("content", "settings"),
     [
         ("% bip unweighted\n% 4 2 3\n1 1\n1 2\n2 2\n2 3\n", {}),
-        ("userId,movieId,rating,timestamp\n1,1,4,15\n1,2,2.5,16\n2,2,5,17\n2,3,1,18\n", {}),
+        ("userId,movieId,rating,timestamp\n1,1,4,15\n1,2,2.5,16\n2,2,5,17\n2,3,1,18\n", {"weighted": False}),
         ("item_id;user_id\n1;1\n2;1\n2;2\n3;2\n", {}),
         (":START_ID(Person),:END_ID(Film)\n1,1\n1,2\n2,2\n2,3\n", {}),
         ("%%MatrixMarket matrix coordinate pattern general\n2 3 4\n1 1\n1 2\n2 2\n2 3\n", {}),
@@ -64,23 +64,23 @@ def test_two_sides_keep_their_ids_unless_they_share_one_however_late(read_graph)
 
 
 @pytest.mark.parametrize(
-    ("content", "edges", "warning"),
+    ("content", "edges"),
     [
-        ("1 2 1500000000\n2 3 1500000060\n1 2 1500000180\n", {("1", "2"): 2, ("2", "3"): 1}, "data.weighted = true"),
-        ("0,1\n5,6\n6,5\n", {("0", "1"): 1, ("5", "6"): 1, ("6", "5"): 1}, "set data.header"),
-        ("Ann b\nann b\n", {("Ann", "b"): 1, ("ann", "b"): 1}, '"Ann" and "ann" are two nodes'),
-        ("caf\u00e9 b\ncafe\u0301 b\n", {("caf\u00e9", "b"): 1, ("cafe\u0301", "b"): 1}, "are two nodes"),
-        ("gene_id,disease_id\n1,2\n2,1\n", {("1", "2"): 1, ("2", "1"): 1}, "set data.bipartite"),
+        ("1 2 1500000000\n2 3 1500000060\n1 2 1500000180\n", {("1", "2"): 2, ("2", "3"): 1}),
+        ("1 2 1500000000.5\n2 3 1500000060.0\n", {("1", "2"): 1, ("2", "3"): 1}),
+        ("a,b,2024-01-02\nb,c,2024-01-03\n", {("a", "b"): 1, ("b", "c"): 1}),
+        ("Ann b\nann b\n", {("Ann", "b"): 1, ("ann", "b"): 1}),
+        ("caf\u00e9 b\ncafe\u0301 b\n", {("caf\u00e9", "b"): 1, ("cafe\u0301", "b"): 1}),
+        ("source,target\n1,2.0\n2,1.0\n", {("1", "2"): 1, ("2", "1"): 1}),
     ],
 )
-def test_a_doubtful_reading_gets_a_warning(read_graph, caplog, content, edges, warning):
+def test_times_are_no_weights_and_ids_are_text(read_graph, content, edges):
     assert read_graph(content)[1] == edges
-    assert [record for record in caplog.records if record.levelname == "WARNING" and warning in record.message]
 
 
 def test_the_log_names_each_role_and_the_unused_columns(read_graph, caplog):
     caplog.set_level("INFO")
-    read_graph("when,from,to,rating\n9,a,b,3\n")
+    read_graph("when,from,to,rating\n9,a,b,3\n", weighted=False)
     assert 'source "from" (data.columns); target "to" (data.columns); weight none' in caplog.text
     assert 'unused "when", "rating"' in caplog.text
 
@@ -123,6 +123,6 @@ def test_a_run_on_two_sides_scores_links_that_are_written_as_in_its_data(tmp_pat
     assert "starts with user:" in errors(cli("eval", run.dir, "--labels", tmp_path / "labels", code=65))[0]
 
 
-@pytest.mark.parametrize("rows", ["user,item,rating\na,x,2\nb,x,n/a\n", "user,item,rating,note\na,x,2,p\nb,x,3,q\n"])
-def test_ratings_that_are_not_the_weight_get_a_warning(read_graph, caplog, rows):
-    assert set(read_graph(rows)[1].values()) == {1} and '"rating" is not used' in caplog.text
+def test_a_bad_rating_is_an_error_and_does_not_discard_the_others(read_graph):
+    with pytest.raises(DataError, match='edges.txt:2: weight "n/a" is missing'):
+        read_graph("user,item,rating\na,x,n/a\nb,x,2\nb,y,3\n")

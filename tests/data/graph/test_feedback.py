@@ -77,7 +77,7 @@ def test_a_label_of_false_is_seen_and_not_liked(tmp_path):
     graph = prepared(tmp_path, text)
     assert liked(graph) == {("a", "x"), ("b", "y")}
     assert disliked(graph) == {("a", "y"), ("b", "x")}
-    with pytest.raises(DataError, match='20006: label "maybe" is neither true nor false'):
+    with pytest.raises(DataError, match='20006: weight "maybe" is not a finite number'):
         prepared(tmp_path, text + "b,y,4,true\n" * 20_000 + "c,x,5,maybe\n")
 
 

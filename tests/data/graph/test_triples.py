@@ -78,7 +78,7 @@ def test_a_file_as_people_save_it_gives_the_clean_ones_triples(tmp_path, text):
     [
         (
             "".join(f"{i} {i * 7 % 50} {i % 3}\n" for i in range(50)),
-            r"column 3 looks more like the relation.*\[1, 3, 2\]",
+            r"(?s)column 3 looks more like the relation.*\[1, 3, 2\]",
         ),
         ("a b\nc d\n", "2 fields where a triple has 3"),
         (CLEAN * 3 + "oak\thas\n", "data.txt:13: .* has 2 fields"),

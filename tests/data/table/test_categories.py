@@ -2,42 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import on_threads
 
 from mpi_ps import DataError
-from mpi_ps.data.prepared import write_prepared
-from mpi_ps.data.table.examples import Preprocessing, TableDataset
-from mpi_ps.data.table.readers import prepare_table
-from mpi_ps.data.table.settings import TableSettings
-from mpi_ps.data.table.sources import any_split
 
 
 @pytest.fixture
-def read(tmp_path_factory):
-    """Each row as {feature: value}, the table, and its terms."""
-
-    def read(content, preprocessing=None, ranks=1, **keys):
-        folder = tmp_path_factory.mktemp("table")
-        (path := folder / "table.txt").write_bytes(content.encode())
-        settings = TableSettings(**{"path": str(path), "min_count": 1, "scaling": "none"} | keys)
-        sources = any_split(str(path), settings, "train")
-
-        def build(staging):
-            return prepare_table(sources, settings, preprocessing and preprocessing.trained, staging)
-
-        prepared = on_threads(ranks, lambda job_ranks: write_prepared(folder / "out", "table", build, job_ranks, 10**9))
-        preprocessing = preprocessing or Preprocessing.of(prepared, settings)
-        table = TableDataset(prepared, preprocessing, str(path))
-        x, names = (
-            table.take(np.arange(len(table))).x,
-            preprocessing.features(range(preprocessing.info.features))["feature"],
-        )
-        rows = [
-            {names[i]: row[i] for i in np.flatnonzero(row)} for row in (x.toarray() if preprocessing.info.sparse else x)
-        ]
-        return rows, table, preprocessing
-
-    return read
+def read(read_features):
+    return read_features
 
 
 CLEAN = "city,age,tags,click\nOslo,30,a|b,1\nLima,,b,0\nOslo,5,,0\n"
@@ -78,10 +49,11 @@ def test_criteos_layout_has_its_label_first_and_may_end_in_empty_cells(read):
     assert table.targets(np.arange(3)).tolist() == [0, 1, 0]
 
 
-def test_integer_codes_get_a_warning_that_names_the_key_which_makes_them_categories(read, caplog):
+def test_whole_numbers_that_may_be_codes_are_asked_about(read):
     content = "role,age,label\n" + "".join(f"{117_908 + 373 * (i % 7)},{20 + i % 30},{i % 2}\n" for i in range(60))
-    assert read(content)[0][0] == {"role": 117_908, "age": 20}
-    assert '"role" may hold codes' in caplog.text and "data.categorical" in caplog.text
+    with pytest.raises(DataError, match=r'(?s)"role" could be codes.*categorical = \["role"\].*numeric = \["role"\]'):
+        read(content)
+    assert read(content, numeric="role")[0][0] == {"role": 117_908, "age": 20}
     assert read(content, categorical="role")[0][0] == {"role=117908": 1, "age": 20}
     assert read(content, categorical="all")[0][0] == {"role=117908": 1, "age=20": 1}
 
@@ -95,7 +67,7 @@ def test_ids_and_weights_are_no_features(read):
 @pytest.mark.parametrize(
     ("row", "keys", "message"),
     [
-        ("Rome,old,a,1", {}, r"table.txt:5: .*age.*data.categorical"),
+        ("Rome,old,a,1", {}, r"(?s)table.txt:5: .*age.*categorical = "),
         ("Rome,1,a,", {}, r"table.txt:5: .*label is missing"),
         ("Rome,1", {}, r"table.txt:5: .*ends early"),
         ("Rome,-1,a,1", {"weight": "age"}, r"table.txt:\d: .*age"),
@@ -117,6 +89,6 @@ def test_any_ranks_give_the_same_rows_by_vocabulary_or_by_hash(read, cells, rank
     assert len(set(zip(cells, map(str, hashed), strict=True))) == len(set(cells)) == len(set(map(str, hashed)))
 
 
-def test_two_spellings_of_a_category_are_pointed_out(read, caplog):
-    assert read("city,label\nOslo,a\nOSLO,b\n")[0] == [{"city=Oslo": 1}, {"city=OSLO": 1}]
-    assert '"OSLO" and "Oslo" are two categories of "city"' in caplog.text
+def test_two_spellings_of_a_category_are_one_unless_they_are_single_letters(read):
+    rows = read("city,grade,label\nOslo,a,p\nOSLO,A,q\n")[0]
+    assert rows == [{"city=oslo": 1, "grade=a": 1}, {"city=oslo": 1, "grade=A": 1}]

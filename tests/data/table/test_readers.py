@@ -61,9 +61,17 @@ def test_a_missing_number_counts_as_its_columns_mean(read, missing):
     assert read(f"a,b,y\n0,2,p\n0,{missing},q\n0,6,p\n", scaling="auto")[0] == [[0, -1], [0, 0], [0, 1]]
 
 
-def test_labels_that_differ_only_in_case_are_pointed_out(read, caplog):
-    assert read("1,oak\n2,OAK\n3,elm\n")[1] == ["oak", "OAK", "elm"]
-    assert '"OAK" and "oak" are two classes' in caplog.text
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["oak", "OAK", "elm", "elm."], ["oak", "oak", "elm", "elm"]),
+        (["+1", "1.0", "1", "-1"], ["1", "1", "1", "-1"]),
+        (["250.0", "250.00", "007", "a", "A"], None),
+        (["250.0", "250.00", "7"], None),
+    ],
+)
+def test_classes_are_as_written_but_for_letter_case_and_plain_whole_numbers(read, labels, classes):
+    assert read("x,label\n" + "".join(f"0.5,{label}\n" for label in labels))[1] == (classes or labels)
 
 
 def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read):
@@ -139,11 +147,8 @@ def test_row_numbers_are_no_feature_unless_the_model_was_trained_on_them(read, n
     assert read(content, preprocessing=preprocessing)[0][0] == [1, 0.5]
 
 
-def test_a_last_column_of_measurements_is_not_taken_for_classes_in_silence(read, caplog):
-    content = "0\t-1\t7.25\n1\t1\t7.25\n0\t-1\t71.28\n1\t1\t71.28\n"
-    assert read(content, label=1)[1] == list("0101") and not caplog.text.count("WARNING")
-    read(content)
-    assert "name the label in data.label" in caplog.text
+def test_a_last_column_of_measurements_is_not_taken_for_classes(read):
+    assert read("0\t-1\t7.25\n1\t1\t7.25\n0\t-1\t71.28\n1\t1\t71.28\n")[1] == list("0101")
 
 
 def test_a_faulty_first_row_is_not_taken_for_a_second_header(read):
