@@ -72,7 +72,6 @@ def _graph(settings: Any) -> Preview:
 def _pairs(settings: Any) -> Preview:
     reader = edge_reader(paths := files_of(settings.path), settings.as_graph())
     reader.overlap = True  # Shows each id with its side.
-    notes = [note for note in reader.notes() if note.what != "sides"]
 
     def rows() -> list[list[str]]:
         tally = Tally()
@@ -81,7 +80,7 @@ def _pairs(settings: Any) -> Preview:
         Feedback.of(tally, reader, settings)  # For its question.
         return _edges(reader)
 
-    return Preview("pairs", paths, notes, rows, reader.keys())
+    return Preview("pairs", paths, reader.pair_notes(), rows, reader.keys())
 
 
 def _triples(settings: Any) -> Preview:

@@ -181,9 +181,10 @@ cdef int read_any_cell(const uint8_t *text, Py_ssize_t size, uint8_t notation, d
     return CELL_TEXT
 
 
-cdef uint32_t FIRST_LETTERS = 0  # A bit for each letter that a month, a currency or a special word starts with.
-for letter in b"acdefgijmnostuy":
-    FIRST_LETTERS |= 1 << (letter - c'a')
+# By first letter, a bit for each byte that follows it in a month, a currency or a special word.
+cdef uint32_t SECOND_BYTES[32]
+for prefix in "ap au ch de eu fa fe gb in ja ju ma n/ na no nu oc se tr us ye".split():
+    SECOND_BYTES[ord(prefix[0]) & 31] |= 1 << (ord(prefix[1]) & 31)
 
 
 cdef inline int read_cell(
@@ -198,7 +199,7 @@ cdef inline int read_cell(
     if size > LONGEST_VALUE:
         return CELL_TEXT
     if is_letter(text[0]):
-        if not FIRST_LETTERS >> ((text[0] | 32) - c'a') & 1 or size == 1 or is_digit(text[1]):
+        if size == 1 or not SECOND_BYTES[text[0] & 31] >> (text[1] & 31) & 1:
             return CELL_TEXT
         return read_any_cell(text, size, notation, value)
 

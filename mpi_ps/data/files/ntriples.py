@@ -21,7 +21,7 @@ def as_fields(file_range: FileRange, first_line: int, chunk: bytes) -> bytes:
         triple = _TRIPLE.fullmatch(line)
         if not triple and line.lstrip()[:1] not in b"#":
             raise DataError(
-                f"{file_range.place(number)}: this is no N-Triples line of three terms and a point; correct or remove it"
+                f"{file_range.place(number)}: this is no N-Triples line of three terms and a point; correct it"
             )
         lines.append(b"\t".join(triple.groups()) if triple and triple[3] else b"")
     return b"\n".join(lines)

@@ -93,7 +93,8 @@ class Profile:
         hashes, lowest, highest = self.sketches[column, _TEXTS]
         return ColumnProfile(
             self.counts[column].tolist(),
-            *self.ranges[column].tolist(),
+            low=float(self.ranges[column, 0]),
+            high=float(self.ranges[column, 1]),
             distinct_values=_distinct(self.sketches[column, _VALUES, 0]),
             distinct_texts=_distinct(hashes),
             has_twins=bool((lowest != highest)[hashes != _FREE].any()),

@@ -41,7 +41,7 @@ class FileSample:
 
     def last_comment(self) -> list[str]:
         """Its fields, since some tools write the header as a comment."""
-        if not (self.dialect and self.comments):
+        if not (self.dialect and self.comments) or self.dialect.is_ntriples:
             return []
         text = self.comments[-1].lstrip(self.dialect.comments).replace('"', "").encode(errors="surrogateescape")
         rows, _ = self.dialect.split(FileRange(self.path), 1, text)
@@ -52,13 +52,18 @@ def _sample_typed(paths: list[Path], encoding: str, whole_lists: bool) -> FileSa
     from mpi_ps.data.files.typed_files import JSON_LINES, PARQUET, TypedLayout  # Other data need not wait for pyarrow.
 
     layout = TypedLayout(PARQUET if is_parquet(paths[0]) else JSON_LINES, encoding)
+    sample = FileSample(paths[0], whole=False, layout=layout)
     for path in paths:
-        if typed := layout.sample(path, ROWS, whole_lists):
-            rows = typed.texts(range(len(layout.names)))
-            return FileSample(
-                path, rows=[layout.names, *map(rows.strings, range(len(rows)))], whole=False, layout=layout
-            )
-    return FileSample(paths[0], layout=layout)
+        if len(sample.rows) > layout.sampled_rows(ROWS):
+            break
+        if sample.rows:  # A first part may be tiny.
+            typed = next(layout.rows(FileRange(path), layout.readable), None)
+        elif typed := layout.sample(path, ROWS, whole_lists):
+            sample.path, sample.rows = path, [layout.names]
+        if typed:
+            rows = typed[: layout.sampled_rows(ROWS) + 1 - len(sample.rows)].texts(range(len(layout.names)))
+            sample.rows += map(rows.strings, range(len(rows)))
+    return sample
 
 
 def _openings(paths: list[Path], settings: DelimitedSettings) -> tuple[list[tuple[Path, bytes]], bool]:

@@ -69,9 +69,14 @@ class TypedLayout:
             if not length and (cause := _why_unreadable(column)):
                 self.unreadable[len(self.names)] = cause
             self.names += [f"{name}[{i}]" for i in range(length)] or [name]
-        readable = [column for column in range(len(self.names)) if column not in self.unreadable]
-        rows = self._rows(FileRange(path), nested.Flattener(self.names, readable), *first)
-        return rows[: LEAST_SAMPLED + SAMPLED_CELLS // max(1, len(self.names))]
+        return self._rows(FileRange(path), nested.Flattener(self.names, self.readable), *first)
+
+    @property
+    def readable(self) -> list[int]:
+        return [column for column in range(len(self.names)) if column not in self.unreadable]
+
+    def sampled_rows(self, most: int) -> int:
+        return min(most, LEAST_SAMPLED + SAMPLED_CELLS // max(1, len(self.names)))
 
     def _rows(self, file_range: FileRange, flattener: nested.Flattener, batch: Any, lines: Array) -> TypedRows:
         place = self.place(file_range)

@@ -76,7 +76,8 @@ def _named_weight(head: Head, ends: Ends, others: list[int], is_pairs: bool) -> 
 
 
 def _unnamed_weight(head: Head, ends: Ends, others: list[int], is_pairs: bool) -> int | None:
-    others = [column for column in others if not is_time(head.profile[column])]
+    widest = max(3, len(head.body[0]))  # A longer row is an error.
+    others = [column for column in others if column < widest and not is_time(head.profile[column])]
     numbers = [column for column in others if _has_numbers(head, column)]
     if not head.values(2) or (others == [2] and not numbers):
         return 2  # Later rows may have one, and text there is an error.
@@ -125,6 +126,6 @@ def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
     head.use("weight", "data.columns, data.weighted", *present)
     if time is not None:
         head.use("time", "data.time", time)
-    widest = max(len(head.body[0]) if head.body else 0, head.width, len(head.names), 3 * (not named))
+    widest = max(len(head.body[0]) if head.body else 0, len(head.names), 3 * (not named))
     optional = not named and not settings.weighted
     return EdgeColumns(*ends, weight, widest, optional, side_of_users(head, ends, settings), time)

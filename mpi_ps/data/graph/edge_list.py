@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,10 @@ class EdgeList:
         sides = Note("sides", "one" if self.users is None else "two", "data.bipartite")
         return [Note("read as", self.name, "data.format"), *self.head.notes(), sides]
 
+    def pair_notes(self) -> list[Note]:
+        sides = dict(zip(["source", "target"], ["item", "user"] if self.users else ["user", "item"], strict=True))
+        return [replace(note, what=sides.get(note.what, note.what)) for note in self.notes() if note.what != "sides"]
+
     def keys(self) -> dict[str, Any]:
         """Those that spell this reading out."""
         head = self.head
@@ -67,7 +72,7 @@ class EdgeList:
         if "source" not in roles:
             return {}
         keys: dict[str, Any] = {"columns": roles["source"] + roles["target"] + roles["weight"]}
-        return keys | {"time": column for column in roles.get("time", ())}
+        return keys | {"time": roles["time"][0]} if "time" in roles else keys
 
     def _typed_ends(self, ends: Rows) -> tuple[Array, Array, Array]:
         """A text, the spans of each edge's two ids in it, and each edge's row."""
@@ -150,7 +155,7 @@ class Grid(EdgeList):
                 row, column = divmod(bad, width - 1)
                 raise rows.error(row, f"{shown(rows.cell(row, column + 1))} is no weight; correct or empty the cell")
             sources = rows.texts([0])
-            row, column = np.nonzero(values > 0)
-            ends = [checked_ids(sources, sources.column(0))[row], name_spans(targets)[column] + len(sources.text)]
-            weights = values[row, column].astype(np.float32) if self.is_weighted else None
+            filled = np.nonzero(values > 0)
+            ends = [checked_ids(sources, sources.column(0))[filled[0]], name_spans(targets)[filled[1]] + len(sources.text)]
+            weights = values[filled].astype(np.float32) if self.is_weighted else None
             yield EdgePart(np.append(sources.text, targets), np.stack(ends, axis=1).reshape(-1, 2), weights=weights)

@@ -75,7 +75,7 @@ def _list_readings(head: Head) -> list[Reading]:
 
 
 def ask_for_ends(head: Head, doubt: str, choices: list[Ends]) -> Question:
-    readings = _list_readings(head) if len(head.columns) > 3 or not choices else []
+    readings = _list_readings(head) if len(head.columns) > 3 or _is_ragged(head) else []
     for first, second in choices:
         meaning = f"Each row links {head.label(first)} to {head.label(second)}, and all count alike"
         readings.append(Reading(meaning, {"columns": [head.reference(first), head.reference(second)]}))

@@ -62,7 +62,7 @@ def _edges(paths: list[Path], settings: GraphSettings, tagged: bool) -> Iterator
 def _pairs(paths: list[Path], settings: PairSettings) -> Iterator[tuple[Array, Array]]:
     """The names of the liked pairs, and of those with a low rating."""
     reader = edge_reader(paths, settings.as_graph())
-    log.info(summary(paths, reader.notes()))
+    log.info(summary(paths, reader.pair_notes()))
     tally = Tally()
     if settings.weighted is not False:
         for part in _all_parts(reader):

@@ -27,7 +27,7 @@ def user_first(part: EdgePart, users: int | None) -> EdgePart:
 
 def prepare_pairs(paths: list[Path], settings: PairSettings, staging: Staging) -> dict[str, Any]:
     reader = staging.ranks.on_root(lambda: edge_reader(paths, settings.as_graph()))
-    log.info(summary(paths, [note for note in reader.notes() if note.what != "sides"]))
+    log.info(summary(paths, reader.pair_notes()))
     staging.fit_to(paths)
     tally = Tally()
 

@@ -36,7 +36,7 @@ def edge_reader(paths: list[Path], settings: GraphSettings) -> EdgeList:
     if form == "matrix-market":
         head = Tabular(paths, settings.model_copy(update={"header": True, "comments": "%#"}), Form(2, _never))
     elif form == "grid":
-        head = Tabular(paths, settings, Form(1, _never), by_name=True)
+        head = Tabular(paths, settings, Form(0, _never), by_name=True)
     else:
         head = Tabular(paths, settings, EDGES, any(isinstance(choice, str) for choice in settings.columns))
     if form == "adjacency" and settings.header is None:

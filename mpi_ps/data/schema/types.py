@@ -94,7 +94,7 @@ def may_be_codes(values: list[str]) -> bool:
 
 
 def is_lists(values: list[str]) -> bool:
-    return bool(values) and all(value[0] == "[" and value[-1] == "]" for value in values)
+    return bool(values) and all(value.startswith("[") and value.endswith("]") for value in values)
 
 
 def is_separated(values: list[str], separator: str) -> bool:

@@ -93,11 +93,11 @@ class Categories:
         dictionaries, codes = zip(*map(rows.dictionary, columns), strict=True)
         starts = starts_of(np.array([len(entries) for entries in dictionaries]))
         cells, used = native.number_codes(np.stack(codes), starts)
-        texts = []
+        texts: list[Array] = []
         spans = []
         for place, entries in enumerate(dictionaries):
             text, found, _ = self.encoding.category_names(entries, slice(place, place + 1))
-            spans.append(found[::2] + sum(map(len, texts)))  # Without the ends of rows.
+            spans.append(found[::2] + sum(before.size for before in texts))  # Without the ends of rows.
             texts.append(text)
         numbers = self.segments.number(np.concatenate(texts), np.concatenate(spans)[used])
         numbers = np.insert(numbers, 0, 0)

@@ -112,7 +112,7 @@ class ColumnReader:
         markers = [read_cell(text, self.head.notation)[1] for text in self.settings.missing]
         values[np.isin(values, [marker for marker in markers if np.isfinite(marker)])] = np.nan
         words = {text.lower() for text in self.settings.missing}
-        for place in np.flatnonzero(np.isinf(values).any(axis=0)):
+        for place in np.flatnonzero(np.isinf(values).any(axis=0)).tolist():
             odd = np.isinf(values[:, place])
             cells = rows[odd].texts([fields[place].column])
             texts = split_names(native.join_spans(cells.text, cells.column(0))[0])

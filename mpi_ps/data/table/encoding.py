@@ -91,8 +91,9 @@ class Encoding:
 
     @classmethod
     def from_json(cls, values: dict[str, Any], vocabulary: Array | None = None) -> "Encoding":
-        levels = [Levels(**stored) for stored in values.get("levels", [])]
-        return cls(**values | {"levels": levels}, vocabulary=vocabulary)
+        encoding = cls(**values, vocabulary=vocabulary)
+        encoding.levels = [Levels(**stored) for stored in values.get("levels", [])]
+        return encoding
 
     def as_json(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "vocabulary"}

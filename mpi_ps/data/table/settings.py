@@ -27,8 +27,8 @@ class TableSettings(TimedSettings):
     numbers_stay: ClassVar[bool] = False
 
     path: str | list[str]
-    """LIBSVM, CSV, Parquet, JSON Lines, IDX, `.npy`, `.npz` or HDF5 data: files, globs or folders of parts; or a folder with
-    `train` and `test` in its names."""
+    """LIBSVM, CSV, Parquet, JSON Lines, IDX, `.npy`, `.npz` or HDF5 data: files, globs or folders of parts; or a folder
+    with `train` and `test` in its names."""
     valid: str | list[str] | None = None
     """Validation data. Unset, the `valid` split of `path`, where it has one."""
     test: str | list[str] | None = None
@@ -59,7 +59,7 @@ class TableSettings(TimedSettings):
     list_separator: Annotated[str, Field(pattern=r"^[ -~]$")] = "|"
     """The character between the categories of such a cell."""
     id: Column | None = None
-    """A column that is no feature, and that predictions keep. Unset, one named id, or a first one that counts the rows."""
+    """A column that is no feature, and that predictions keep. Unset, one named id, or one that counts the rows."""
     weight: Column | None = None
     """A column with each example's weight in the loss and in the scores."""
     ignore: ColumnList = []

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mpi_ps.base.compression import is_compressed, plain_name
+from mpi_ps.data.files.foreign import refuse_foreign
 from mpi_ps.data.files.paths import (
     Patterns,
     are_parts,
@@ -82,6 +83,7 @@ def _format(paths: list[Path], settings: TableSettings) -> str:
         if is_typed(path, settings.encoding):
             return "csv"
         if start := opening(path, settings.encoding).strip():
+            refuse_foreign(path, start)
             pair, triple = r"([^\s#]+[ \t]+[^\s:,;]+:[^\s:,;]+|\d+:[-+.\de]+$)", r"[-+.\d]+[ \t]+\d+:\d+:[-+.\de]+"
             return "libsvm" if re.search(rf"(?m)^({pair}|{triple})([ \t]|$)", start) else "csv"
     return "csv"

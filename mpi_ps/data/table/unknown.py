@@ -35,7 +35,7 @@ def refuse_mostly_unknown(parts: list[Unknown], rows: int, reader: ColumnReader,
             raise question(
                 str(head.sample.path),
                 f"{share:.0%} of the values in {head.label(field.column)} are new to the model: this file has "
-                f"{shown(here)}, and the training data {shown(encoding.commonest(place))}; spell them alike if they are",
+                f"{shown(here)}, and the training data {shown(encoding.commonest(place))}; spell them alike",
                 [Reading("They are new, and the model does without them", keys)],
             )
 

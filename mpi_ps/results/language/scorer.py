@@ -198,7 +198,7 @@ class TextScorer:
         features = None
         if self.reading.width:
             features = np.concatenate([self.features_beside(file) for file in files])
-        lines = []
+        lines: list[list[str]] = []
         for file in files:
             lines += map(tokenise, sentences_in(file, self.reading.encoding, self.reading.field))
 

@@ -83,9 +83,9 @@ SPARK = {
     ".part-00000-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv.crc": "\0",
     "_temporary/0/part-9": "x,y,7\n",
     "part-00000-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv": "",
-    "part-00001-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv": "left,right,cost\n",
-    "part-00002-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv": "left,right,cost\na,b,2",
-    "part-00003-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv.gz": gzip.compress(b"left,right,cost\nb,c,1\nc,a,0.5\n"),
+    "part-00001-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv": "left,right,plays\n",
+    "part-00002-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv": "left,right,plays\na,b,2",
+    "part-00003-0b1c2d3e-aaaa-4bbb-8ccc-0123456789ab-c000.csv.gz": gzip.compress(b"left,right,plays\nb,c,1\nc,a,0.5\n"),
 }
 HIVE = {
     "day=1/000000_0": "a\x01b\x012\n",

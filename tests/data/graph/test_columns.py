@@ -100,7 +100,7 @@ def test_the_log_names_each_role_and_the_unused_columns(read_graph, caplog):
         ("4 4\n2 4\n1 3\n2 4\n1 3\n", "METIS"),
         ("c roads\np sp 2 1\na 1 2 7\n", "DIMACS"),
         ('a,b,"1,787"\nb,c,5\n', r"edges.txt:1: .* may be 1\.787 or 1787"),
-        ("a;b;1.234,5\nb;c;0,5\n", "without thousands separators"),
+        ("a;b;1.5\nb;c;0,5\n", "data.decimal"),
     ],
 )
 def test_what_only_looks_like_an_edge_list_is_named(read_graph, content, message):
@@ -124,5 +124,5 @@ def test_a_run_on_two_sides_scores_links_that_are_written_as_in_its_data(tmp_pat
 
 
 def test_a_bad_rating_is_an_error_and_does_not_discard_the_others(read_graph):
-    with pytest.raises(DataError, match='edges.txt:2: weight "n/a" is missing'):
+    with pytest.raises(DataError, match=r'edges.txt:2: weight "n/a" is missing'):
         read_graph("user,item,rating\na,x,n/a\nb,x,2\nb,y,3\n")

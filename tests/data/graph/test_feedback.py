@@ -49,7 +49,7 @@ def disliked(graph):
         ("", [1, 1, 1], {}, 1, "counts"),
         ("", [0, 1, 5, 5, 70], {}, 1, "counts"),
         ("user,item,plays", [1, 5, 1, 5], {}, 1, "counts"),
-        ("user,item,category", [1, 5, 1, 5], {}, 1, "counts"),
+        ("user,item,duration", [1, 5, 1, 5], {}, 1, "counts"),
         ("user,item,vote,timestamp", [1, 5, 1, 5], {}, 5, "ratings"),
         ("user,item,target,timestamp", [0, 1, 0], {}, 1, "ratings"),
         ("user,item,rating,timestamp", [1, 2, 3, 4], {}, 3, "ratings"),

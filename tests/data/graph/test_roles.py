@@ -61,13 +61,14 @@ def written(header, form, rows):
         written("household_id,store_id,basket_id,product_id\n", "{0},5,4{0},{1}", PAIRS),
         written("item_id:token\tuser_id:token\ttimestamp:float\n", "{1}\t{0}\t1600000000", PAIRS),
         written("user,item,price\n", "{0},{1},0", PAIRS),
+        written("user,item,category\n", "{0},{1},0", PAIRS),
         written("user,item,review\n", '{0},{1},"Fine,\nreally"', PAIRS),
         "".join(json.dumps({"user_id": int(user), "item_id": item}) + "\n" for user, item in PAIRS),
         'user,items\n1,"[7, 8]"\n2,[8]\n3,[9]\n4,[]\n',
         {"items": [[7, 8], [8], [9], None], "user": [1, 2, 3, 4]},
         {"user": [1, 1, 2, 3], "item": [7.0, 8.0, 8.0, 9.0]},
     ],
-    ids=["events", "baskets", "RecBole", "prices", "reviews", "JSON Lines", "lists", "Parquet lists", "doubles"],
+    ids=["events", "baskets", "RecBole", "prices", "categories", "reviews", "JSON Lines", "lists", "Parquet lists", "doubles"],
 )
 def test_a_log_gives_its_users_and_items(read, content):
     assert read(content, PairSettings)[0] == PAIRS

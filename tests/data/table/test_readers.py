@@ -83,7 +83,7 @@ def test_test_columns_are_matched_by_name_and_scaled_like_the_training_data(read
     ("content", "message"),
     [
         ("a,b,y\n1,2,p\n1,2,\n1,2,q\n", "table:3: column y: the label is missing"),
-        ("1,2,p\n1,2,q,9\n1,2,q\n", "table:2: 4 fields"),
+        ("3,2,p\n4,2,q,9\n5,2,q\n", "table:2: 4 fields"),
         ("1.5;2;p\n1;2,5;q\n", 'table:2: column 2: "2,5" .*data.decimal'),
         ('a,b,y\n1,"1,787",p\n1,2,q\n', "table:2: .* may be 1.787 or 1787"),
         ("1,2 1:1\n2 1:1\n", 'table:1: "1,2" is several labels'),
