@@ -178,31 +178,29 @@ def loose_names(
     return joined, np.asarray(found)
 
 
-def number_codes(
-    const int32_t[:, ::1] codes,  # (columns, rows), each cell's place in its column's dictionary
-    const int64_t[::1] starts,  # (columns + 1,), where each dictionary starts among all entries
+def first_rows(
+    const int32_t[::1] codes,  # (rows,), each cell's place in its column's dictionary
+    Py_ssize_t entries,
 ):
-    """Numbers the dictionaries' entries from 1, as they first appear row by row.
-
-    Returns the numbers of each row's cells and then ROW_END, and the entry of each number.
-    """
-    cdef Py_ssize_t width = codes.shape[0]
-    cdef int32_t[::1] numbers = np.zeros(starts[width], np.int32)
-    cdef int64_t[::1] entries = np.empty(starts[width], np.int64)
-    cdef int32_t[:, ::1] cells = np.empty((codes.shape[1], width + 1), np.int32)
-    cdef Py_ssize_t count = 0
-    cdef Py_ssize_t row, i, entry
+    """Returns the row in which each entry first occurs, or -1."""
+    cdef int32_t[::1] first = np.full(entries, -1, np.int32)
+    cdef Py_ssize_t row
     with nogil:
-        for row in range(codes.shape[1]):
-            for i in range(width):
-                entry = starts[i] + codes[i, row]
-                if not numbers[entry]:
-                    entries[count] = entry
-                    count += 1
-                    numbers[entry] = count
-                cells[row, i] = numbers[entry]
-            cells[row, width] = ROW_END
-    return np.asarray(cells), np.asarray(entries)[:count]
+        for row in range(codes.shape[0] - 1, -1, -1):
+            first[codes[row]] = row
+    return np.asarray(first)
+
+
+def look_up_codes(
+    const int32_t[::1] codes,  # (rows,)
+    const int32_t[::1] numbers,  # (entries,)
+    int32_t[:] out,  # OUT (rows,)
+):
+    require(out.shape[0] == codes.shape[0], "one number is needed for each code")
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(codes.shape[0]):
+            out[row] = numbers[codes[row]]
 
 
 def join_features(

@@ -33,6 +33,78 @@ cdef inline bint is_digit(uint8_t byte) noexcept nogil:
     return c'0' <= byte <= c'9'
 
 
+cdef extern from *:
+    int trailing_zeros "__builtin_ctzll"(uint64_t bits) noexcept nogil
+
+
+cdef struct FieldEnds:
+    Py_ssize_t start  # Of 64 bytes of the text.
+    uint64_t bits  # One for each separator or newline among them that is still ahead.
+
+
+cdef inline uint64_t end_bits(const uint8_t *text, Py_ssize_t size, uint8_t separator) noexcept nogil:
+    """For the first 64 bytes. The first loop becomes vector instructions."""
+    cdef uint8_t flags[64]
+    cdef uint64_t word
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    if size < 64:
+        for i in range(size):
+            bits |= <uint64_t>(text[i] == separator or text[i] == c'\n') << i
+        return bits
+    for i in range(64):
+        flags[i] = (text[i] == separator) | (text[i] == c'\n')
+    for i in range(8):
+        memcpy(&word, flags + 8 * i, 8)
+        bits |= (word * 0x0102040810204080ULL >> 56) << 8 * i  # It gathers the lowest bit of each byte.
+    return bits
+
+
+cdef inline Py_ssize_t field_end(
+    FieldEnds *ends,
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+    Py_ssize_t at,
+    uint8_t separator,
+) noexcept nogil:
+    """The next separator or newline. A loop over single bytes would be mispredicted in every field."""
+    cdef Py_ssize_t end = -1
+    while end < at:
+        while not ends.bits:
+            ends.start += 64
+            ends.bits = end_bits(text + ends.start, size - ends.start, separator)
+        end = ends.start + trailing_zeros(ends.bits)
+        ends.bits &= ends.bits - 1
+    return end
+
+
+cdef Py_ssize_t split_plain(
+    FieldEnds *ends,
+    const uint8_t *text,  # (size,)
+    Py_ssize_t size,
+    Py_ssize_t *start,  # IN/OUT
+    uint8_t separator,
+    int64_t *spans,  # OUT (fields, SPAN_COLUMNS)
+) noexcept nogil:
+    """Takes the fields that have text, no quote and no blanks around it, up to a row's last. Returns their number."""
+    cdef FieldEnds ahead = ends[0]
+    cdef Py_ssize_t at = start[0]
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t end
+    while text[at] > c'"' and text[at] != separator:
+        end = field_end(&ahead, text, size, at, separator)
+        if text[end] == c'\n' or text[end - 1] <= c' ':
+            ahead.bits |= 1ULL << end - ahead.start  # It is still ahead.
+            break
+        spans[SPAN_COLUMNS * count + SPAN_START] = at
+        spans[SPAN_COLUMNS * count + SPAN_STOP] = end
+        count += 1
+        at = end + 1
+    ends[0] = ahead
+    start[0] = at
+    return count
+
+
 cdef Py_ssize_t read_quoted(
     uint8_t *text,  # IN/OUT (size,)
     Py_ssize_t size,
@@ -108,7 +180,8 @@ def split_fields(
     cdef Py_ssize_t comment_lines = 0
     cdef Py_ssize_t broken_line = -1
     cdef Py_ssize_t open_row = -1
-    cdef Py_ssize_t first_field, first_line, row_start, end, filled
+    cdef FieldEnds ends = FieldEnds(-64, 0)
+    cdef Py_ssize_t first_field, first_line, row_start, end, filled, plain_start, plain_fields
     cdef bint is_lone_hash, is_first, is_separated
     with nogil:
         while at < size and broken_line < 0:
@@ -147,8 +220,7 @@ def split_fields(
                 else:
                     spans[fields, SPAN_START] = at
                     if separator:
-                        while t[at] != separator and t[at] != c'\n':
-                            at += 1
+                        at = field_end(&ends, t, size, at, separator)
                     else:
                         while is_in_word(t[at]):
                             at += 1
@@ -163,7 +235,12 @@ def split_fields(
                 if t[at] == c'\n':
                     break
                 if separator:
-                    at += 1
+                    plain_start = at + 1
+                    plain_fields = split_plain(&ends, t, size, &plain_start, separator, &spans[fields, 0])
+                    at = plain_start
+                    fields += plain_fields
+                    if plain_fields:
+                        filled = fields - first_field
 
             if filled and broken_line < 0:
                 rows[row_count, ROW_LINE] = first_line

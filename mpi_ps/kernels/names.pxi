@@ -36,12 +36,17 @@ cdef inline uint64_t name_code(
 cdef inline uint64_t table_code(
     const uint8_t *text,  # (size,)
     Py_ssize_t size,
+    Py_ssize_t readable,  # The bytes from `text` on that may be read.
 ) noexcept nogil:
-    """Like `name_code`, but takes long names 8 bytes at a time. It is never stored in a file."""
+    """Like `name_code`, but takes 8 bytes at a time. It is never stored in a file."""
+    cdef uint64_t word = 0
     if size < LONG_NAME:
-        return name_code(text, size)
+        if readable >= 8:
+            memcpy(&word, text, 8)
+        else:
+            memcpy(&word, text, size)
+        return word & ((1ULL << 8 * size) - 1) | <uint64_t>(size + 1) << 56
     cdef uint64_t code = size
-    cdef uint64_t word
     cdef Py_ssize_t i
     for i from 0 <= i < size by 8:
         memcpy(&word, text + min(i, size - 8), 8)
@@ -119,6 +124,19 @@ def join_spans(
     return joined, starts_array
 
 
+def add_counts(
+    int64_t[::1] counts,  # IN/OUT (names,)
+    const int32_t[::1] numbers,  # (any number,). A negative one is not counted.
+):
+    cdef Py_ssize_t last = numbers.shape[0] - 1
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(last + 1):
+            prefetch(&counts[0] + numbers[min(i + 2 * NAMES_AHEAD, last)])
+            if numbers[i] >= 0:
+                counts[numbers[i]] += 1
+
+
 cdef object grown(
     old,  # (used or more,)
     Py_ssize_t used,
@@ -128,6 +146,11 @@ cdef object grown(
     new = np.empty(size, np.asarray(old).dtype)
     new[:used] = old[:used]
     return new
+
+
+cdef inline uint64_t mixed(uint64_t code) noexcept nogil:
+    """Its low bits depend on all of the code's."""
+    return (code ^ code >> 31) * 0x9E3779B97F4A7C15ULL >> 32
 
 
 cdef inline bint is_overfull(Py_ssize_t names, Py_ssize_t capacity) noexcept nogil:
@@ -166,7 +189,7 @@ cdef class NameTable:
         return text, starts
 
     cdef inline Py_ssize_t first_slot(self, uint64_t code) noexcept nogil:
-        return random_bits(code, 0) & (self.slots.shape[0] - 1)
+        return mixed(code) & (self.slots.shape[0] - 1)
 
     cdef inline Py_ssize_t next_slot(self, Py_ssize_t slot) noexcept nogil:
         return (slot + 1) & (self.slots.shape[0] - 1)
@@ -255,20 +278,28 @@ cdef class NameTable:
         cdef int32_t[::1] out = result
         cdef uint64_t[::1] codes = np.zeros(fields + 2 * NAMES_AHEAD, np.uint64)
         cdef const uint8_t *name
+        cdef const uint64_t *slots = &self.slots[0, 0]
+        cdef uint64_t mask = self.slots.shape[0] - 1
+        cdef uint64_t found
         with nogil:
             for i in range(fields):
                 name = &text[0] + spans[i, SPAN_START]
-                codes[i] = table_code(name, spans[i, SPAN_STOP] - spans[i, SPAN_START])
+                size = spans[i, SPAN_STOP] - spans[i, SPAN_START]
+                codes[i] = table_code(name, size, text.shape[0] - spans[i, SPAN_START])
 
             # Each number is first guessed from the code alone, so its text can be fetched ahead.
             for i in range(fields):
-                prefetch(&self.slots[self.first_slot(codes[i + 2 * NAMES_AHEAD]), 0])
-                slot = self.first_slot(codes[i])
-                while self.slots[slot, NAME_CODE] and self.slots[slot, NAME_CODE] != codes[i]:
-                    slot = self.next_slot(slot)
-                out[i] = self.slots[slot, NAME_NUMBER] if self.slots[slot, NAME_CODE] else -1
+                prefetch_to_read(slots + NAME_COLUMNS * (mixed(codes[i + 2 * NAMES_AHEAD]) & mask))
+                slot = mixed(codes[i]) & mask
+                found = slots[NAME_COLUMNS * slot + NAME_CODE]
+                while found != codes[i] and found:
+                    slot = (slot + 1) & mask
+                    found = slots[NAME_COLUMNS * slot + NAME_CODE]
+                out[i] = slots[NAME_COLUMNS * slot + NAME_NUMBER] if found else -1
 
             for i in range(fields):
+                if out[i] >= 0 and not codes[i] >> 63:
+                    continue
                 if codes[i] >> 63:  # Only long names are compared by their text.
                     prefetch_to_read(&self.starts[max(0, out[i + 2 * NAMES_AHEAD])])
                     name = &self.text[0] + self.starts[max(0, out[i + NAMES_AHEAD])]

@@ -63,10 +63,7 @@ def _read_tokens(reader: TextReader, staging: Staging, tokens: _Tokens) -> tuple
 
 
 def _counts(segment: Segment) -> Array:
-    counts = np.zeros(segment.count + 1, np.int64)
-    for ids, _ in segment.read():
-        np.add.at(counts, ids, 1)
-    return counts[:-1, None]  # The last counts the line ends.
+    return segment.counts()[:, None]
 
 
 def prepare_corpus(paths: list[Path], settings: CorpusSettings, staging: Staging) -> dict[str, Any]:

@@ -36,10 +36,13 @@ class Notation(IntFlag):
     DAY_FIRST = 8
 
 
+_CELLS = list(Cell)  # Calling an enum takes longer than reading a cell.
+
+
 def read_cell(text: str, notation: int = Notation.PLAIN) -> tuple[Cell, float]:
     """The value is NaN for a missing cell, and infinite for one that has none in this notation."""
     found, value = native.read_one_cell(text.encode(errors="surrogateescape"), notation)
-    return Cell(found), value
+    return _CELLS[found], value
 
 
 def cell_of(text: str, notation: int = Notation.PLAIN) -> Cell:

@@ -96,9 +96,9 @@ class Dialect:
             raise DataError(f"{place}: {cell[1].decode()} is a spreadsheet's error; correct or remove the row")
         return rows, open_line
 
-    def rows(self, file_range: FileRange) -> Iterator[Rows]:
+    def rows(self, file_range: FileRange, size_factor: int = 1) -> Iterator[Rows]:
         open_line, carried = None, b""
-        for chunk_line, chunk in read_chunks(file_range, self.encoding):
+        for chunk_line, chunk in read_chunks(file_range, self.encoding, size_factor=size_factor):
             line = open_line or chunk_line
             chunk = carried + chunk
             rows, open_line = self.split(file_range, line, chunk)

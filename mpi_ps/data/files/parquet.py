@@ -14,7 +14,7 @@ from mpi_ps.data.files.paths import FileRange, require_file
 from mpi_ps.errors import DataError
 
 BATCH_BYTES = 1 << 23  # Of memory, while a batch is worked on.
-CELL_BYTES = 64
+CELL_BYTES = 32
 LEAST_BATCH = 256
 GROUP_BYTES = 1 << 25
 

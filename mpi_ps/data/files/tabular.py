@@ -19,6 +19,9 @@ from mpi_ps.data.files.times import TimeColumn
 if TYPE_CHECKING:
     from mpi_ps.data.files.typed_rows import TypedRows
 
+LARGE_CHUNKS = 4  # Times the usual size, for a reader that has LARGE_MEMORY.
+LARGE_MEMORY = 1 << 27
+
 AnyRows: TypeAlias = "Rows | TypedRows"
 
 
@@ -48,20 +51,20 @@ class Tabular(Head):
                 yield rows if isinstance(rows, Rows) else rows.texts(range(len(self.names)))
 
     def rows(self, file_range: FileRange, memory: int | None = None) -> Iterator[AnyRows]:
-        """Those of the period that is asked for. With `memory`, Parquet gives as many at a time as that holds."""
+        """Those of the period that is asked for. With `memory`, more come at a time, as far as that holds them."""
         parts: Iterator[AnyRows]
         if self.sample.layout:
             parts = self.sample.layout.rows(file_range, self.used or range(len(self.names)), memory)
         else:
-            parts = self.text_rows(file_range)
+            parts = self.text_rows(file_range, LARGE_CHUNKS if (memory or 0) > LARGE_MEMORY else 1)
         for rows in parts:
             yield rows[self.time.in_period(rows)] if self.time and self.time.split_at else rows
 
-    def text_rows(self, file_range: FileRange) -> Iterator[Rows]:
+    def text_rows(self, file_range: FileRange, size_factor: int = 1) -> Iterator[Rows]:
         dialect = self.sample.dialect
         assert dialect
         order, skipped, starting = self._order_in(file_range.path, dialect), 0, not file_range.start
-        for rows in dialect.rows(file_range):
+        for rows in dialect.rows(file_range, size_factor):
             while starting and len(rows) and (starting := self._is_heading(rows, skipped, file_range.path)):
                 rows, skipped = rows[1:], skipped + 1
             rows = rows.reordered(order) if order and len(rows) else rows
@@ -98,8 +101,11 @@ class Tabular(Head):
 
     def _without_headers(self, rows: Rows) -> Rows:
         """Parts that were joined by `cat` have theirs in the middle."""
-        names = [name.encode(errors="surrogateescape") for name in self.names]
-        if not all(map(rows.text.tobytes().__contains__, sorted(names, key=len)[-2:])):
-            return rows
-        alike = np.flatnonzero((np.diff(rows.column(0)).ravel() == len(names[0])) & (rows.counts == len(names)))
-        return rows[np.delete(np.arange(len(rows)), [row for row in alike.tolist() if rows.strings(row) == self.names])]
+        alike = np.flatnonzero(rows.counts == len(self.names))
+        for column, name in enumerate(self.names[:2]):
+            wanted = name.encode(errors="surrogateescape")
+            if wanted and len(alike):
+                spans = rows.spans.take(rows.first[alike] + column, axis=0)
+                alike = alike[(rows.text.take(spans[:, 0]) == wanted[0]) & (spans[:, 1] - spans[:, 0] == len(wanted))]
+        headers = [row for row in alike.tolist() if rows.strings(row) == self.names]
+        return rows[np.delete(np.arange(len(rows)), headers)] if headers else rows

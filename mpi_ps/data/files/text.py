@@ -67,7 +67,7 @@ def next_break(path: Path, at: int, encoding: str, whole_lines: bool = True) -> 
     return size
 
 
-def _stretches(file_range: FileRange, encoding: str, breaks: bytes, errors: str) -> Iterator[bytes]:
+def _stretches(file_range: FileRange, encoding: str, breaks: bytes, errors: str, size_factor: int) -> Iterator[bytes]:
     """Each ends at one of these bytes. They are UTF-8, but for bytes that `encoding` lacks."""
     handler, carried = "replace" if errors == "replace" else "surrogateescape", b""
     decoder = None if _is_utf8(encoding) else codecs.getincrementaldecoder(encoding)(handler)
@@ -75,7 +75,7 @@ def _stretches(file_range: FileRange, encoding: str, breaks: bytes, errors: str)
         if file_range.start:
             stream.seek(file_range.start)
         while True:
-            size = max(CHUNK_BYTES, len(carried))
+            size = max(size_factor * CHUNK_BYTES, len(carried))
             data = stream.read(size if file_range.stop is None else min(size, file_range.stop - stream.tell()))
             text = carried + (decoder.decode(data, not data).encode(errors="surrogateescape") if decoder else data)
             if not data:
@@ -89,7 +89,11 @@ def _stretches(file_range: FileRange, encoding: str, breaks: bytes, errors: str)
 
 
 def read_chunks(
-    source: Path | FileRange, encoding: str = "utf-8", whole_lines: bool = True, errors: str | None = None
+    source: Path | FileRange,
+    encoding: str = "utf-8",
+    whole_lines: bool = True,
+    errors: str | None = None,
+    size_factor: int = 1,
 ) -> Iterator[tuple[int, bytes]]:
     """Yields (first line's number, UTF-8 text with \\n line ends). Without `whole_lines`, one may end at a space.
 
@@ -98,7 +102,8 @@ def read_chunks(
     file_range = FileRange(source) if isinstance(source, Path) else source
     line, first = 1, not file_range.start
     try:
-        for chunk in filter(None, _stretches(file_range, encoding, b"\n" if whole_lines else b"\n \t", errors or "")):
+        breaks = b"\n" if whole_lines else b"\n \t"
+        for chunk in filter(None, _stretches(file_range, encoding, breaks, errors or "", size_factor)):
             while first and chunk.startswith(codecs.BOM_UTF8):
                 chunk = chunk[3:]
             first, chunk = False, chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk

@@ -31,6 +31,13 @@ def _holds_values(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def _as_array(column: Any) -> Array:
+    """Of numbers without nulls. `to_numpy` would take a fifth of a second to import pandas."""
+    kind = "f" if pa.types.is_floating(column.type) else "u" if pa.types.is_unsigned_integer(column.type) else "i"
+    values = np.frombuffer(column.buffers()[1] or b"", f"{kind}{column.type.bit_width // 8}")
+    return values[column.offset :][: len(column)]
+
+
 def _stored_values(column: Any) -> Array:
     """Times are seconds, and a null is NaN."""
     kind = column.type
@@ -40,7 +47,7 @@ def _stored_values(column: Any) -> Array:
         return _stored_values(ticks) / unit
     if pa.types.is_decimal(kind) or pa.types.is_boolean(kind):
         column = column.cast(pa.float64())
-    return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+    return np.asarray(column.to_numpy(zero_copy_only=False) if column.null_count else _as_array(column), np.float64)
 
 
 def _as_uuids(column: Any) -> Any:
@@ -149,15 +156,17 @@ class TypedRows:
         return is_list(self.columns[column].type)
 
     def dictionary(self, index: int) -> tuple[Rows, Array]:
-        """A row for each of a column's values, and each cell's place among those. The last is that of a null."""
+        """A row for each of a column's values, and each cell's place among those. Any null is the last."""
         if index not in self._dictionaries:
             column = self.columns[index]
             column = as_names(column) if self.has_lists(index) or pa.types.is_null(column.type) else column
             encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-            entries = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
+            entries = encoded.dictionary
+            if encoded.null_count:
+                entries = pa.concat_arrays([entries, pa.nulls(1, entries.type)])
             codes = encoded.indices if encoded.indices.type == pa.int32() else encoded.indices.cast(pa.int32())
             codes = codes.fill_null(len(entries) - 1) if codes.null_count else codes
-            self._dictionaries[index] = self._rows_of({index: entries}, np.zeros(len(entries), int)), codes.to_numpy()
+            self._dictionaries[index] = self._rows_of({index: entries}, np.zeros(len(entries), int)), _as_array(codes)
         return self._dictionaries[index]
 
     def _read_dictionary(self, index: int, notation: int, values: Array | None, profile: Profile | None) -> None:

@@ -156,6 +156,9 @@ class Grid(EdgeList):
                 raise rows.error(row, f"{shown(rows.cell(row, column + 1))} is no weight; correct or empty the cell")
             sources = rows.texts([0])
             filled = np.nonzero(values > 0)
-            ends = [checked_ids(sources, sources.column(0))[filled[0]], name_spans(targets)[filled[1]] + len(sources.text)]
+            ends = [
+                checked_ids(sources, sources.column(0))[filled[0]],
+                name_spans(targets)[filled[1]] + len(sources.text),
+            ]
             weights = values[filled].astype(np.float32) if self.is_weighted else None
             yield EdgePart(np.append(sources.text, targets), np.stack(ends, axis=1).reshape(-1, 2), weights=weights)

@@ -40,6 +40,13 @@ class Segment:
     def read(self) -> Iterator[tuple[Array, Array | None]]:
         return ((numbers.read(), None if weights is None else weights.read()) for numbers, weights in self.blocks)
 
+    def counts(self) -> Array:
+        """How often each name occurs."""
+        counts = np.zeros(self.count, np.int64)
+        for numbers, _ in self.read():
+            native.add_counts(counts, numbers.ravel())
+        return counts
+
 
 class Segments:
     """Takes a rank's data in order: first `number` for some names, then `add` for the rows that use them."""

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks, starts_of
+from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.data.files.profile import Profile
 from mpi_ps.data.files.rows import Rows, name_spans
 from mpi_ps.data.files.tabular import AnyRows
 from mpi_ps.data.files.text import decoded
 from mpi_ps.data.schema.spellings import Spellings
-from mpi_ps.data.schema.types import CATEGORY_TYPES, SINGLE_TYPES
+from mpi_ps.data.schema.types import CATEGORY, CATEGORY_TYPES, SINGLE_TYPES
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, order_names
 from mpi_ps.data.spill.staging import Staging
+from mpi_ps.data.spill.stored import Stored
 from mpi_ps.data.table.encoding import ROW_END, Encoding, columns_of_names
+from mpi_ps.data.table.schema import Field
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 
@@ -23,14 +26,6 @@ if TYPE_CHECKING:
 
 MAX_BUCKETS = 2**31 - 2**20
 CELL_BYTES = 64  # While its name is made.
-
-
-def _counts(segment: Segment) -> Array:
-    counts = np.zeros(segment.count, np.int64)
-    for names, _ in segment.read():
-        np.add.at(counts, names, 1)
-    counts[0] = 0
-    return counts[:, None]
 
 
 @dataclass
@@ -58,6 +53,8 @@ class Categories:
         self.encoding = encoding
         self.segments = Segments(staging, ROW_END)
         self.unknown = Unknown(np.zeros(len(encoding.category_columns), np.int64))
+        self.sizes: list[int] = []  # Of the segments, once all are added.
+        self.counts: dict[int, Stored] = {}  # Of each segment's names, by its id().
         self.known: native.NameTable | None = None
         self.spellings: Spellings | None = None
         if is_settled and not encoding.buckets:
@@ -91,18 +88,29 @@ class Categories:
     def _add_dictionaries(self, rows: "TypedRows", columns: list[int]) -> None:
         """Each distinct value is named and numbered once, in the order in which text would meet it."""
         dictionaries, codes = zip(*map(rows.dictionary, columns), strict=True)
-        starts = starts_of(np.array([len(entries) for entries in dictionaries]))
-        cells, used = native.number_codes(np.stack(codes), starts)
+        firsts = [native.first_rows(column, len(entries)) for entries, column in zip(dictionaries, codes, strict=True)]
         texts: list[Array] = []
         spans = []
-        for place, entries in enumerate(dictionaries):
-            text, found, _ = self.encoding.category_names(entries, slice(place, place + 1))
+        keys = []
+        for place, (entries, first) in enumerate(zip(dictionaries, firsts, strict=True)):
+            text, found, _ = self.encoding.category_names(entries[first >= 0], slice(place, place + 1))
             spans.append(found[::2] + sum(before.size for before in texts))  # Without the ends of rows.
             texts.append(text)
-        numbers = self.segments.number(np.concatenate(texts), np.concatenate(spans)[used])
-        numbers = np.insert(numbers, 0, 0)
-        for part in chunks(len(cells), CELL_BYTES * len(columns) // 4):
-            self.segments.add(numbers.take(cells[part].ravel()))
+            keys.append(first[first >= 0].astype(np.int64) * len(columns) + place)
+        order = np.argsort(np.concatenate(keys))
+        numbers = np.empty(len(order), np.int32)
+        numbers[order] = self.segments.number(np.concatenate(texts), np.concatenate(spans).take(order, axis=0))
+
+        by_code = [np.zeros(len(first), np.int32) for first in firsts]
+        for table, first, used in zip(
+            by_code, firsts, np.split(numbers, np.cumsum(list(map(len, keys)))), strict=False
+        ):
+            table[first >= 0] = used
+        for part in chunks(len(rows), 16 * len(columns)):
+            cells = np.zeros((part.stop - part.start, len(columns) + 1), np.int32)  # The last ends the row.
+            for column, table, out in zip(codes, by_code, cells.T, strict=False):
+                native.look_up_codes(column[part], table, out)
+            self.segments.add(cells.ravel())
 
     def add(self, rows: AnyRows, columns: list[int]) -> None:
         encoding = self.encoding
@@ -116,14 +124,42 @@ class Categories:
             for part in chunks(len(rows), CELL_BYTES * len(columns)):
                 self._add_cells(rows[part].texts(columns))
 
+    def profiles(self, role: str) -> bool:
+        """Whether the names keep all that a column of this type holds, so that each need be profiled only once."""
+        return role == CATEGORY and not self.encoding.buckets
+
+    def _observe(self, segment: Segment, counts: Array, fields: list[Field], profile: Profile) -> None:
+        names = segment.names.read()
+        spans = name_spans(names)[1:]
+        columns = columns_of_names(names, spans).astype(np.uint16)
+        order = np.argsort(columns, kind="stable")
+        for place, chosen in enumerate(np.split(order, np.cumsum(np.bincount(columns))[:-1])):
+            if len(chosen) and self.profiles(fields[place].type):
+                values = spans.take(chosen, axis=0) + np.array([self.encoding.mark_length(place), 0])
+                cells = Rows.of(str, chosen, names, values[:, None])
+                cells.read([fields[place].column], [fields[place].notation], None, profile, counts[1:][chosen])
+
+    def finish(self, fields: list[Field], profile: Profile | None) -> None:
+        """Once all are added."""
+        self.sizes = self.segments.finish()
+        for segment in () if self.known or self.encoding.buckets else self.segments.done:
+            counts = segment.counts()
+            counts[0] = 0  # The ends of rows.
+            self.counts[id(segment)] = self.staging.put(counts[:, None], "counts")
+            if profile:
+                self._observe(segment, counts, fields, profile)
+
     def line_up(self) -> Places:
-        """Collective, once all are added."""
-        return self.segments.line_up(self.staging.ranks.on_all(self.segments.finish))
+        """Collective."""
+        return self.segments.line_up(self.staging.ranks.on_all(lambda: self.sizes))
 
     def vocabulary(self, places: Places, min_count: int) -> Vocabulary:
         """Collective. Contributes the names that occur so often, commonest first."""
         staging = self.staging
-        order = order_names(staging, places, Measure(_counts, lambda sums: sums[:, 0].astype(float), keep_zeros=False))
+        by_count = Measure(
+            lambda segment: self.counts[id(segment)].read(), lambda sums: sums[:, 0].astype(float), keep_zeros=False
+        )
+        order = order_names(staging, places, by_count)
 
         def cut() -> tuple[int, Array]:
             count = sum(int((part >= min_count).sum()) for part in order.values.parts())

@@ -138,6 +138,9 @@ class Encoding:
         modes = np.array([CATEGORY_TYPES.index(role) for role in types], np.uint8)
         return np.array([[*mark.ljust(3), len(mark)] for mark in marks], np.uint8), modes
 
+    def mark_length(self, column: int) -> int:
+        return int(self._marks[0][column, -1])
+
     def category_names(self, cells: Rows, columns: slice = slice(None)) -> tuple[Array, Array, Array]:
         """The text and spans of the names in these columns of categories, and the column of each."""
         marks, modes = self._marks

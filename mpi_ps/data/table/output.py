@@ -1,5 +1,6 @@
 """One rank's part of a prepared table, and how the parts are joined."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -16,6 +17,8 @@ from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
 
 MAX_CLASSES = 100_000
+WAITING_BYTES = 1 << 18
+WAITING_PARTS = 32
 
 
 class NoExamples(DataError):
@@ -36,6 +39,7 @@ class TableOutput:
     def __init__(self, staging: Staging, place: str, task: str) -> None:
         self.staging, self.place, self.task = staging, place, task
         self.writers: dict[str, ArrayWriter] = {}
+        self.waiting: dict[str, list[Array]] = defaultdict(list)  # A write of a few rows would mostly open the file.
         self.names, self.features, self.entries, self.gaps = native.NameTable(), 0, 0, 0
 
     def append(self, name: str, values: Array, dtype: DTypeLike) -> None:
@@ -43,7 +47,14 @@ class TableOutput:
             self.writers[name] = self.staging.writer(name, dtype, values.shape[1:])
         if (kept := self.writers[name].stored).shape[1:] != values.shape[1:] or kept.dtype != dtype:
             raise self._unalike()
-        self.writers[name].append(values)
+        waiting = self.waiting[name]
+        waiting.append(values)
+        if len(waiting) * values.nbytes > WAITING_BYTES or len(waiting) > WAITING_PARTS:
+            self._flush(name)
+
+    def _flush(self, name: str) -> None:
+        if waiting := self.waiting.pop(name, None):
+            self.writers[name].append(waiting[0] if len(waiting) == 1 else np.concatenate(waiting))
 
     def _unalike(self) -> DataError:
         return DataError(
@@ -108,6 +119,8 @@ class TableOutput:
             self._write(self.names.number(texts, name_spans(texts), True)[which])
 
     def share(self) -> RankOutput:
+        for name in self.writers:
+            self._flush(name)
         labels = split_names(self.names.joined(np.arange(len(self.names))))
         return RankOutput(
             {name: writer.stored for name, writer in self.writers.items()}, labels, self.features, self.gaps

@@ -75,10 +75,10 @@ class _Pass:
         self.out.append("x", values, np.float64 if reader.schema.precise else np.float32)
         self.out.gaps += int(np.isnan(values).sum())
         if self.categories:
-            columns = [field.column for field in self.category_fields]
-            if self.profile:
-                rows.observe(columns, [field.notation for field in self.category_fields], self.profile)
-            self.categories.add(rows, columns)
+            fields = [field for field in self.category_fields if not self.categories.profiles(field.type)]
+            if self.profile and fields:
+                rows.observe([field.column for field in fields], [field.notation for field in fields], self.profile)
+            self.categories.add(rows, [field.column for field in self.category_fields])
         self._add_roles(rows)
         if reader.is_training and reader.roles.time is not None:
             self.out.append("times", reader.times(rows, values), np.float64)
@@ -87,6 +87,8 @@ class _Pass:
         for file_range in file_ranges:
             for rows in self.reader.rows(file_range, self.staging.memory // 2):
                 self._add(rows)
+        if self.categories:
+            self.categories.finish(self.category_fields, self.profile)
         return self.out.share(), self.has_bad_cells
 
 

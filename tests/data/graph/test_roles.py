@@ -68,7 +68,18 @@ def written(header, form, rows):
         {"items": [[7, 8], [8], [9], None], "user": [1, 2, 3, 4]},
         {"user": [1, 1, 2, 3], "item": [7.0, 8.0, 8.0, 9.0]},
     ],
-    ids=["events", "baskets", "RecBole", "prices", "categories", "reviews", "JSON Lines", "lists", "Parquet lists", "doubles"],
+    ids=[
+        "events",
+        "baskets",
+        "RecBole",
+        "prices",
+        "categories",
+        "reviews",
+        "JSON Lines",
+        "lists",
+        "Parquet lists",
+        "doubles",
+    ],
 )
 def test_a_log_gives_its_users_and_items(read, content):
     assert read(content, PairSettings)[0] == PAIRS
