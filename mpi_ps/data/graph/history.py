@@ -49,7 +49,7 @@ class Earlier:
 
 
 @dataclass
-class _Merger:
+class _HistoryMerger:
     staging: Staging
     data: Prepared
     earlier: Earlier
@@ -166,7 +166,7 @@ def build_history(
 ) -> dict[str, Any]:
     """Collective. The counts include the ids that the update keeps though its data lacks them."""
     staging.fit_to([graph.files["targets"] for graph in (data, earlier.graph)])
-    merger = _Merger(staging, data, earlier, weighted, DegreeSums(staging))
+    merger = _HistoryMerger(staging, data, earlier, weighted, DegreeSums(staging))
     arc_count = merger.write_triples(source_count) if "relations" in data else merger.write_pairs(source_count)
     merger.degrees.write(target_count)
     staging.ranks.on_root(partial(_write_held, staging, data, earlier))

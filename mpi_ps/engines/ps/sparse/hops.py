@@ -13,7 +13,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.mpi.posts import NodePost, Post, RelayPost, WirePost, as_words
 from mpi_ps.cluster.mpi.team import Team
-from mpi_ps.engines.ps.sparse.stripes import Stripes
+from mpi_ps.engines.ps.sparse.stripes import FeatureStripes
 from mpi_ps.engines.ps.topology import Topology
 from mpi_ps.kernels import native
 
@@ -29,13 +29,13 @@ class Crossing:
     parts_received: Array  # From each sender, once they have come.
 
 
-class Splitter(Protocol):
+class AnySplitter(Protocol):
     def split(self, words: Array, stride: int) -> tuple[Array, Array, Array, Array]:
         """The entries by destination, the words and the parts that each gets, and each part's bag."""
 
 
 class Hop:
-    def __init__(self, splitter: Splitter | None, new_post: Callable[[bool], Post], record: int) -> None:
+    def __init__(self, splitter: AnySplitter | None, new_post: Callable[[bool], Post], record: int) -> None:
         """Collective. `new_post` makes a post towards the servers, or else back. A lone rank needs no splitter."""
         self.splitter = splitter
         self.record = record  # The floats of a bag's sums, and of its slopes.
@@ -91,7 +91,7 @@ class Hop:
 class Roads:
     """Who sends to whom. No MPI here."""
 
-    def __init__(self, topology: Topology, stripes: Stripes) -> None:
+    def __init__(self, topology: Topology, stripes: FeatureStripes) -> None:
         [replica] = topology.replicas
         self.stripes = stripes
         self.workers = replica.workers
@@ -126,7 +126,7 @@ class Roads:
         return {node for node, team in enumerate(self.teams) if not wanted.isdisjoint(team)}
 
 
-def _splitter(destination_of: Array, destinations: int, stripes: Stripes, is_last: bool) -> native.Splitter:
+def _splitter(destination_of: Array, destinations: int, stripes: FeatureStripes, is_last: bool) -> native.Splitter:
     """The last hop turns features into the rows of a server's table."""
     if is_last:
         return native.Splitter(destination_of, stripes.place_of, destinations, stripes.length, 1)

@@ -10,7 +10,7 @@ from mpi_ps.engines.ps.optimizers import layers_for
 from mpi_ps.engines.ps.sparse.engine import SparseEngine
 from mpi_ps.engines.ps.sparse.examples import ExampleReader
 from mpi_ps.engines.ps.sparse.hops import Roads
-from mpi_ps.engines.ps.sparse.stripes import Sample, Stripes
+from mpi_ps.engines.ps.sparse.stripes import FeatureStripes, Sample
 from mpi_ps.engines.ps.workload import ServedWorkload
 from mpi_ps.engines.trial import lone_step_seconds
 from mpi_ps.models.kernel_forms import SparseForm
@@ -41,8 +41,8 @@ class SparseStrategy(Strategy):
     def _sample(self) -> Sample:
         return Sample.of(self.reader, self.form.info.features)
 
-    def _deal(self, servers: int) -> Stripes:
-        return Stripes.dealt(self.form.info.features, servers, self._sample())
+    def _deal(self, servers: int) -> FeatureStripes:
+        return FeatureStripes.dealt(self.form.info.features, servers, self._sample())
 
     def start(self, world: World) -> Engine:
         return SparseEngine(self.form, self.workload.batches, self.setup, self.roads, world)

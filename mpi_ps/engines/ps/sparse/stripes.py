@@ -62,14 +62,14 @@ def _stripe_count(servers: int) -> int:
 
 
 @dataclass(frozen=True)
-class Stripes:
+class FeatureStripes:
     features: int
     server_of: Array  # By stripe.
     place_of: Array  # By stripe, its place among those of its server.
     loads: Array  # By server, its share of the entries.
 
     @classmethod
-    def dealt(cls, features: int, servers: int, sample: Sample) -> "Stripes":
+    def dealt(cls, features: int, servers: int, sample: Sample) -> "FeatureStripes":
         """The fullest stripe that is left goes to the server with the fewest entries that has room."""
         count = _stripe_count(servers)
         entries = 1 + np.bincount(sample.features % count, minlength=count)

@@ -10,7 +10,7 @@ from mpi_ps.base.pieces import Piece
 from mpi_ps.engines.ps.exchange import Setup
 from mpi_ps.engines.ps.optimizers import layers_for
 from mpi_ps.engines.ps.shard import layer_piece, version_piece
-from mpi_ps.engines.ps.sparse.stripes import Stripes
+from mpi_ps.engines.ps.sparse.stripes import FeatureStripes
 from mpi_ps.kernels import native
 from mpi_ps.models.kernel_forms import SparseForm
 
@@ -20,7 +20,7 @@ READ_PAST_ROWS = 4  # The kernel reads factors by whole vectors of 8.
 class StripeShard:
     """A feature's weights, factors and states lie side by side, so that one fetch from memory brings them all."""
 
-    def __init__(self, form: SparseForm, setup: Setup, stripes: Stripes, server: int | None) -> None:
+    def __init__(self, form: SparseForm, setup: Setup, stripes: FeatureStripes, server: int | None) -> None:
         """A rank that is no server holds no stripes."""
         self.form = form
         self.setup = setup

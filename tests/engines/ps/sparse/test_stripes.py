@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpi_ps.engines.ps.sparse.stripes import Sample, Stripes
+from mpi_ps.engines.ps.sparse.stripes import FeatureStripes, Sample
 
 
 def fields(spacing):
@@ -13,7 +13,7 @@ def fields(spacing):
 
 @given(features=st.integers(1, 3000), servers=st.integers(1, 40))
 def test_every_feature_and_special_row_has_a_row_of_its_own_on_one_server(features, servers):
-    stripes = Stripes.dealt(features, servers, Sample(1, np.zeros(1, np.int64), np.zeros(1, np.int64)))
+    stripes = FeatureStripes.dealt(features, servers, Sample(1, np.zeros(1, np.int64), np.zeros(1, np.int64)))
     places = {}
     for server in range(servers):
         for stripe in stripes.held_by(server):
@@ -28,6 +28,6 @@ def test_every_feature_and_special_row_has_a_row_of_its_own_on_one_server(featur
 
 @given(servers=st.sampled_from([2, 3, 16, 64]), spacing=st.sampled_from([40_000, 65_536, 10**6]))
 def test_servers_get_nearly_equal_shares_of_the_entries_and_the_memory(servers, spacing):
-    stripes = Stripes.dealt(26 * spacing, servers, fields(spacing))
+    stripes = FeatureStripes.dealt(26 * spacing, servers, fields(spacing))
     assert stripes.loads.max() * servers < (1.05 if servers <= 16 else 1.3)
     assert np.bincount(stripes.server_of).max() == -(-len(stripes) // servers)
