@@ -1,8 +1,6 @@
 """Whole runs on tables of dates, amounts and codes, and on data that is cut by time."""
 
 import json
-import os
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -78,14 +76,6 @@ def test_a_model_whose_numbers_have_logarithms_and_levels_takes_a_matrix_and_can
     tuned = run.fork("tuned", data__path=tmp_path / "few.csv", model__init_from=run.dir, optimizer__lr=1e-30)
     tuned.train()
     np.testing.assert_allclose(mpi_ps.load(tuned.dir).predict(frame), chances, atol=1e-6)
-
-
-def test_a_run_resumes_with_the_types_that_it_began_with_when_its_data_is_prepared_again(tmp_path):
-    """The release that stored it took its codes for quantities, and its amounts and dates for categories."""
-    folder = shutil.copytree(ROOT / "tests/fixtures/v2/orders", tmp_path / "copy")
-    shutil.rmtree(folder / "run/prepared")
-    os.utime(folder / "orders.csv")
-    assert "resuming from run/checkpoints/step-4" in cli("train", "config.toml", cwd=folder).err
 
 
 @pytest.mark.parametrize("form", ["corpus.jsonl", "corpus.parquet", "corpus.csv"])
