@@ -73,7 +73,9 @@ def _rates(job: Job, run: Path) -> dict[str, float]:
     across(job.config, run, settings, GIGABITS)
     statuses["TCP"] = json.loads((run / "status.json").read_text())
     rates = {layout: _steps_per_second(status) for layout, status in statuses.items()}
-    return rates | {"units": statuses["alone"]["rate"]}
+    plan = planned(job.config, run, job.settings, 2, 1, GIGABITS)
+    one, two = (plan["steps"] / point["seconds"] for point in plan["seconds_by_nodes"][:2])
+    return rates | {"units": statuses["alone"]["rate"], "planned alone": one, "planned TCP": two}
 
 
 def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
@@ -92,9 +94,7 @@ def second_node(arguments: argparse.Namespace, scratch: Path) -> Rows:
             turns = [_rates(job, run) for _ in SEEDS]
             rates = {layout: median(turn[layout] for turn in turns) for layout in turns[0]}
             gains = [f"{rates[layout] / rates['alone']:.2f}x" for layout in ("one node", "apart", "TCP")]
-            plan = planned(job.config, run, job.settings, 2, 1, GIGABITS)
-            one, two = (point["seconds"] / plan["steps"] for point in plan["seconds_by_nodes"][:2])
-            errors = [f"{one * rates['alone'] - 1:+.0%}", f"{two * rates['TCP'] - 1:+.0%}"]
+            errors = [f"{rates[layout] / rates[f'planned {layout}'] - 1:+.0%}" for layout in ("alone", "TCP")]
             yield name, spread((turn["units"] / 1e3 for turn in turns), ",.0f"), *gains, *errors
 
 

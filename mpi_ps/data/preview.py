@@ -20,7 +20,7 @@ from mpi_ps.data.files.paths import Patterns, files_of, matches, plain_suffix
 from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.graph.edge_list import EdgeList
 from mpi_ps.data.graph.edge_parts import EdgePart
-from mpi_ps.data.graph.ends import EDGES
+from mpi_ps.data.graph.ends import EDGES, users_and_items
 from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.labels import label_head
 from mpi_ps.data.graph.readers import edge_reader
@@ -159,6 +159,8 @@ def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
     head = Head([source.path for source in sources], settings.model_copy(update={"quotes": False}), EDGES)
     if look_like_triples(head):
         return "triples"
+    if all(users_and_items(head.names)):
+        return "pairs"
     if head.names and EDGES.known(head.names):
         return "graph"
     if (head.names and TABLES.known(head.names)) or any(

@@ -111,7 +111,7 @@ def test_doctor_passes_here_and_finds_a_launcher_that_starts_nothing(tmp_path):
 
 def test_names_stay_text_in_a_batch_script(line, tmp_path):
     odd = "a b'$(touch pwned)\"\n#SBATCH --x`touch pwned`"
-    (tmp_path / odd).touch()
+    (tmp_path / odd).write_text("a b\n")
     script = cli(
         "submit", *line.words(run__dir=tmp_path / odd, data__path=odd), "--dry-run", "--name", odd, cwd=tmp_path
     ).out

@@ -36,8 +36,8 @@ def test_prepare_gives_the_same_data_on_any_ranks_and_one_error(tmp_path, commun
         (
             "userId;movieId;rating;time\n1;1;4;9\n",
             [],
-            "graph",
-            ["user:1", "item:1", "1"],
+            "pairs",
+            ["user:1", "item:1", "4"],
             ("unused", '"rating", "time"'),
         ),
         ("a b 0.5\nb c 1\n", ["--set=data.weighted=false"], "graph", ["a", "b", "1"], ("separator", "space")),

@@ -38,7 +38,7 @@ def test_validation_takes_the_latest_rows_and_split_at_the_test_rows(tmp_path):
     run = Run("logreg", tmp_path / "run", data__path=tmp_path / "t.parquet", **keys)
     run.train(2)
     training_mean = np.arange(80).mean()
-    last = run.status()["last"]
+    last = run.metrics()[-1]
     assert last["valid_trivial_rmse"] == pytest.approx(np.sqrt(np.mean((np.arange(60, 80) - training_mean) ** 2)))
     assert run.score()["trivial_rmse"] == pytest.approx(np.sqrt(np.mean((np.arange(80, 100) - training_mean) ** 2)))
     assert run.score("--data", tmp_path / "t.parquet")["examples"] == 100

@@ -31,7 +31,7 @@ def _all_named(row: Row, *patterns: re.Pattern[str]) -> list[int]:
     return []
 
 
-def _users_and_items(row: Row) -> tuple[list[int], list[int]]:
+def users_and_items(row: Row) -> tuple[list[int], list[int]]:
     return _all_named(row, names.USER, names.LIKE_A_USER), _all_named(row, names.ITEM, names.LIKE_AN_ITEM)
 
 
@@ -41,7 +41,7 @@ def _source_and_target(row: Row) -> Ends | None:
 
 
 def _names_ends(row: Row) -> bool:
-    return bool(_source_and_target(row)) or all(_users_and_items(row))
+    return bool(_source_and_target(row)) or all(users_and_items(row))
 
 
 def _is_known(row: Row) -> bool:
@@ -128,7 +128,7 @@ def find_ends(head: Head, two_sides: bool) -> Ends:
         head.refuse_partitions(pattern)
     if ends := _source_and_target(head.names):
         return ends
-    users, items = _users_and_items(head.names)
+    users, items = users_and_items(head.names)
     if users and items:
         first, second, *_ = head.columns
         # In "author, coauthor, paper" the edge is the first two.
@@ -161,7 +161,7 @@ def _may_be_two_sides(row: Row) -> bool:
 def side_of_users(head: Head, ends: Ends, settings: GraphSettings) -> int | None:
     """Which end has the users, where there are two sides."""
     row = [head.name(end) for end in ends]
-    users, items = _users_and_items(row)
+    users, items = users_and_items(row)
     spaces = {space for name in row for space in re.findall(r"_ID\((.+)\)$", name)}  # Neo4j's.
     konect = any(re.match(r"%\s*bip\b", comment) for comment in head.sample.comments[:1])
     told = konect or len(spaces) == 2 or (users and items)

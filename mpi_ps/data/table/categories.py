@@ -37,7 +37,7 @@ class Unknown:
 
 
 @dataclass
-class Vocabulary:
+class CategoryOrder:
     order: Ordering
     size: int
     known_cells: Array  # By column.
@@ -153,7 +153,7 @@ class Categories:
         """Collective."""
         return self.segments.line_up(self.staging.ranks.on_all(lambda: self.sizes))
 
-    def vocabulary(self, places: Places, min_count: int) -> Vocabulary:
+    def vocabulary(self, places: Places, min_count: int) -> CategoryOrder:
         """Collective. Contributes the names that occur so often, commonest first."""
         staging = self.staging
         by_count = Measure(
@@ -170,10 +170,10 @@ class Categories:
             return count, np.bincount(columns, order.values.mapped()[:count], len(self.unknown.counts))
 
         counts, known_cells = zip(*staging.ranks.on_all(cut), strict=True)
-        return Vocabulary(order, sum(counts), np.sum(known_cells, axis=0))
+        return CategoryOrder(order, sum(counts), np.sum(known_cells, axis=0))
 
 
-def blocks_of(places: Places, vocabulary: Vocabulary | None) -> Iterator[tuple[Array, Array | None, Array | None]]:
+def blocks_of(places: Places, vocabulary: CategoryOrder | None) -> Iterator[tuple[Array, Array | None, Array | None]]:
     """This rank's numbers of names, the feature of each number, and the column of each hashed name."""
     for segment in places.own:
         features = None

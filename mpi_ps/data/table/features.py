@@ -10,7 +10,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.data.spill.names import Places
 from mpi_ps.data.spill.staging import Staging
-from mpi_ps.data.table.categories import Categories, Vocabulary, blocks_of
+from mpi_ps.data.table.categories import Categories, CategoryOrder, blocks_of
 from mpi_ps.data.table.encoding import Encoding, column_statistics
 from mpi_ps.data.table.output import RankOutput, TableOutput
 from mpi_ps.data.table.settings import TableSettings
@@ -32,7 +32,7 @@ class Features:
         self.rows_by_rank = rows_by_rank
         self.place = place
         self.places: Places | None = categories.line_up() if categories else None
-        self.vocabulary: Vocabulary | None = None
+        self.vocabulary: CategoryOrder | None = None
 
     def _scaled(self, encoding: Encoding, settings: TableSettings) -> Encoding:
         if not encoding.number_names:
