@@ -27,6 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         "model.sample": arguments.sample,
         "data.min_count": 1 if arguments.min_count == "0" else arguments.min_count,
         "data.encoding": "bytes",
+        "data.punctuation": "keep",
+        "data.characters": False,
         "train.epochs": arguments.iter,
         "optimizer.lr": arguments.alpha or ORIGINAL_RATES[mode],
     }

@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from mpi_ps.base.settings import Count, Positive, Settings
 from mpi_ps.data.corpus.settings import WordTextSettings
-from mpi_ps.data.corpus.tokens import load_corpus, point_to_rules, store_sentences
+from mpi_ps.data.corpus.tokens import load_corpus, store_sentences
 from mpi_ps.data.files.paths import matches
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.embedding.samples.streams import Epochs
@@ -58,10 +58,8 @@ class WordJob(EmbeddingJob):
 
     def __init__(self, config: WordConfig, inputs: Inputs) -> None:
         model = config.model
-        rules = config.data.rules
         corpus = load_corpus(config.data.path, config.data, inputs)
         words = config.data.vocabulary_size(corpus["counts"])
-        inputs.ranks.on_root(lambda: point_to_rules(corpus, words, rules))
         stream = Epochs(corpus, config.train.epochs)
         task = window_task(config, "word", stream, words, corpus, "counts", bags=model.mode == "cbow")
         super().__init__(config, inputs, corpus, [task], fixed={"model.kind": model.kind, "model.mode": model.mode})

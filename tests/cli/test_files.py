@@ -38,7 +38,7 @@ def test_prepare_gives_the_same_data_on_any_ranks_and_one_error(tmp_path, commun
             [],
             "pairs",
             ["user:1", "item:1", "4"],
-            ("unused", '"rating", "time"'),
+            ("unused", '"time"'),
         ),
         ("a b 0.5\nb c 1\n", ["--set=data.weighted=false"], "graph", ["a", "b", "1"], ("separator", "space")),
         ("a,b,label\n1.5,2,oak\n", [], "table", ["oak", "1.5", "2"], ("header", "on line 1")),

@@ -30,6 +30,7 @@ DOUBTFUL = {
     "zeros": ("recommend", "user,item,rating\n" + lines(lambda i: f"{i % 4},{i % 5},{0 if i % 3 else 8}")),
     "two items": ("recommend", "user,artist,track\n" + lines(lambda i: f"u{i % 4},a{i % 3},t{i % 5}")),
     "unnamed ids": ("recommend", "card,shop,part_id\n" + lines(lambda i: f"{i % 4},{i % 3},{i % 5}")),
+    "ids without a header": ("recommend", lines(lambda i: f"u{i % 4},a{i % 3},t{i % 5},b{i % 2}")),
     "unused ratings": ("line", "user,item,rating,note\na,x,2,p\nb,x,3,q\n"),
     "distances": ("line", "from,to,distance\na,x,2\nb,x,3\n"),
     "pandas' header": ("line", "0,1\n5,6\n6,5\n"),
@@ -37,6 +38,7 @@ DOUBTFUL = {
     "hashtags": ("line", "ann,bob\n#python,ann\nbob,cy\n"),
     "the relation last": ("triples", lines(lambda i: f"drug{i % 7}\tgene{i % 11}\t{'binds' if i % 2 else 'blocks'}")),
     "no spaces": ("word2vec", "我们今天看书学习很好。\n" * 20),
+    "punctuation": ("word2vec", "Oaks, elms, firs, and pines; all grow.\n" * 20),
     "two texts": ("word2vec", '{"title": "a b", "abstract": "c d"}\n' * 20),
 }
 

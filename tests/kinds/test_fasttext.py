@@ -61,8 +61,10 @@ def test_raw_text_trains_as_its_clean_form_does_and_queries_follow_its_rules(fas
         fasttext.fork("raw.run", data__path=tmp_path / "raw"),
         fasttext.fork("c", data__path=tmp_path / "clean"),
     )
-    assert "raw:5001" in (error := errors(run.train(2, code=65))[0]) and "data.errors" in error
-    assert "data.punctuation" in run.fork("kept").train(data__errors="replace", train__epochs=1).err
+    assert (
+        "raw:5001" in (error := errors(run.train(2, code=65, data__punctuation="keep"))[0]) and "data.errors" in error
+    )
+    assert 'punctuation = "drop"' in run.fork("kept").train(data__errors="replace", code=65).err
     run.train(2, data__errors="replace", data__lowercase="true", data__punctuation="drop")
     clean.train(2)
     assert_same_bits(run.arrays(), clean.arrays())

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from mpi_ps.data.corpus.rules import lacks_spaces
+from mpi_ps.data.corpus.rules import lacks_spaces, marked_words
 from mpi_ps.data.corpus.settings import CorpusSettings, WordTextSettings
 from mpi_ps.data.corpus.text_field import TextField, has_fields
 from mpi_ps.data.files.paths import FileRange, share_of_files
+from mpi_ps.data.files.rows import shown
 from mpi_ps.data.files.text import decoded, next_break, read_chunks
 from mpi_ps.data.questions import Reading, question
 
@@ -22,13 +23,25 @@ class TextReader:
         filled = [path for path in paths if not path.is_file() or path.stat().st_size]
         is_table = filled and has_fields(filled[0], self.encoding, settings.text, self.rules.errors)
         self.field = TextField(paths, self.encoding, settings.text) if is_table else None
-        if isinstance(settings, WordTextSettings) and settings.characters is None and lacks_spaces(self.opening()):
+        if isinstance(settings, WordTextSettings) and filled:
+            self._ask_about_words(settings, f"{filled[0]}:1")
+
+    def _ask_about_words(self, settings: WordTextSettings, place: str) -> None:
+        text = self.opening()
+        if settings.characters is None and lacks_spaces(text):
             readings = [
                 Reading("Each character is a word", {"characters": True}),
                 Reading("Words are what stands between spaces", {"characters": False}),
             ]
             doubt = "this text has hardly any spaces between its words; a segmenter such as jieba would add them"
-            raise question(f"{filled[0]}:1", doubt, readings)
+            raise question(place, doubt, readings)
+        if settings.punctuation is None and (marked := marked_words(text)):
+            readings = [
+                Reading("It is raw text, of which only the words count", {"punctuation": "drop", "lowercase": True}),
+                Reading("Each mark is a word", {"punctuation": "split"}),
+                Reading("The marks belong to the words", {"punctuation": "keep"}),
+            ]
+            raise question(place, f"many words have punctuation attached, such as {shown(marked[0])}", readings)
 
     def file_ranges(self, rank: int = 0, ranks: int = 1) -> list[FileRange]:
         if self.field:

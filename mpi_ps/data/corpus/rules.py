@@ -18,6 +18,13 @@ def lacks_spaces(text: str) -> bool:
     return 2 * characters > len(text) and characters > LONGEST_WORD * len(text.split())
 
 
+def marked_words(text: str) -> list[str]:
+    """Those that are other words with a mark attached, if they are a tenth of all."""
+    words = sorted(set(text.split()))
+    marked = [word for word in words if word[-1] in ',.;:!?)"”' and word[:-1].lstrip('("“').isalnum()]
+    return marked if len(marked) > max(3, len(words) / 10) else []
+
+
 @cache
 def punctuation() -> re.Pattern[str]:
     """A mark, but not one within a word such as don't, e-mail or 3.14, nor that of </s>."""

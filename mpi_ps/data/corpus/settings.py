@@ -36,8 +36,9 @@ class CorpusSettings(TextSettings):
 class WordTextSettings(CorpusSettings):
     lowercase: bool = False
     """Lowers the letters of the text, and of queries."""
-    punctuation: Literal["keep", "split", "drop"] = "keep"
-    """Whether a mark stays on its word, is a word itself, or is left out. One inside don't, e-mail or 3.14 stays."""
+    punctuation: Annotated[Literal["keep", "split", "drop"] | None, Formerly("keep")] = None
+    """Whether a mark stays on its word, is a word itself, or is left out. One inside don't, e-mail or 3.14 stays.
+    Unset, marks stay, and text with many of them on its words is asked about."""
     errors: Literal["strict", "replace"] = "strict"
     """Whether a byte that is not valid text ends the job, or becomes U+FFFD."""
     characters: Annotated[bool | None, Formerly(False)] = None
@@ -45,4 +46,4 @@ class WordTextSettings(CorpusSettings):
 
     @property
     def rules(self) -> TextRules:
-        return TextRules(self.lowercase, self.punctuation, self.errors, bool(self.characters))
+        return TextRules(self.lowercase, self.punctuation or "keep", self.errors, bool(self.characters))

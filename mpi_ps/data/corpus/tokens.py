@@ -141,14 +141,3 @@ def load_corpus(patterns: Patterns, settings: CorpusSettings, inputs: Inputs) ->
                 f"{named(patterns)} was prepared with data.{key} = {json.dumps(had)}; set that, or prepare it again"
             )
     return corpus
-
-
-def point_to_rules(corpus: Prepared, words: int, rules: TextRules) -> None:
-    """Where many of the commonest words are others with a mark attached."""
-    common = split_names(corpus["ids"][: 1 << 20])[: min(words, 20_000)]
-    marked = [word for word in common if word[-1] in ',.;:!?)"”' and word[:-1].lstrip('("“').isalnum()]
-    if rules.punctuation == "keep" and len(marked) > max(3, len(common) / 20):
-        log.warning(
-            f"{len(marked) / len(common):.0%} of the vocabulary has punctuation attached, such as {shown(marked[0])}; "
-            'data.punctuation = "split" or "drop", and data.lowercase = true, join the forms of a word'
-        )

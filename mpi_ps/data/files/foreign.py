@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from mpi_ps.data.files.paths import plain_suffix
 from mpi_ps.errors import DataError
 
 OPENING_CHARACTERS = 4000
@@ -33,6 +34,8 @@ _FORMATS = {  # What its first lines hold, and the way out.
 
 
 def refuse_foreign(path: Path, opening: str) -> None:
+    if plain_suffix(path) in (".csv", ".tsv"):  # Their cells may quote anything.
+        return
     for name, (pattern, way_out) in _FORMATS.items():
         if re.search(pattern, opening[:OPENING_CHARACTERS]):
             raise DataError(f"{path}:1: this is {name} file, which is not read; {way_out}")

@@ -1,6 +1,7 @@
 """The head of a table: its columns' names, the roles that a reader gives them, and how to tell the user so."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,7 +60,7 @@ class Head:
         self.titles, self.in_comment = sample.rows[:count], bool(self.names) and not count
         self.recurs = bool(count and self.names) and form.known(self.names) and not any(map(is_number, self.names))
         self.body = [row for row in sample.rows[count:] if not (self.recurs and row == self.names)]
-        self.width, self.decimal = mode([len(row) for row in self.body[::-1]] or [0]), "."
+        self.width, self.decimal = mode([len(row) for row in self.body[::-1]] or [0]), settings.decimal or "."
         if sample.dialect:
             fields = [field for row in self.body for field in row[form.ids :] if "," in field or "." in field]
             self.decimal = settings.decimal or find_decimal(fields, sample.dialect.separator)
@@ -99,8 +100,11 @@ class Head:
     def reference(self, column: int) -> str | int:
         """How a config names a column."""
         name = self.name(column)
-        is_clear = name and not name.isdecimal() and [other.lower() for other in self.names].count(name.lower()) < 2
-        return name if is_clear else column + 1
+        return name if name and not name.isdecimal() and self._name_counts[name.lower()] < 2 else column + 1
+
+    @cached_property
+    def _name_counts(self) -> Counter[str]:
+        return Counter(name.lower() for name in self.names)
 
     def values(self, column: int) -> list[str]:
         return [row[column] for row in self.body if len(row) > column]

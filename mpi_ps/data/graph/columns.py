@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from mpi_ps.data.files.cells import Cell
 from mpi_ps.data.files.head import Head, plain
-from mpi_ps.data.files.times import NO_TIME
 from mpi_ps.data.graph.ends import Ends, find_ends, side_of_users
 from mpi_ps.data.graph.settings import GraphSettings, RatedSettings
 from mpi_ps.data.questions import Question, Reading
@@ -90,8 +89,8 @@ def _unnamed_weight(head: Head, ends: Ends, others: list[int], is_pairs: bool) -
 
 
 def _weight(head: Head, ends: Ends, settings: GraphSettings) -> int | None:
-    time = None if settings.time in (None, NO_TIME) else find_time(head, settings, [])
-    others = [column for column in head.columns if column not in (*ends, time)]
+    time = str(settings.time).lower()  # A file to score may lack that column.
+    others = [i for i in head.columns if i not in ends and time not in (head.name(i).lower(), str(i + 1))]
     is_pairs = isinstance(settings, RatedSettings)
     if is_pairs and (value := _value_of_pairs(head, others)) is not None:
         return value

@@ -110,10 +110,10 @@ def _unnamed_ends(head: Head, two_sides: bool) -> Ends:
     rivals = [
         column
         for column in others
-        if head.names
-        and _could_be_ids(head, column)
-        and (head.profile[column].texts or names.is_code_name(head.name(column)))
+        if _could_be_ids(head, column) and (head.profile[column].texts or names.is_code_name(head.name(column)))
     ]
+    if not head.names and len(others) == 1:
+        rivals = []  # Text there is a bad weight, which has its own error.
     if not has_dates and not (rivals and (two_sides or not share_ids(head, first, second))):
         return first, second
     ids = [column for column in head.columns if _could_be_ids(head, column)][:MOST_ENDS]

@@ -137,7 +137,6 @@ def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, staging: S
 
 
 def load_examples(patterns: Patterns, settings: LinkSettings, tagged: bool, inputs: Inputs) -> Prepared:
-    settings = settings.model_copy(update={"holdout": 0})  # So no times are read for it.
     options = settings.deciding("holdout") | {"path": patterns, "tagged": tagged}
 
     def locate() -> Recipe:

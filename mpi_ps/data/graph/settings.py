@@ -31,6 +31,10 @@ class LinkSettings(TimedSettings):
     def needs_times(self) -> bool:
         return bool(self.split_at or (self.holdout and self.time != NO_TIME))
 
+    def for_other_files(self) -> Self:
+        """No row of theirs is held out."""
+        return super().for_other_files().model_copy(update={"holdout": 0})
+
     @property
     def time_decides(self) -> bool:
         return self.needs_times

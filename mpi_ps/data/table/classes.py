@@ -1,6 +1,7 @@
 """Which spellings of a label are one class, within the training data and in later files."""
 
 import re
+from collections import defaultdict
 
 from mpi_ps.data.files.cells import Cell, read_cell
 from mpi_ps.data.files.rows import folded, is_number, main_spellings, shown
@@ -28,22 +29,24 @@ def classes_of(labels: list[str]) -> list[str]:
     return sorted(sorted(names), key=float) if all(map(_is_float, names)) else sorted(names)
 
 
-def _loosely(label: str) -> str | float:
+def _spellings(label: str) -> list[str | float]:
+    """From the label as it is written to its mere value."""
     found, value = read_cell(label.rstrip("."))
-    return value if found in (Cell.WHOLE, Cell.PADDED, Cell.DECIMAL, Cell.TRUTH) else folded(label).rstrip(".")
+    has_value = found in (Cell.WHOLE, Cell.PADDED, Cell.DECIMAL, Cell.TRUTH)
+    return [label, folded(label).rstrip("."), value if has_value else label]
 
 
 def class_numbers(labels: list[str], classes: list[str], path: str) -> list[int]:
     """Of a file's labels. One that is spelled like no class is matched without its case, its point or its zeros."""
     if (found := classes_of(labels)) in _BINARY and classes in _BINARY:
         classes = found
-    exact = {name: number for number, name in enumerate(classes)}
-    loose: dict[str | float, list[int]] = {}
-    for name, number in exact.items():
-        loose.setdefault(_loosely(name), []).append(number)
+    by_spelling: defaultdict[tuple[int, str | float], list[int]] = defaultdict(list)
+    for number, name in enumerate(classes):
+        for key in enumerate(_spellings(name)):
+            by_spelling[key].append(number)
     numbers = []
     for label in labels:
-        matches = [exact[label]] if label in exact else loose.get(_loosely(label), [])
+        matches = next(filter(None, map(by_spelling.get, enumerate(_spellings(label)))), [])
         if len(matches) != 1:
             raise DataError(
                 f"{path}: the label {shown(label)} is not in the training data, which has "

@@ -85,7 +85,7 @@ class _Pass:
 
     def read(self, file_ranges: list[FileRange]) -> tuple[RankOutput, bool]:
         for file_range in file_ranges:
-            for rows in self.reader.rows(file_range, self.staging.memory // 2):
+            for rows in self.reader.rows(file_range, self.staging.memory // 3):
                 self._add(rows)
         if self.categories:
             self.categories.finish(self.category_fields, self.profile)

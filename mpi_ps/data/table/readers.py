@@ -13,6 +13,7 @@ from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.paths import Patterns, named
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.data.schema.types import is_text
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.arrays import Arrays
 from mpi_ps.data.table.columns import ColumnReader
@@ -31,6 +32,17 @@ OPTIONAL_ARRAYS = ("ids", "y_rest", "fields", "by_time")  # Prepared data is the
 Earlier = Callable[[], TrainingSchema | None]  # Finds the schema of a run that this one goes on from.
 
 
+def _reader_like(paths: list[Path], settings: TableSettings, schema: TrainingSchema) -> ColumnReader | None:
+    """None for training data with other columns, which gets a schema of its own."""
+    with suppress(DataError):
+        reader = ColumnReader(paths, settings, schema, is_training=True)
+        is_renamed = reader.facts["columns"] != schema.columns
+        has_text = any(is_text(reader.head.profile[column]) for column in reader.roles.inputs)
+        if not reader.roles.unused and not (is_renamed and has_text):
+            return reader
+    return None
+
+
 def table_reader(
     sources: list[Source],
     settings: TableSettings,
@@ -40,9 +52,9 @@ def table_reader(
     """Decides, from the first rows, how all are read."""
     paths = [source.path for source in sources]
     if sources[0].format == "csv":
-        if not trained and earlier and (schema := earlier()):
-            with suppress(DataError):  # Other columns get a schema of their own.
-                return ColumnReader(paths, settings, schema, is_training=True)
+        schema = earlier() if earlier and not trained else None
+        if schema and (reader := _reader_like(paths, settings, schema)):
+            return reader
         return ColumnReader(paths, settings, trained, is_training=not trained)
     if trained and trained.encoding:
         raise DataError(f"{named(paths)}: the model was trained on a table of columns; give one with those columns")

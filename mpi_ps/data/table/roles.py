@@ -39,6 +39,7 @@ class Roles:
     id: int | None
     weight: int | None
     time: int | None = None
+    unused: int = 0  # The columns of a later file that have no role.
 
 
 def picked(head: Head, settings: TableSettings, key: str, optional: bool = False) -> list[int]:
@@ -135,7 +136,8 @@ def _later_roles(head: Head, columns: list[int], settings: TableSettings, traine
     told = {key: picked(head, settings, key, optional=True) for key in ("id", "weight", "ignore", "label")}
     row_id, weight = (next(iter(told[key]), None) for key in ("id", "weight"))
     taken = {column for chosen in told.values() for column in chosen}
-    free = [column for column in columns if column not in taken and head.name(column).lower() not in wanted]
+    known = {*wanted, str(trained.label).lower()}
+    free = [column for column in columns if column not in taken and head.name(column).lower() not in known]
     if row_id is None and by_name:
         first_id = columns[0] in free and names.ROW_NUMBER.fullmatch(plain(lowered[columns[0]]))
         row_id = columns[0] if first_id else _default_id(head, free, columns[0], numbers_stay=False)
@@ -153,8 +155,9 @@ def _later_roles(head: Head, columns: list[int], settings: TableSettings, traine
             f"{len(inputs)} columns of features, where the training data has {trained.features}; "
             "give data of the same form"
         )
-    spare = [column for column in columns if column not in inputs]
-    return Roles(inputs, _later_label(head, spare, settings, trained), row_id, weight)
+    spare = sorted(set(columns) - set(inputs))
+    label = _later_label(head, spare, settings, trained)
+    return Roles(inputs, label, row_id, weight, unused=len(set(spare) - {label}))
 
 
 def roles_of(head: Head, width: int, settings: TableSettings, trained: TrainingSchema | None) -> Roles:

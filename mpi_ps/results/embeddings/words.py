@@ -12,7 +12,7 @@ class WordVectors(Embeddings):
     @cached_property
     def _rules(self) -> TextRules:
         data = self.origin.config["data"]
-        return TextRules(lowercase=data.get("lowercase"), punctuation=data.get("punctuation"))
+        return TextRules(lowercase=data.get("lowercase"), punctuation=data.get("punctuation") or "keep")
 
     def id_for(self, name: object) -> str:
         word = str(name)
