@@ -17,6 +17,7 @@ MAX_RANKS = 1 << 16
 CURVE_NODES = 64
 PAYING_POWER = 1 / 3  # Twice the nodes pay if they are quicker by this power of 2, which is a quarter.
 TCP_SECONDS = 2e-9  # Of a core, to send a byte and receive one.
+FASTEST_TCP = 25  # Gbit/s. A faster link is taken to have RDMA, which costs the cores nothing.
 
 
 def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, latency: float) -> float:
@@ -27,10 +28,11 @@ def network_seconds(forecast: Forecast, ranks_per_node: int, gigabits: float, la
     return busiest * 8 / (gigabits * 1e9) + forecast.messages_per_step * latency
 
 
-def step_seconds(work_seconds: float, forecast: Forecast, network: float) -> float:
+def step_seconds(work_seconds: float, forecast: Forecast, network: float, gigabits: float) -> float:
     """Computing, and the part of the network's time that it does not hide."""
     compute = work_seconds * forecast.busiest_share + forecast.extra_seconds
-    compute += TCP_SECONDS * max(forecast.network_bytes)
+    if gigabits <= FASTEST_TCP:
+        compute += TCP_SECONDS * max(forecast.network_bytes)
     return compute + max(0, network - forecast.overlap * compute)
 
 
@@ -82,7 +84,7 @@ def plan(
         with suppress(ConfigError):  # So few ranks may not fit the config's servers.
             other = strategy_on(nodes * ranks_per_node).forecast()
             other_network = network_seconds(other, ranks_per_node, gigabits, latency)
-            seconds_by_nodes[nodes] = job.total_steps * step_seconds(work_seconds or 0, other, other_network)
+            seconds_by_nodes[nodes] = job.total_steps * step_seconds(work_seconds or 0, other, other_network, gigabits)
     return {
         "steps": job.total_steps,
         "ranks": [
@@ -103,7 +105,7 @@ def plan(
         "bytes_per_step": sum(forecast.bytes_per_step),
         "network_bytes_per_step": sum(forecast.network_bytes),
         "network_seconds_per_step": network,
-        "seconds_per_step": step_seconds(work_seconds, forecast, network) if work_seconds else None,
+        "seconds_per_step": step_seconds(work_seconds, forecast, network, gigabits) if work_seconds else None,
         "seconds_by_nodes": [{"nodes": nodes, "seconds": seconds} for nodes, seconds in seconds_by_nodes.items()],
         "nodes_that_pay": nodes_that_pay(seconds_by_nodes) if seconds_by_nodes else None,
         "checkpoint_bytes": forecast.checkpoint_bytes,

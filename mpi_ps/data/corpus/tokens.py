@@ -14,14 +14,14 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.corpus.reader import TextReader
-from mpi_ps.data.corpus.rules import AS_WRITTEN, TextRules
+from mpi_ps.data.corpus.rules import AS_WRITTEN
 from mpi_ps.data.corpus.settings import CorpusSettings
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.parquet import is_frame, saved_frame
 from mpi_ps.data.files.paths import Patterns, files_of, named
-from mpi_ps.data.files.rows import shown, split_rows
+from mpi_ps.data.files.rows import split_rows
 from mpi_ps.data.inputs import Inputs, Recipe
-from mpi_ps.data.prepared import Prepared, join_names, split_names, write_prepared
+from mpi_ps.data.prepared import Prepared, join_names, write_prepared
 from mpi_ps.data.spill.names import Measure, Segment, Segments, order_names
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.errors import ConfigError, DataError

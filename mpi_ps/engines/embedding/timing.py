@@ -51,6 +51,8 @@ def compute_seconds(task: Task, ranks: int, spans_nodes: bool) -> float:
     trainer = trainer_type_for(task)(task, [source, target], layout, None)
     steps_per_cell = max(1, round(task.total_steps / feed.passes / layout.rounds))
 
+    feed.open(0)  # The first pass touches new memory.
+    trainer.train(source, target, feed.draw(0, cell, 0, 1 / steps_per_cell)[:SAMPLES_PER_CALL], TRIAL_RATE, 0)
     opening_seconds = 0.0
     training_seconds = 0.0
     passes_opened = 0

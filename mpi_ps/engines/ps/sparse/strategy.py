@@ -23,7 +23,7 @@ READING_SHARE = 0.25  # Of one rank's work. The rest is that of the servers.
 # Of a core, in one hop.
 ENTRY_SECONDS = 3e-9
 RECORD_FLOAT_SECONDS = 1.5e-9
-HOP_SECONDS = 50e-6
+HOP_SECONDS = 150e-6
 PEER_SECONDS = 0.2e-6  # For each rank or node that a hop leads to.
 
 
