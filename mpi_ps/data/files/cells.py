@@ -34,6 +34,7 @@ class Notation(IntFlag):
     THOUSANDS = 2  # The other mark stands between thousands.
     DATES = 4
     DAY_FIRST = 8
+    SERIAL = 16  # Dates are a spreadsheet's numbers of days. The kernels leave those as they are.
 
 
 _CELLS = list(Cell)  # Calling an enum takes longer than reading a cell.

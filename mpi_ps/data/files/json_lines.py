@@ -42,6 +42,13 @@ def text_fields(path: Path, encoding: str, most_lines: int) -> list[str]:
     return list({name: None for record in records for name, value in record.items() if isinstance(value, str)})
 
 
+def _without_nans(chunk: bytes) -> bytes:
+    """Python writes a missing number as NaN, which JSON lacks."""
+    if b"NaN" not in chunk:
+        return chunk
+    return re.sub(rb'("(?:[^"\\\n]|\\.)*+")|NaN', lambda found: found[1] or b"null", chunk)
+
+
 def parse_chunk(file_range: FileRange, first_line: int, chunk: bytes, texts: Collection[str]) -> tuple[Any, Array]:
     """A batch of Arrow's, and the line of each of its rows."""
     import pyarrow as pa
@@ -55,7 +62,7 @@ def parse_chunk(file_range: FileRange, first_line: int, chunk: bytes, texts: Col
     reading = pj.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
     parsing = pj.ParseOptions(pa.schema([(name, pa.string()) for name in texts]))
     try:
-        table = pj.read_json(io.BytesIO(chunk), reading, parsing)
+        table = pj.read_json(io.BytesIO(_without_nans(chunk)), reading, parsing)
     except (pa.ArrowException, UnicodeError) as error:
         cause, _, row = str(error).removeprefix("JSON parse error: ").rpartition(" in row ")
         at = numbers[min(int(row), len(numbers) - 1) if row.isdigit() else 0]

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 NO_TIME = "none"
 LATEST_SECONDS = 1e11  # A larger time is in milliseconds or finer.
+SERIAL_DAYS = (25_569, 73_051)  # How spreadsheets store the first days of 1970 and of 2100.
 
 
-def as_seconds(times: Array) -> Array:
+def as_seconds(times: Array, notation: int = Notation.PLAIN) -> Array:
+    if notation & Notation.SERIAL:
+        return (times - SERIAL_DAYS[0]) * 86_400
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
         times = np.where(np.abs(times) > LATEST_SECONDS, times / 1000, times)
     return times
@@ -80,9 +83,10 @@ class TimeColumn:
                 f"{shown(rows.cell(bad, self.column))} in {self.label} is no time like those of the first rows; "
                 "correct or remove the row, or set data.day_first or data.time",
             )
-        return np.where(np.isnan(times), -np.inf, as_seconds(times))
+        return np.where(np.isnan(times), -np.inf, as_seconds(times, self.notation))
 
     def in_period(self, rows: "Rows | TypedRows") -> Array:
         assert self.split_at
-        cut = as_seconds(np.array(read_cell(self.split_at, Notation.DATES)[1]))
+        found, value = read_cell(self.split_at, Notation.DATES)
+        cut = value if found == Cell.DATE else as_seconds(np.array(value), self.notation)
         return (self.seconds(rows) < cut) == (self.period == "before")

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection
 
-from mpi_ps.data.files.head import Head, plain
+from mpi_ps.data.files.head import Head
 from mpi_ps.data.files.times import NO_TIME, TimeColumn, TimedSettings
 from mpi_ps.data.questions import Reading
-from mpi_ps.data.schema import names
-from mpi_ps.data.schema.types import is_time, notation_of, require_order
+from mpi_ps.data.schema.types import is_named_time, is_time, notation_of, require_order
 
 
 def find_time(head: Head, settings: TimedSettings, free: Collection[int], unnamed: bool = False) -> int | None:
@@ -14,8 +13,9 @@ def find_time(head: Head, settings: TimedSettings, free: Collection[int], unname
     if settings.time not in (None, NO_TIME):
         assert settings.time
         return head.pick(settings.time, "data.time")
-    times = [column for column in free if is_time(head.profile[column])] if settings.time is None else []
-    known = [column for column in times if names.TIME.fullmatch(plain(head.name(column)))]
+    free = free if settings.time is None else []
+    times = [column for column in free if is_time(head.profile[column])]
+    known = [column for column in free if is_named_time(head.profile[column], head.name(column))]
     if known:
         return known[0]
     if len(times) == 1 and (unnamed or settings.split_at):

@@ -7,7 +7,7 @@ import numpy as np
 from mpi_ps.data.files.cells import Cell, Notation, cell_of
 from mpi_ps.data.files.head import Head, plain
 from mpi_ps.data.files.profile import ColumnProfile
-from mpi_ps.data.files.times import TimedSettings, as_seconds
+from mpi_ps.data.files.times import SERIAL_DAYS, TimedSettings, as_seconds
 from mpi_ps.data.questions import Reading
 from mpi_ps.data.schema import names
 
@@ -72,6 +72,16 @@ def is_unix_times(column: ColumnProfile) -> bool:
 
 def is_time(column: ColumnProfile) -> bool:
     return is_dates(column) or is_unix_times(column)
+
+
+def is_serial_days(column: ColumnProfile) -> bool:
+    return 0 < column.numbers == column.present and SERIAL_DAYS[0] <= column.low <= column.high < SERIAL_DAYS[1]
+
+
+def is_named_time(column: ColumnProfile, name: str) -> bool:
+    """Numbers that could be anything else count as times under a time's name."""
+    is_named = names.TIME.fullmatch(plain(name)) is not None
+    return is_named and (is_time(column) or ("date" in name.lower() and is_serial_days(column)))
 
 
 def is_far_from_zero(column: ColumnProfile) -> bool:
@@ -143,7 +153,7 @@ def type_of(head: Head, index: int, column: ColumnProfile, separator: str, numbe
         return DATE
     if numbers_stay:
         return NUMBER
-    if names.TIME.fullmatch(plain(name)) and is_unix_times(column):
+    if is_named_time(column, name):
         return DATE
     return CODE if is_codes(column, name) else NUMBER
 
@@ -161,6 +171,7 @@ def notation_of(head: Head, column: ColumnProfile, settings: TimedSettings, date
         shown = column.count(Cell.DAY_FIRST) > column.count(Cell.MONTH_FIRST)
         day_first = shown if settings.day_first is None else settings.day_first
         notation |= Notation.DATES | (Notation.DAY_FIRST if day_first else Notation.PLAIN)
+        notation |= Notation.SERIAL if is_serial_days(column) else Notation.PLAIN
     return notation
 
 

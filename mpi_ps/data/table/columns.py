@@ -128,8 +128,9 @@ class ColumnReader:
             row, place = divmod(bad, len(fields))
             field = fields[place]
             raise bad_cell(self.head, rows, row, field.column, field.notation, self.settings, not self.trained)
-        dates = [place for place, field in enumerate(fields) if field.type == DATE]
-        values[:, dates] = as_seconds(values[:, dates])
+        for place, field in enumerate(fields):
+            if field.type == DATE:
+                values[:, place] = as_seconds(values[:, place], field.notation)
         return values
 
     def finite_values(self, rows: AnyRows, column: int) -> Array:

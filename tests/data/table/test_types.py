@@ -59,6 +59,16 @@ def test_a_date_gives_the_time_elapsed_its_weekday_and_its_hour(read):
     assert read({"seen": moments, "label": [0, 1] * 20}, scaling="auto")[0] == rows
 
 
+def test_a_spreadsheets_numbers_of_days_are_dates_under_a_dates_name(read):
+    written = read(table(date=[date(2024, 1, 1) + timedelta(i) for i in range(20)]), scaling="auto")[0]
+    assert read(table(date=45_292 + np.arange(20)), scaling="auto")[0] == written
+
+
+def test_the_nan_that_python_writes_into_json_is_a_missing_number(read):
+    records = [{"x": float("nan"), "city": "NaNs", "label": 0}, {"x": 2, "city": "NaNs", "label": 1}]
+    assert read("".join(json.dumps(record) + "\n" for record in records))[0][0] == {"x is missing": 1, "city=NaNs": 1}
+
+
 def test_a_later_day_above_12_tells_that_the_day_comes_first(read):
     days = [date(2024, 1, 2)] * 1200 + [date(2024, 1, 13), date(2024, 2, 1)]
     written = read(table(seen=[day.strftime("%d/%m/%Y") for day in days]), scaling="auto", ranks=2)
