@@ -175,7 +175,8 @@ class Store:
             # No rank may still be writing when the folder is removed.
             self.background.shutdown()
             self.world.barrier()
-            if not self.world.owns_run_dir():
+            # Rank 0 gives the folder up as it leaves, so a slower rank must not look for itself.
+            if not self.world.on_root(self.world.owns_run_dir):
                 cause = self.world.lost_run_dir_error()
                 error.args = cause.args
                 error.exit_code = cause.exit_code

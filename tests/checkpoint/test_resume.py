@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import assert_same_bits, errors, finish, kill_tree, started, wait_for
+from support import assert_same_bits, errors, finish, kill_tree, python, started, wait_for
 
 import mpi_ps
 
@@ -186,3 +186,26 @@ def test_a_finished_run_is_left_alone(basic):
     before = files()
     assert "already finished" in basic.train(2).err
     assert files() == before
+
+
+LATE_AFTER_A_FULL_DISK = """
+import sys, time
+from mpi_ps.checkpoint import store
+from mpi_ps.cli import main
+from mpi_ps.cluster.mpi.world import World
+
+def fail(*_):
+    World.barrier = late_barrier
+    raise OSError(28, "No space left on device")
+
+def late_barrier(world, barrier=World.barrier):
+    barrier(world)
+    time.sleep(world.rank)
+
+store.write_shard = fail
+print("code", main(sys.argv[1:]))
+"""
+
+
+def test_a_rank_that_is_late_after_a_failed_save_has_the_same_exit_code(line):
+    assert python("-c", LATE_AFTER_A_FULL_DISK, "train", *line.words(), ranks=2).out.count("74") == 2

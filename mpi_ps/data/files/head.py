@@ -60,7 +60,8 @@ class Head:
         self.titles, self.in_comment = sample.rows[:count], bool(self.names) and not count
         self.recurs = bool(count and self.names) and form.known(self.names) and not any(map(is_number, self.names))
         self.body = [row for row in sample.rows[count:] if not (self.recurs and row == self.names)]
-        self.width, self.decimal = mode([len(row) for row in self.body[::-1]] or [0]), settings.decimal or "."
+        self.width = mode([len(row) for row in self.body[::-1]] or [0])
+        self.decimal: str = settings.decimal or "."
         if sample.dialect:
             fields = [field for row in self.body for field in row[form.ids :] if "," in field or "." in field]
             self.decimal = settings.decimal or find_decimal(fields, sample.dialect.separator)
