@@ -207,5 +207,6 @@ print("code", main(sys.argv[1:]))
 """
 
 
-def test_a_rank_that_is_late_after_a_failed_save_has_the_same_exit_code(line):
-    assert python("-c", LATE_AFTER_A_FULL_DISK, "train", *line.words(), ranks=2).out.count("74") == 2
+def test_a_rank_that_is_late_after_a_failed_save_has_the_same_exit_code(logreg):
+    words = logreg.words(cluster__ranks_per_node=1)
+    assert python("-c", LATE_AFTER_A_FULL_DISK, "train", *words, ranks=2).out.count("74") == 2
