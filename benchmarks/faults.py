@@ -62,6 +62,12 @@ def alive(process: psutil.Process) -> bool:
     return False
 
 
+def is_python(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):  # A rank's helper may have ended.
+        return "python" in process.name()
+    return False
+
+
 class Victim:
     def __init__(self, disk: Path, log: Path, kind: str, settings: dict[str, Any], dice: random.Random) -> None:
         self.dir, self.log, self.kind, self.dice, self.ranks = disk / "run", log, kind, dice, 0
@@ -119,7 +125,7 @@ class Victim:
         job = self.start()
         until(lambda: len(job.children(recursive=True)) > self.ranks + 1)
         time.sleep(self.dice.uniform(0, 0.5))
-        self.kill(job, self.dice.choice([rank for rank in job.children(recursive=True) if "python" in rank.name()]))
+        self.kill(job, self.dice.choice(list(filter(is_python, job.children(recursive=True)))))
 
     def kill_in_resume(self) -> None:
         job = self.start()
