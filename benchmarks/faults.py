@@ -194,7 +194,7 @@ class Victim:
 def drill(arguments: argparse.Namespace, scratch: Path) -> Rows:
     """Ends at the first hang, wrong exit code, lost checkpoint or wrong model."""
     (disk := scratch / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "drill", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=192m", "drill", disk], check=True)
     counts, jobs = Counter[str](), workloads(scratch)
     try:
         for name, (kind, settings) in jobs.items():

@@ -41,7 +41,8 @@ def last_beats(run_dir: Path) -> dict[int, Beat]:
     """By rank, the last beats of the job that runs in this folder, or that was killed there."""
     paths: list[Path] = []
     for folder in job_folders(run_dir):
-        paths += folder.glob("node-*.jsonl")
+        with suppress(FileNotFoundError):  # A new job removes the folder of the last.
+            paths += folder.glob("node-*.jsonl")
     by_rank = {}
     for path in paths:
         for beat in _beats_in(path):
