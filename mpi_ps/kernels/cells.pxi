@@ -157,7 +157,12 @@ cdef int read_amount(
     return CELL_WHOLE
 
 
-cdef int read_any_cell(const uint8_t *text, Py_ssize_t size, uint8_t notation, double *value) noexcept nogil:
+cdef int read_any_cell(
+    const uint8_t *text,
+    Py_ssize_t size,
+    uint8_t notation,
+    double *value,
+) noexcept nogil:
     cdef bint comma = notation & NOTATION_COMMA
     cdef int found = read_amount(text, size, c',' if comma else c'.', value)
     if found != CELL_TEXT:

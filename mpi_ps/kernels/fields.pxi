@@ -42,7 +42,11 @@ cdef struct FieldEnds:
     uint64_t bits  # One for each separator or newline among them that is still ahead.
 
 
-cdef inline uint64_t end_bits(const uint8_t *text, Py_ssize_t size, uint8_t separator) noexcept nogil:
+cdef inline uint64_t end_bits(
+    const uint8_t *text,
+    Py_ssize_t size,
+    uint8_t separator,
+) noexcept nogil:
     """For the first 64 bytes. The first loop becomes vector instructions."""
     cdef uint8_t flags[64]
     cdef uint64_t word

@@ -76,7 +76,12 @@ cdef class Profiler:
         if code <= self.sketches[column, 0, SKETCH_HASH, SKETCH_SIZE - 1]:
             add_to_sketch(&self.sketches[column, 0, 0, 0], code, 0)
 
-    cdef inline void see_text(self, Py_ssize_t column, const uint8_t *text, Py_ssize_t size) noexcept nogil:
+    cdef inline void see_text(
+        self,
+        Py_ssize_t column,
+        const uint8_t *text,
+        Py_ssize_t size,
+    ) noexcept nogil:
         cdef uint32_t code = text_hash(text, size, 32)
         cdef uint32_t spelling = 0
         if code <= self.sketches[column, 1, SKETCH_HASH, SKETCH_SIZE - 1]:

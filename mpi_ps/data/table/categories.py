@@ -1,6 +1,6 @@
 """Numbers the categories of a table: by a new vocabulary, by that of training, or by their hashes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from mpi_ps.data.files.rows import Rows, name_spans
 from mpi_ps.data.files.tabular import AnyRows
 from mpi_ps.data.files.text import decoded
 from mpi_ps.data.schema.spellings import Spellings
-from mpi_ps.data.schema.types import CATEGORY, CATEGORY_TYPES, SINGLE_TYPES
+from mpi_ps.data.schema.types import CATEGORY, SINGLE_TYPES
 from mpi_ps.data.spill.names import Measure, Ordering, Places, Segment, Segments, order_names
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import Stored
@@ -85,40 +85,50 @@ class Categories:
         else:
             self.segments.add(self.segments.number(names, spans))
 
-    def _add_dictionaries(self, rows: "TypedRows", columns: list[int]) -> None:
+    def _numbers_by_code(self, dictionaries: Sequence[Rows], codes: Sequence[Array]) -> list[Array]:
         """Each distinct value is named and numbered once, in the order in which text would meet it."""
-        dictionaries, codes = zip(*map(rows.dictionary, columns), strict=True)
-        firsts = [native.first_rows(column, len(entries)) for entries, column in zip(dictionaries, codes, strict=True)]
         texts: list[Array] = []
         spans = []
-        keys = []
-        for place, (entries, first) in enumerate(zip(dictionaries, firsts, strict=True)):
-            text, found, _ = self.encoding.category_names(entries[first >= 0], slice(place, place + 1))
+        first_cells = []
+        used_codes = []
+        for place, (entries, column) in enumerate(zip(dictionaries, codes, strict=True)):
+            first_rows = native.first_rows(column, len(entries))
+            used = np.flatnonzero(first_rows >= 0)
+            text, found, _ = self.encoding.category_names(entries[used], slice(place, place + 1))
             spans.append(found[::2] + sum(before.size for before in texts))  # Without the ends of rows.
             texts.append(text)
-            keys.append(first[first >= 0].astype(np.int64) * len(columns) + place)
-        order = np.argsort(np.concatenate(keys))
+            first_cells.append(first_rows[used].astype(np.int64) * len(codes) + place)
+            used_codes.append(used)
+
+        order = np.argsort(np.concatenate(first_cells))
         numbers = np.empty(len(order), np.int32)
         numbers[order] = self.segments.number(np.concatenate(texts), np.concatenate(spans).take(order, axis=0))
+        tables = []
+        for entries, used in zip(dictionaries, used_codes, strict=True):
+            table = np.zeros(len(entries), np.int32)
+            table[used] = numbers[: len(used)]
+            numbers = numbers[len(used) :]
+            tables.append(table)
+        return tables
 
-        by_code = [np.zeros(len(first), np.int32) for first in firsts]
-        for table, first, used in zip(
-            by_code, firsts, np.split(numbers, np.cumsum(list(map(len, keys)))), strict=False
-        ):
-            table[first >= 0] = used
+    def _add_dictionaries(self, rows: "TypedRows", columns: list[int]) -> None:
+        dictionaries, codes = zip(*map(rows.dictionary, columns), strict=True)
+        tables = self._numbers_by_code(dictionaries, codes)
         for part in chunks(len(rows), 16 * len(columns)):
             cells = np.zeros((part.stop - part.start, len(columns) + 1), np.int32)  # The last ends the row.
-            for column, table, out in zip(codes, by_code, cells.T, strict=False):
+            for column, table, out in zip(codes, tables, cells.T, strict=False):
                 native.look_up_codes(column[part], table, out)
             self.segments.add(cells.ravel())
 
+    @property
+    def builds_vocabulary(self) -> bool:
+        return not (self.known or self.encoding.buckets)
+
     def add(self, rows: AnyRows, columns: list[int]) -> None:
-        encoding = self.encoding
+        are_single = len(self.encoding.places(*SINGLE_TYPES)) == len(columns)
         if isinstance(rows, Rows):
             self._add_cells(rows.texts(columns))
-        elif not (self.known or encoding.buckets) and encoding.places(*SINGLE_TYPES) == encoding.places(
-            *CATEGORY_TYPES
-        ):
+        elif self.builds_vocabulary and are_single:
             self._add_dictionaries(rows, columns)
         else:
             for part in chunks(len(rows), CELL_BYTES * len(columns)):
@@ -142,7 +152,7 @@ class Categories:
     def finish(self, fields: list[Field], profile: Profile | None) -> None:
         """Once all are added."""
         self.sizes = self.segments.finish()
-        for segment in () if self.known or self.encoding.buckets else self.segments.done:
+        for segment in self.segments.done if self.builds_vocabulary else ():
             counts = segment.counts()
             counts[0] = 0  # The ends of rows.
             self.counts[id(segment)] = self.staging.put(counts[:, None], "counts")

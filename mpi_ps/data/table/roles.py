@@ -108,7 +108,7 @@ def _later_label(head: Head, spare: list[int], settings: TableSettings, trained:
             return column
     if (named := named_label(head, spare)) is not None:
         return named
-    return spare[0] if len(spare) == 1 else None if trained.label else spare[-1]
+    return spare[-1] if len(spare) == 1 or not trained.label else None
 
 
 def _unnamed_inputs(head: Head, columns: list[int], settings: TableSettings, trained: TrainingSchema) -> list[int]:
