@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 TRAIN_ROWS, TEST_ROWS = 2_000_000, 200_000
 # These settings are the best that were found on the last 100,000 training rows.
 OURS = {"train.epochs": 3, "optimizer.lr": 0.05, "optimizer.summed_epsilon": 2.5}
+OUR_FACTORS = {"train.epochs": 1, "optimizer.lr": 0.06, "data.valid_share": 0}
 VOWPAL = ["-b", 20, "--learning_rate", 0.1]
 XLEARN = {"lr": 0.05, "lambda": 0.00002, "epoch": 1, "init": 0.1}
 
@@ -83,7 +84,7 @@ def factors(arguments: argparse.Namespace, scratch: Path) -> Rows:
         return Trial(seconds, _scores(libsvm[1], scratch / "chances"))
 
     tools = {
-        "mpi_ps, 1 epoch": partial(_ours, "fm", libsvm, 2, {"train.epochs": 1}),
+        "mpi_ps, 1 epoch": partial(_ours, "fm", libsvm, 2, OUR_FACTORS),
         "mpi_ps, as shipped, from CSV": partial(_ours, "fm", table, 2, {}),
         "xLearn": theirs,
     }
