@@ -18,6 +18,7 @@ from mpi_ps.models.contract import Model
 from mpi_ps.models.linear import FactorisationMachine
 
 EPOCHS = 20
+ONE_PASS_STEPS = 500  # A table of so many steps needs no second pass.
 VALID_ROWS = 2000  # Fewer cannot tell which of two epochs is the better.
 VALID_MINORITY = 200  # Neither can fewer of the rarer class.
 VALID_SHARES = (0.02, 0.04)  # The least and the most of a table that is held out.
@@ -87,9 +88,13 @@ class Fm(TableKind[FmConfig]):
     def propose_defaults(self, chooser: DefaultsChooser) -> None:
         """A large table ends the run by validation. A smaller one has no rows to spare for that."""
         self.build(chooser.info)  # It refuses data that the pilots cannot take either.
-        chooser.propose("train.epochs", EPOCHS)
         _, most = VALID_SHARES
         large = _needed_share(chooser.info, chooser.rows) <= most / (1 - most)  # The held-out rows are not counted.
+        if not chooser.validates and chooser.rows >= ONE_PASS_STEPS * chooser.batch:
+            # One pass cannot overfit, and the pilots' sample would be too small a part of the table to show its pairs.
+            chooser.propose("train.epochs", 1)
+            return
+        chooser.propose("train.epochs", EPOCHS)
         if large and chooser.validates:
             chooser.propose("train.patience", 1)
             return

@@ -115,3 +115,8 @@ def test_ids_are_kept_beside_numbers_and_a_run_on_data_without_them_resumes(logr
     logreg.train(code=75, data__path=tmp_path / "plain.csv", run__stop_at_step=5)
     logreg.train(data__path=tmp_path / "named.csv", train__outputs=tmp_path / "p.csv")
     assert pd.read_csv(tmp_path / "p.csv")["id"].tolist() == [f"r{i}" for i in range(200)]
+
+
+def test_a_long_table_that_is_not_validated_gets_one_epoch_and_no_penalty_on_its_factors(visits, tmp_path):
+    run = Run("fm", tmp_path / "run", data__path=visits / "train.csv", data__valid_share=0, train__batch=2)
+    assert "chosen for this table: train.epochs = 1\n" in run.train().err
