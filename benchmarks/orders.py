@@ -12,7 +12,7 @@ def orders(random: np.random.Generator, rows: int) -> pd.DataFrame:
     placed = pd.Series(pd.Timestamp("2023-01-01") + pd.to_timedelta(seconds, "s"))
     amount = random.lognormal(5, 1.2, rows)
     branch = random.integers(BRANCHES, size=rows)
-    on_weekend = placed.dt.weekday >= 5
+    on_weekend = placed.dt.day_of_week >= 5
     odds = 2 * seconds / seconds.max() + on_weekend + 0.8 * np.log(amount) + random.normal(size=BRANCHES)[branch] - 6
     return pd.DataFrame(
         {
@@ -29,4 +29,4 @@ def hand_parsed(table: pd.DataFrame) -> np.ndarray:
     placed = pd.to_datetime(table["placed"], format="%m/%d/%Y %H:%M")
     amount = table["amount"].str.replace("[$,]", "", regex=True).astype(float)
     years = (placed - placed.min()).dt.days / 365
-    return np.column_stack([years, placed.dt.weekday >= 5, np.log(amount), np.eye(BRANCHES)[table["branch"]]])
+    return np.column_stack([years, placed.dt.day_of_week >= 5, np.log(amount), np.eye(BRANCHES)[table["branch"]]])

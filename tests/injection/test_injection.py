@@ -12,7 +12,7 @@ INJECT = Path(__file__).with_name("inject.py")
 
 
 @pytest.mark.parametrize(
-    ("verbs", "share"), [(("train",), 0.02), (("resume", "serve"), 0.02), (("prepare", "export"), 0.1)]
+    ("verbs", "share"), [(("train",), 0.02), (("resume", "serve"), 0.02), (("prepare", "export"), 0.3)]
 )
 def test_no_failing_file_operation_loses_the_last_good_state_or_changes_the_result(verbs, share):
     names = [name for name in SCENARIOS if name.startswith(verbs)]

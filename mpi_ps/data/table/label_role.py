@@ -75,7 +75,7 @@ def _find_classes(head: Head, columns: list[int]) -> int:
 
 def _find_values(head: Head, columns: list[int]) -> int:
     candidates = [column for column in columns if _could_be_values(head, column)]
-    outcomes = _named(head, candidates, names.MEASURED_OUTCOME)
+    outcomes = _named(head, candidates, names.MEASURED_OUTCOME) or _named(head, candidates, names.OUTCOME)
     if len(candidates) == 1 or (columns[-1] in candidates and not head.names):
         return candidates[-1]
     if len(outcomes) == 1 and outcomes[0] in (columns[0], columns[-1]):
