@@ -101,7 +101,7 @@ def test_every_rule_learns_and_resumes_on_dense_and_sparse_models(mlp, logreg, c
     run.train(4)
     assert run.metrics()[-1]["test_accuracy"] == run.score("--data", run.settings["data__path"])["accuracy"] > 0.93
     assert run.metrics()[-1]["samples"] == 6 * 797
-    logreg.train(4, **ASYNC[mode], data__test=clicks)
+    logreg.train(4, **ASYNC[mode], data__test=clicks, train__epochs=20 if mode == "delayed" else 4)
     assert logreg.metrics()[-1]["test_accuracy"] == logreg.score()["accuracy"] > 0.9
 
 
