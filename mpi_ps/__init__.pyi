@@ -22,6 +22,7 @@ from .results.embeddings.model import Embeddings as Embeddings
 from .results.embeddings.recommender import Recommender as Recommender
 from .results.language.model import LanguageModel as LanguageModel
 from .results.predictor import Predictor as Predictor
+from .results.text.classifier import TextClassifier as TextClassifier
 from .workflows.serve import serve as serve
 from .workflows.train import Result as Result
 

@@ -354,6 +354,57 @@ class DenseKernel:
     ) -> None: ...
     def run(self, x: NDArray[Any], targets: NDArray[Any], keys: NDArray[Any], updates: Updates) -> float: ...
 
+# row_bags.pxi
+def sum_bags(table: NDArray[Any], bags: Any) -> NDArray[Any]: ...
+def spread_bags(gradient: NDArray[Any], bags: Any, slopes: NDArray[Any]) -> None: ...
+def mean_weights(
+    offsets: NDArray[Any], fields: NDArray[Any], values: NDArray[Any], field_count: int
+) -> NDArray[Any]: ...
+def gather_runs(items: NDArray[Any], starts: NDArray[Any], offsets: NDArray[Any]) -> NDArray[Any]: ...
+
+# field_network.pxi
+class FieldPass:
+    def __init__(
+        self,
+        bags: Any,
+        table: NDArray[Any],
+        bias: NDArray[Any],
+        layers: list[tuple[NDArray[Any], NDArray[Any] | None]],
+        fields: int,
+        hidden_count: int,
+        cross_count: int,
+        has_pairs: bool,
+    ) -> None: ...
+    def find_outputs(self) -> NDArray[Any]: ...
+    def find_gradient(
+        self,
+        table_gradient: NDArray[Any],
+        bias_gradient: NDArray[Any],
+        gradients: list[tuple[NDArray[Any], NDArray[Any] | None]],
+        loss: str,
+        targets: NDArray[Any],
+        importance: NDArray[Any] | None,
+        dropout: float,
+        key: int,
+        first_example: int,
+    ) -> float: ...
+
+# labelled_text.pxi
+def text_bags(
+    text: NDArray[Any],
+    spans: NDArray[Any],
+    word_rows: NDArray[Any],
+    bounds: NDArray[Any],
+    end_row: int,
+    shortest: int,
+    longest: int,
+    word_ngrams: int,
+    bucket_rows: NDArray[Any],
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]: ...
+def to_chances(
+    logits: NDArray[Any], sigmoids: bool, offsets: NDArray[Any] | None = None, labels: NDArray[Any] | None = None
+) -> float: ...
+
 # fields.pxi
 def split_fields(
     text: NDArray[Any],

@@ -50,6 +50,9 @@ include "kernels/splitting.pxi"
 include "kernels/factors.pxi"
 include "kernels/sparse.pxi"
 include "kernels/dense.pxi"
+include "kernels/row_bags.pxi"
+include "kernels/field_network.pxi"
+include "kernels/labelled_text.pxi"
 
 # Reading text.
 include "kernels/fields.pxi"

@@ -18,6 +18,7 @@ from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.supervision.local_ranks import run_ranks
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, StorageError, TrainingError, suggestion
 from mpi_ps.kinds import kind_for, kind_of
+from mpi_ps.results.text.fasttext_file import read_classifier
 from mpi_ps.training.options import Callback
 from mpi_ps.training.report.metrics import last_record
 from mpi_ps.workflows.evaluate import open_model
@@ -73,12 +74,15 @@ def _launch(config: Path, cleared: list[str], ranks: int) -> bool:
 
 
 def load(run_dir: str | os.PathLike[str], *, allow: Sequence[str] = ()) -> Any:
-    """The best or newest model of a run, or that of one checkpoint folder: `Embeddings`, a `Predictor` or a
-    `LanguageModel`. It needs no MPI, and works while the run trains.
+    """The best or newest model of a run, or that of one checkpoint folder: `Embeddings`, a `Predictor`, a
+    `TextClassifier` or a `LanguageModel`. It needs no MPI, and works while the run trains. It also reads the .bin file
+    of a classifier from fastText.
 
     `allow` lists the modules that a run of your own model may import.
     """
     plugins.allow(allow)
+    if Path(run_dir).is_file():
+        return read_classifier(Path(run_dir))
     while True:
         checkpoint = open_model(Path(run_dir))
         try:
@@ -92,7 +96,7 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
     """Trains one of the default configs on data in memory, and returns the model as `load` would.
 
     `data` is a NetworkX graph, a SciPy adjacency matrix or rows of edges; `(x, y)` with a dense or sparse `x`;
-    sentences; or a pandas or Arrow table of any of these.
+    sentences; `(texts, labels)`; or a pandas or Arrow table of any of these.
     The run is thrown away unless `overrides` sets run.dir.
     A stop that `overrides` did not ask for is an error.
     """

@@ -164,5 +164,32 @@ def fm(tmp_path, visits):
 
 
 @pytest.fixture
+def deepfm(tmp_path, visits):
+    settings = {"model__dim": 6, "model__hidden": "[20]", "model__cross": 1, "train__batch": 100, "train__epochs": 3}
+    return Run("deepfm", tmp_path / "run", data__path=visits / "train.csv", **settings)
+
+
+@pytest.fixture(scope="session")
+def questions(tmp_path_factory):
+    """Each text is about one of three dishes, whose name has a random ending. "not hot" adds the label mild."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("questions")
+    for name, size in [("train", 1200), ("test", 300)]:
+        lines = []
+        for dish in random.choice(["soup", "cake", "crème"], size):
+            heat = random.choice(["hot not", "not hot", "plain"])
+            words = [f"{dish}{random.integers(10**4)}?", heat, *(f"w{n}" for n in random.integers(30, size=3))]
+            labels = f"__label__{dish} " + "__label__mild " * (heat == "not hot")
+            lines.append(labels + " ".join(random.permutation(words)) + "\n")
+        (folder / f"{name}.txt").write_text("".join(lines))
+    return folder
+
+
+@pytest.fixture
+def classify(tmp_path, questions):
+    settings = {"model__dim": 12, "model__buckets": 20_000, "train__batch": 60, "train__epochs": 5}
+    return Run("classify", tmp_path / "run", data__path=questions / "train.txt", **settings)
+
+
+@pytest.fixture
 def fasttext(word2vec):
     return Run("fasttext", word2vec.dir, **word2vec.settings, model__buckets=5000, model__min_n=2)

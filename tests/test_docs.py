@@ -53,7 +53,7 @@ def anchors(page):
 
 
 @pytest.fixture
-def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, visits):
+def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, visits, questions):
     for source in (ROOT / "configs", ROOT / "examples"):
         shutil.copytree(source, tmp_path / source.name)
     copies = {"corpus.txt": topics, "train.libsvm": clicks}
@@ -61,6 +61,9 @@ def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, v
     copies |= {"clicks.csv": visits / "train.csv", "clicks-test.csv": visits / "test.csv"}
     copies |= {"pairs.csv": tastes / "train.tsv", "pairs-test.csv": tastes / "test.tsv"}
     copies |= {f"triples-{path.name}".replace("-train", ""): path for path in facts.iterdir()}
+    copies |= {"labelled.txt": questions / "train.txt", "labelled-test.txt": questions / "test.txt"}
+    (tmp_path / "shards").mkdir()
+    copies |= {f"shards/part-{number}.txt": questions / "test.txt" for number in range(3)}
     for name, source in copies.items():
         shutil.copy(source, tmp_path / name)
     x = np.load(blobs)["x_train"][:200]

@@ -10,7 +10,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", type=Path, metavar="FILE")
     parser.add_argument(
         "--format",
-        choices=["text", "binary", "npy", "hdf5", "tsv", "parquet", "fasttext", "npz", "safetensors"],
+        choices=["text", "binary", "npy", "hdf5", "tsv", "parquet", "fasttext", "npz", "safetensors", "onnx"],
         help="unset, it follows the suffix (.bin is binary, .h5 is hdf5), and is otherwise word2vec text",
     )
     add_table(parser)

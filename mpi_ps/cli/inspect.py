@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--as",
         dest="kind",
-        choices=["graph", "pairs", "triples", "table", "text", "labels"],
+        choices=["graph", "pairs", "triples", "table", "text", "labelled-text", "labels"],
         help="(default: what the data looks like)",
     )
     add_overrides(parser, "data.separator=tab")

@@ -76,7 +76,8 @@ def add_sweep(parser: argparse.ArgumentParser, meaning: str) -> None:
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="examples, text, pairs or triples (default: the run's test data)")
-    add_count(parser, 20, "the length of the lists that a recommender is scored on")
+    meaning = "the length of the lists that are scored (20 for a recommender, and 5 for a text's labels)"
+    parser.add_argument("-k", "--count", type=positive, help=meaning)
     parser.add_argument("--labels", type=Path, help="node classification: lines of an id and its labels")
     parser.add_argument("--train-share", type=float, default=0.5, help="of the labelled nodes (%(default)s)")
     parser.add_argument("--edges", type=Path, help="link prediction: held-out edges (default: those of data.holdout)")

@@ -1,21 +1,18 @@
 import argparse
 from pathlib import Path
 
-from mpi_ps.cli.options import add_run
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
-    parser.add_argument("-o", "--output", type=Path, help="(default: RUN/report.html)")
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run folder, several, or a sweep's folder")
+    parser.add_argument("-o", "--output", type=Path, help="(default: report.html in RUN; for several, in this folder)")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.base.files import text_output
-    from mpi_ps.kinds import kind_of
-    from mpi_ps.training.report.page import report_page
+    from mpi_ps.workflows.report import page_about
 
-    page = report_page(arguments.run, lambda checkpoint: kind_of(checkpoint).pictures(checkpoint))
-    path = arguments.output or arguments.run / "report.html"
+    page = page_about(arguments.runs)
+    path = arguments.output or (arguments.runs[0] if len(arguments.runs) == 1 else Path()) / "report.html"
     with text_output(path) as out:
         out.write(page)
     print(f"wrote {path}")

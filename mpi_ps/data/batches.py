@@ -23,6 +23,7 @@ class DataInfo:
     one_hot: bool = False  # Some inputs stand for the values of categorical columns.
     shares: list[float] | None = None  # Of the classes in the training data, where they are known.
     target: TargetScaling | None = None  # For built-in models of values, which get standardised targets.
+    fields: int = 0  # For a built-in model whose inputs come as bags, their number in an example.
 
     @property
     def features(self) -> int:
@@ -120,6 +121,16 @@ class Period(Subset):
 
     def stored(self, examples: Array) -> tuple[Dataset, Array]:
         return self.data.stored(self.by_time[examples + self.places.start])
+
+
+def held_out(data: Dataset, share: float, by_time: Array | None = None) -> tuple[Dataset, Dataset]:
+    """The rest and that share of the examples: random ones or, given their order in time, the latest."""
+    examples = range(len(data))
+    held = min(max(1, round(share * len(data))), len(data) - 1)
+    if by_time is None:
+        return Subset(data, examples[held:]), Subset(data, examples[:held])
+    cut = len(data) - held
+    return Period(data, examples[:cut], by_time), Period(data, examples[cut:], by_time)
 
 
 class Batches:

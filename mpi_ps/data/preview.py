@@ -26,6 +26,8 @@ from mpi_ps.data.graph.labels import label_head
 from mpi_ps.data.graph.readers import edge_reader
 from mpi_ps.data.graph.settings import GraphSettings, PairSettings, ScoringSettings, TripleSettings
 from mpi_ps.data.graph.triples import TripleList, look_like_triples
+from mpi_ps.data.labelled.reader import PREFIX, LabelledReader
+from mpi_ps.data.labelled.settings import LabelledSettings
 from mpi_ps.data.prepared import split_names
 from mpi_ps.data.table.columns import ColumnReader
 from mpi_ps.data.table.readers import table_reader
@@ -128,12 +130,19 @@ def _text(settings: Any) -> Preview:
     return Preview("text", paths, notes, lambda: [["words"], *rows[:ROWS]], keys)
 
 
+def _labelled(settings: Any) -> Preview:
+    reader = LabelledReader(paths := files_of(settings.path), settings)
+    keys = {key: found if len(found) > 1 else found[0] for key, found in reader.keys().items()}
+    return Preview("labelled-text", paths, reader.notes(), reader.preview, keys)
+
+
 KINDS: dict[str, tuple[type[Settings], Callable[[Any], Preview]]] = {
     "graph": (GraphSettings, _graph),
     "pairs": (PairSettings, _pairs),
     "triples": (TripleSettings, _triples),
     "table": (TableSettings, _table),
     "text": (WordTextSettings, _text),
+    "labelled-text": (LabelledSettings, _labelled),
     "labels": (ScoringSettings, _labels),
 }
 
@@ -157,6 +166,8 @@ def _likely_kind(patterns: Patterns, overrides: list[str]) -> str:
     if sources[0].format != "csv":
         return "table"
     head = Head([source.path for source in sources], settings.model_copy(update={"quotes": False}), EDGES)
+    if any(line.startswith(PREFIX) for line in head.sample.text[:1]):
+        return "labelled-text"
     if look_like_triples(head):
         return "triples"
     if all(users_and_items(head.names)):

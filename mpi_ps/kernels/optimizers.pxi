@@ -169,6 +169,34 @@ cdef inline vec step_vector(
     return probe + x * splat(0)
 
 
+cdef inline vec update_short_run(
+    const UpdateRule *rule,
+    float *weights,
+    float *state1,
+    float *state2,
+    const float **gradients,
+    Py_ssize_t count,
+    Py_ssize_t at,
+    Py_ssize_t length,  # Less than LANES.
+) noexcept nogil:
+    """It goes through the same vector code, so that no value depends on how long its run is."""
+    cdef vec padded[4]
+    cdef Py_ssize_t i, j
+    memset(padded, 0, sizeof(padded))
+    for i in range(length):
+        (<float *>&padded[0])[i] = weights[i]
+        (<float *>&padded[1])[i] = state1[i]
+        (<float *>&padded[2])[i] = state2[i]
+        for j in range(count):
+            (<float *>&padded[3])[i] += gradients[j][at + i]
+    cdef vec probe = step_vector(rule, rule.kind, padded[3], &padded[0], &padded[1], &padded[2])
+    for i in range(length):  # The weights go last, since a state may be the weights.
+        state2[i] = (<float *>&padded[2])[i]
+        state1[i] = (<float *>&padded[1])[i]
+        weights[i] = (<float *>&padded[0])[i]
+    return probe
+
+
 cdef bint update_run(
     UpdateRule rule,
     float *weights,  # IN/OUT (length,)
@@ -180,10 +208,19 @@ cdef bint update_run(
     Py_ssize_t length,
 ) noexcept nogil:
     """Updates one run. Returns whether all its gradients and new weights are finite."""
-    cdef Py_ssize_t whole = length - length % LANES
-    cdef Py_ssize_t i, j
-    cdef vec probe = splat(0)
-    for i from 0 <= i < whole by LANES:
+    if length < LANES:
+        return sum_by_halves(update_short_run(&rule, weights, state1, state2, gradients, count, at, length)) == 0
+
+    # The last vector may overlap the one before. It is read first, so both give those values alike.
+    cdef Py_ssize_t last = length - LANES
+    cdef vec last_weights = (<vec *>(weights + last))[0]
+    cdef vec last_state1 = (<vec *>(state1 + last))[0]
+    cdef vec last_state2 = (<vec *>(state2 + last))[0]
+    cdef vec probe = step_vector(
+        &rule, rule.kind, sum_at(gradients, count, at + last), &last_weights, &last_state1, &last_state2
+    )
+    cdef Py_ssize_t i
+    for i from 0 <= i < last by LANES:
         probe = probe + step_vector(
             &rule,
             rule.kind,
@@ -192,29 +229,10 @@ cdef bint update_run(
             <vec *>(state1 + i),
             <vec *>(state2 + i),
         )
-
-    # The tail goes through the same vector code, so that no value depends on where its run ends.
-    cdef vec tail[4]
-    cdef vec *tail_weights = &tail[0]
-    cdef vec *tail_state1 = &tail[1]
-    cdef vec *tail_state2 = &tail[2]
-    cdef vec *tail_gradient = &tail[3]
-    if whole < length:
-        memset(tail, 0, sizeof(tail))
-        for i in range(length - whole):
-            (<float *>tail_weights)[i] = weights[whole + i]
-            (<float *>tail_state1)[i] = state1[whole + i]
-            (<float *>tail_state2)[i] = state2[whole + i]
-            for j in range(count):
-                (<float *>tail_gradient)[i] += gradients[j][at + whole + i]
-        probe = probe + step_vector(
-            &rule, rule.kind, tail_gradient[0], tail_weights, tail_state1, tail_state2
-        )
-        for i in range(length - whole):  # The weights go last, since a state may be the weights.
-            state2[whole + i] = (<float *>tail_state2)[i]
-            state1[whole + i] = (<float *>tail_state1)[i]
-            weights[whole + i] = (<float *>tail_weights)[i]
-    return sum_lanes(probe) == 0
+    (<vec *>(state2 + last))[0] = last_state2
+    (<vec *>(state1 + last))[0] = last_state1
+    (<vec *>(weights + last))[0] = last_weights
+    return sum_by_halves(probe) == 0
 
 
 def update(
@@ -258,8 +276,9 @@ def update(
         mode = flush_denormals()  # State decays to denormals where gradients are zero.
         for run in range(runs.shape[0]):
             if run + RUNS_AHEAD < runs.shape[0]:
+                at = runs[run + RUNS_AHEAD, RUN_TARGET]
                 for layer in range(layers):
-                    prefetch(&memory[layer, runs[run + RUNS_AHEAD, RUN_TARGET]])
+                    prefetch_run(&memory[layer, at], runs[run + RUNS_AHEAD, RUN_LENGTH])
 
             row = min(run, scales.shape[0] - 1)
             rule = base

@@ -10,7 +10,8 @@ cdef enum:
     RUN_COLUMNS
 
 cdef enum:
-    RUNS_AHEAD = 8  # How far prefetching runs ahead.
+    RUNS_AHEAD = 12  # How far prefetching runs ahead.
+    PREFETCHED_FLOATS = 128  # Of a longer run, the CPU fetches the rest by itself.
 
 
 cdef int64_t length_needed(
@@ -41,6 +42,14 @@ cdef object pointers_to(
     return pointers
 
 
+cdef inline void prefetch_run(const float *start, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t last = min(length, <Py_ssize_t>PREFETCHED_FLOATS) - 1
+    cdef Py_ssize_t i
+    for i from 0 <= i < last by LINE_FLOATS:
+        prefetch(start + i)
+    prefetch(start + last)
+
+
 cdef inline vec sum_at(
     const float **sources,  # (count,)
     Py_ssize_t count,
@@ -69,7 +78,8 @@ def sum_runs(
     with nogil:
         for run in range(runs.shape[0]):
             if run + RUNS_AHEAD < runs.shape[0]:
-                prefetch(inputs[0] + runs[run + RUNS_AHEAD, RUN_SOURCE])
+                at = runs[run + RUNS_AHEAD, RUN_SOURCE]
+                prefetch_run(inputs[0] + at, runs[run + RUNS_AHEAD, RUN_LENGTH])
             target = &out[runs[run, RUN_TARGET]]
             at = runs[run, RUN_SOURCE]
             length = runs[run, RUN_LENGTH]

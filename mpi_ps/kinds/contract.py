@@ -38,7 +38,7 @@ class Request:
     arpa: Path | None = None
     weight: float | None = None
     tune: Path | None = None
-    count: int = 20
+    count: int | None = None
     ranks: Ranks = field(default_factory=Ranks)
 
     @classmethod
@@ -87,7 +87,12 @@ class Job:
 
     def header(self) -> dict[str, Any]:
         """What each checkpoint says about the job."""
-        return {"config": self.config.model_dump(mode="json"), "identity": self.identity, "facts": self.facts}
+        facts = self.facts | {"sizes": self.data_sizes()}
+        return {"config": self.config.model_dump(mode="json"), "identity": self.identity, "facts": facts}
+
+    def data_sizes(self) -> dict[str, int]:
+        """For the report: how many there are of each thing in the data."""
+        raise NotImplementedError
 
     def finish(self) -> None:
         """Called on rank 0 once the run is finished and saved, and again by every rerun."""

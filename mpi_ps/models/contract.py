@@ -34,6 +34,7 @@ class Param:
     statistic: bool = False  # No optimiser: the mean "gradient" is subtracted as it is.
     optimizer: OptimizerName | None = None  # In place of optimizer.kind.
     optional: bool = False  # A batch may give it no gradient; see `Step.skip`.
+    epsilon: float | None = None  # In place of optimizer.epsilon.
 
     @property
     def width(self) -> int:
@@ -118,6 +119,7 @@ class Model:
     params: dict[str, Param]
     directions: Mapping[str, Literal["min", "max"]] = {}  # By score, whether it should fall or rise.
     uses_weights = False  # Whether it heeds `Batch.weight`.
+    works_on_bags = False  # Whether its gradient is compiled, and comes from bags of rows.
 
     def lookups(self, batch: Batch) -> Mapping[str, Array]:
         """The rows that a batch needs of each sparse parameter. `weights` and `grads` then hold `table[rows]`."""
@@ -145,6 +147,11 @@ class BuiltInModel(Model):
 
     uses_weights = True
     reads_bare_rows = False  # Whether it can do with a sparse batch's plain arrays, which spares importing SciPy.
+
+    @property
+    def feature_params(self) -> list[str]:
+        """Those that have a row for each feature."""
+        return [name for name, param in self.params.items() if param.sparse]
 
     def kernel_form(self) -> KernelForm | None:
         """None if no kernel takes this model's whole steps."""

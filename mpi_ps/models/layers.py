@@ -103,6 +103,7 @@ class Activation(Layer):
     }
 
     def __init__(self, name: ActivationName) -> None:
+        self.name = name
         self.function, self.slope = self._FUNCTIONS[name]
 
     def forward(self, weights: Weights, x: Array, step: Step | None) -> tuple[Array, Any]:

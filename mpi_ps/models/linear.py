@@ -21,6 +21,10 @@ class Linear(BuiltInModel):
         weight = Param((info.features, outputs), "constant", 0.0, sparse=info.sparse, decay_scale=1)
         self.params = {"weight": weight, "bias": Param((outputs,), losses.first_bias(info, outputs))}
 
+    @property
+    def feature_params(self) -> list[str]:
+        return [name for name in self.params if name != "bias"]
+
     def kernel_form(self) -> KernelForm:
         features, outputs = self.params["weight"].shape
         if self.info.sparse:

@@ -6,7 +6,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.kernels import native
 from mpi_ps.models.layers import sigmoid
-from mpi_ps.models.scores import R2, Auc, Rmse, Sums
+from mpi_ps.models.scores import R2, Auc, CalibrationError, PrAuc, Rmse, Sums
 
 UNEVEN = 4  # The commonest class is so many times as common as the rarest.
 
@@ -71,7 +71,11 @@ def first_bias(info: DataInfo, outputs: int) -> Array | None:
     """
     if not info.shares or max(info.shares) <= UNEVEN * min(info.shares):
         return None
-    logs = np.log(np.clip(info.shares, 1e-9, 1)).astype(np.float32)
+    return bias_for(info.shares, outputs)
+
+
+def bias_for(shares: list[float], outputs: int) -> Array:
+    logs = np.log(np.clip(shares, 1e-9, 1)).astype(np.float32)
     return logs[1:] - logs[:1] if outputs == 1 else logs - logs.mean()
 
 
@@ -93,13 +97,23 @@ def _regression_scores(outputs: Array, batch: Batch, info: DataInfo) -> Sums:
     }
 
 
+def calibration_of(chances: Array, batch: Batch) -> CalibrationError:
+    """Of the second of two classes, or else of the likeliest."""
+    if chances.shape[1] == 2:
+        return CalibrationError(chances[:, 1], batch.y == 1, batch.weight)
+    return CalibrationError(chances.max(axis=1), chances.argmax(axis=1) == batch.y, batch.weight)
+
+
 def scores(outputs: Array, batch: Batch, info: DataInfo) -> Sums:
     if not info.classes:
         return _regression_scores(outputs, batch, info)
-    right = predictions(outputs, info).argmax(axis=1) == batch.y
+    chances = predictions(outputs, info)
+    right = chances.argmax(axis=1) == batch.y
     found: Sums = {"accuracy": float(right.sum() if batch.weight is None else batch.weight @ right)}
     if info.outputs == 2:
         log_odds = outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
         found["auc"] = Auc(log_odds, batch.y, batch.weight)
+        found["pr_auc"] = PrAuc(log_odds, batch.y, batch.weight)
+    found["calibration_error"] = calibration_of(chances, batch)
     loss = supervised(outputs, batch, info)[0]
     return {"loss": loss, **found, "log_loss": loss}

@@ -18,6 +18,16 @@ class Network(BuiltInModel):
         self.body, self.info, self.shape = layers.Sequence(stack), info, shape
         self.params = self.body.params
 
+    @property
+    def first_stacks(self) -> list[layers.Layer]:
+        """Each begins with a layer that gets the inputs."""
+        first = self.body.layers[0]
+        return first.layers if isinstance(first, layers.Branches) else [self.body]
+
+    @property
+    def feature_params(self) -> list[str]:
+        return [next(iter(stack.params)) for stack in self.first_stacks]
+
     def lookups(self, batch: Batch) -> dict[str, Array]:
         return {name: batch.x.indices for name, param in self.params.items() if param.sparse}
 
@@ -44,10 +54,8 @@ class Network(BuiltInModel):
 
     def for_raw_inputs(self, weights: Weights, shift: Array, factor: Array) -> Weights:
         """The weights that give for x what these give for (x - shift) * factor, where the first layers are dense."""
-        first = self.body.layers[0]
-        stacks = first.layers if isinstance(first, layers.Branches) else [self.body]
         raw = dict(weights)
-        for stack in stacks:
+        for stack in self.first_stacks:
             weight, bias, *_ = stack.params
             raw[weight], raw[bias] = for_raw_inputs(weights[weight], weights[bias], shift, factor)
         return raw

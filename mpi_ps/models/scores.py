@@ -10,6 +10,9 @@ from mpi_ps.base.arrays import Array
 
 _DROPPED_BITS = 9  # Of a float32, which leaves bins that are 0.006% wide.
 _LOOSE_VALUES = 1 << 18
+_MOST_LOG_ODDS = 17
+_BINS_PER_LOG_ODDS = 32
+CALIBRATION_GROUPS = 10
 
 
 class Score:
@@ -72,6 +75,65 @@ class Auc(Score):
     def value(self) -> float:
         keys, weights = self._histogram()
         return auc(keys >> 1, keys & 1 == 1, weights)
+
+
+class PrAuc(Auc):
+    """The area under the curve of precision and recall, as the mean precision at which a positive is found."""
+
+    def value(self) -> float:
+        keys, weights = self._histogram()
+        _, places = np.unique(-(keys >> 1), return_inverse=True)
+        positives = np.bincount(places, weights * (keys & 1))
+        if not positives.any():
+            return math.nan
+        found = np.bincount(places, weights).cumsum()
+        precisions = np.divide(positives.cumsum(), found, where=found > 0, out=np.zeros(len(found)))
+        return float(positives @ precisions / positives.sum())
+
+
+class CalibrationError(Score):
+    """The mean distance between predicted chances and the shares that come true, over groups of equal weight."""
+
+    def __init__(self, chances: Array, came_true: Array, weights: Array | None = None) -> None:
+        weights = np.ones(len(chances)) if weights is None else weights
+        chances = np.nan_to_num(chances).astype(np.float64).clip(1e-7, 1 - 1e-7)
+        log_odds = np.log(chances / (1 - chances))
+        bins = ((log_odds + _MOST_LOG_ODDS) * _BINS_PER_LOG_ODDS).astype(np.int64)
+        size = 2 * _MOST_LOG_ODDS * _BINS_PER_LOG_ODDS
+        self._sums = np.array([np.bincount(bins, weights * term, size) for term in (1, chances, came_true)])
+
+    def __add__(self, other: Self) -> Self:
+        self._sums += other._sums
+        return self
+
+    def groups(self) -> tuple[Array, Array, Array]:
+        """The weight of each, its mean chance, and the share that came true."""
+        weights = self._sums[0]
+        middles = (weights.cumsum() - weights / 2) / (weights.sum() or 1)
+        group_of_bin = (middles * CALIBRATION_GROUPS).astype(np.int64).clip(max=CALIBRATION_GROUPS - 1)
+        sums = np.array([np.bincount(group_of_bin, term) for term in self._sums])
+        weights, chances, came_true = sums[:, sums[0] > 0]
+        return weights, chances / weights, came_true / weights
+
+    def value(self) -> float:
+        weights, chances, shares = self.groups()
+        return float(np.average(np.abs(chances - shares), weights=weights)) if len(weights) else math.nan
+
+
+class Ratio(Score):
+    """Of two sums."""
+
+    def __init__(self, part: float, whole: float) -> None:
+        self._part = part
+        self._whole = whole
+
+    def __add__(self, other: Self) -> Self:
+        self._part += other._part
+        self._whole += other._whole
+        return self
+
+    def value(self) -> float:
+        return self._part / self._whole if self._whole else math.nan
 
 
 class Rmse(Score):

@@ -6,10 +6,11 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.data.targets import TargetScaling
 
 # The names that the built-in models give to the parameters of their last layer.
-OUTPUT_WEIGHTS = ("weight", "output_weight")
+OUTPUT_WEIGHTS = ("weight", "output_weight", "cross_output_weight", "pairs_weight")
 OUTPUT_BIASES = ("bias", "output_bias")
 FACTORS = "factors"
-OUTPUT_PARAMS = (*OUTPUT_WEIGHTS, *OUTPUT_BIASES, FACTORS)
+FIELD_ROWS = "field_rows"  # Their last columns are linear weights.
+OUTPUT_PARAMS = (*OUTPUT_WEIGHTS, *OUTPUT_BIASES, FACTORS, FIELD_ROWS)
 
 
 def in_target_units(name: str, values: Array, target: TargetScaling | None, first_row: int = 0) -> Array:
@@ -20,6 +21,8 @@ def in_target_units(name: str, values: Array, target: TargetScaling | None, firs
         outputs = slice(first_row, first_row + len(values))
         return TargetScaling(target.mean[outputs], target.spread[outputs]).restored(values)
     spread = np.array(target.spread, np.float32)
+    if name == FIELD_ROWS:
+        return values * np.append(np.ones(values.shape[1] - len(spread), np.float32), spread)
     # The output is quadratic in a factorisation machine's factors.
     return values * (np.sqrt(spread) if name == FACTORS else spread)
 

@@ -14,6 +14,7 @@ FORMAT_BY_SUFFIX = {
     ".npz": "npz",
     ".safetensors": "safetensors",
     ".parquet": "parquet",
+    ".onnx": "onnx",
 }
 FORMULA_STARTS = ("=", "+", "-", "@", "\t")
 

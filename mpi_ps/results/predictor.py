@@ -48,20 +48,20 @@ class Predictor:
         return self._in_data_units(self.trained.weights)
 
     def predict(self, x: Any) -> Array:
-        """Probabilities in the order of `classes`, or values. `x` has raw inputs, dense or sparse."""
+        """Probabilities in the order of `classes`, or values. `x` is a dict, a DataFrame, or a matrix of numbers."""
         inputs = self._as_input(x)
         size = _count_examples(inputs)
         batch = Batch(inputs, None, np.arange(size), size)
         return _predict_batch(self, batch)
 
 
-def mean_scores(predictor: Predictor, data: Dataset, ranks: Ranks) -> dict[str, float]:
+def mean_scores(trained: TrainedModel, data: Dataset, ranks: Ranks) -> dict[str, float]:
     """Collective. The model's scores over all the examples."""
 
     def score_part(examples: range) -> Sums:
         sums = Sums()
         for _, batch in _batches(data, examples):
-            scores = predictor.model.evaluate(_weights_for(predictor, batch), batch)
+            scores = trained.model.evaluate(trained.weights_for(batch), batch)
             sums = add_sums(sums, {**scores, "size": batch.size})
         return sums
 
@@ -100,15 +100,8 @@ def _count_examples(inputs: Any) -> int:
     return inputs.shape[0]
 
 
-def _weights_for(predictor: Predictor, batch: Batch) -> Weights:
-    """The weights as the model expects them: of a sparse table, only the rows that the batch looks up."""
-    stored = predictor.trained.weights
-    lookups = predictor.model.lookups(batch)
-    return stored | {name: stored[name][rows] for name, rows in lookups.items()}
-
-
 def _predict_batch(predictor: Predictor, batch: Batch) -> Array:
-    return predictor.model.predict(_weights_for(predictor, batch), batch)
+    return predictor.model.predict(predictor.trained.weights_for(batch), batch)
 
 
 def _cut(examples: range, size: int) -> list[range]:

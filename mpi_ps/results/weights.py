@@ -12,9 +12,10 @@ from mpi_ps.base.files import binary_output, require_uncompressed
 from mpi_ps.checkpoint.hdf5 import write_hdf5
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.ranks import Ranks
+from mpi_ps.data.batches import Batch
 from mpi_ps.data.table.examples import Preprocessing
 from mpi_ps.errors import ConfigError
-from mpi_ps.models.contract import Model, Param, Supplement
+from mpi_ps.models.contract import Model, Param, Supplement, Weights
 from mpi_ps.models.params import ParamSettings, resolve_params, tied_views
 from mpi_ps.models.units import in_target_units
 from mpi_ps.results.formats import format_of
@@ -55,6 +56,10 @@ class TrainedModel:
         for name, param in resolve_params(model, changes).items():
             self.weights[name] = _read_param(checkpoint, f"weights/{name}", param, whole)
         self.weights |= tied_views(model.params, self.weights)
+
+    def weights_for(self, batch: Batch) -> Weights:
+        """As the model expects them: of a sparse table, only the rows that the batch looks up."""
+        return self.weights | {name: self.weights[name][rows] for name, rows in self.model.lookups(batch).items()}
 
 
 def _read_param(checkpoint: Checkpoint, name: str, param: Param, whole: bool) -> Array | StoredRows:

@@ -34,7 +34,7 @@ def _described(run: Path) -> dict[str, Any]:
     }
 
 
-def _runs_in(path: Path) -> list[Path]:
+def runs_in(path: Path) -> list[Path]:
     """A sweep's folder stands for all its runs."""
     if checkpoint_folders(path):
         return [path]
@@ -53,7 +53,7 @@ def _differing_keys(all_settings: list[dict[str, Any]]) -> list[str]:
 
 def compare(paths: list[Path], request: Request | None = None) -> list[dict[str, Any]]:
     """The scores are those that training recorded for the model that was kept, and any that `request` asks for."""
-    runs = [_described(run) for path in paths for run in _runs_in(path)]
+    runs = [_described(run) for path in paths for run in runs_in(path)]
     saved_runs = [run for run in runs if run["settings"]]
     differing = _differing_keys([run["settings"] for run in saved_runs])
     for run in saved_runs:

@@ -13,6 +13,7 @@ from mpi_ps.data.graph.settings import ScoringSettings
 from mpi_ps.data.vector_files import load_vectors
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_in, kind_of
+from mpi_ps.kinds.classify import Classify
 from mpi_ps.kinds.contract import Request
 from mpi_ps.kinds.families.embedding import EmbeddingKind, score_vectors
 from mpi_ps.kinds.families.language import LanguageKind
@@ -25,7 +26,9 @@ from mpi_ps.results.embeddings.model import Embeddings, ModelSource
 from mpi_ps.results.embeddings.tables import Tables
 from mpi_ps.results.embeddings.words import WordVectors
 from mpi_ps.results.language.scorer import TextScorer
+from mpi_ps.results.text.labelling import Selection
 from mpi_ps.training.report.status import planned_steps
+from mpi_ps.workflows.label import label_with_file, label_with_run
 
 log = logging.getLogger(__name__)
 
@@ -82,9 +85,19 @@ def export(run: Path, path: Path, form: str | None, table: str | None = None) ->
     return kind_of(checkpoint).export(checkpoint, path, form, table)
 
 
-def predict(request: Request, output: Path | None) -> None:
+def predict(request: Request, output: Path | None, selection: Selection | None = None, form: str | None = None) -> None:
+    """`selection` and `form` are for texts."""
+    if request.run.is_file():
+        label_with_file(request, selection or Selection(), output, form)
+        return
     checkpoint = open_shared(request)
-    kind_in(TableKind, checkpoint, "predict").predict(checkpoint, request, output)
+    kind = kind_of(checkpoint)
+    if isinstance(kind, Classify):
+        label_with_run(kind, checkpoint, request, selection or Selection(), output, form)
+    elif selection or form:
+        raise ConfigError(f"those options choose among the labels of texts, and {request.run} is no text classifier")
+    else:
+        kind_in(TableKind, checkpoint, "predict").predict(checkpoint, request, output)
 
 
 def language_scorer(request: Request, purpose: str) -> TextScorer:

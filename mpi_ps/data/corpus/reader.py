@@ -7,7 +7,7 @@ from pathlib import Path
 from mpi_ps.data.corpus.rules import lacks_spaces, marked_words
 from mpi_ps.data.corpus.settings import CorpusSettings, WordTextSettings
 from mpi_ps.data.corpus.text_field import TextField, has_fields
-from mpi_ps.data.files.paths import FileRange, share_of_files
+from mpi_ps.data.files.paths import FileRange, share_of_files, without_empty
 from mpi_ps.data.files.rows import shown
 from mpi_ps.data.files.text import decoded, next_break, read_chunks
 from mpi_ps.data.questions import Reading, question
@@ -20,7 +20,7 @@ class TextReader:
         self.paths = paths
         self.encoding = settings.encoding
         self.rules = settings.rules
-        filled = [path for path in paths if not path.is_file() or path.stat().st_size]
+        filled = without_empty(paths)
         is_table = filled and has_fields(filled[0], self.encoding, settings.text, self.rules.errors)
         self.field = TextField(paths, self.encoding, settings.text) if is_table else None
         if isinstance(settings, WordTextSettings) and filled:
@@ -52,6 +52,9 @@ class TextReader:
         if self.field:
             return self.field.chunks(file_range)
         return read_chunks(file_range, self.encoding, whole_lines=False, errors=self.rules.errors)
+
+    def words(self, file_range: FileRange) -> Iterator[tuple[int, bytes]]:
+        return ((line, self.rules.apply_to_bytes(chunk)) for line, chunk in self.chunks(file_range))
 
     def opening(self) -> str:
         chunks = (chunk.strip() for file_range in self.file_ranges() for _, chunk in self.chunks(file_range))

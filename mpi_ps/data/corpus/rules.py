@@ -43,6 +43,10 @@ class TextRules:
     def changed(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value != getattr(TextRules, key)}
 
+    @property
+    def changes_text(self) -> bool:
+        return self.lowercase or self.characters or self.punctuation != "keep"
+
     def apply(self, text: str) -> str:
         text = text.lower() if self.lowercase else text
         text = UNSPACED.sub(r" \g<0> ", text) if self.characters else text
@@ -51,7 +55,7 @@ class TextRules:
         return punctuation().sub(r" \g<0> " if self.punctuation == "split" else " ", text)
 
     def apply_to_bytes(self, text: bytes) -> bytes:
-        if not (self.lowercase or self.characters) and self.punctuation == "keep":
+        if not self.changes_text:
             return text
         return self.apply(decoded(text)).encode(errors="surrogateescape")
 

@@ -13,14 +13,13 @@ from mpi_ps.data.files.sample import is_typed
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.files.text import decoded, opening, read_lines
 from mpi_ps.data.questions import Reading
+from mpi_ps.data.schema import names
 from mpi_ps.data.schema.types import is_text
 from mpi_ps.kernels import native
 
-_TEXT = re.compile(r"text|content|sentence|body|document")
-
 
 def has_text_field(row: Row) -> bool:
-    return find(_TEXT, row) is not None
+    return find(names.TEXT, row) is not None
 
 
 def has_fields(path: Path, encoding: str, field: str | None, errors: str | None = None) -> bool:
@@ -40,7 +39,7 @@ class TextField:
 
     def _default_column(self) -> int:
         head = self.head
-        if (named := find(_TEXT, head.names)) is not None:
+        if (named := find(names.TEXT, head.names)) is not None:
             return named
         texts = [column for column in head.columns if is_text(head.profile[column])]
         if not texts:

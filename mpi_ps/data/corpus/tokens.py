@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from mpi_ps.data.corpus.rules import AS_WRITTEN
 from mpi_ps.data.corpus.settings import CorpusSettings
 from mpi_ps.data.files.head import summary
 from mpi_ps.data.files.parquet import is_frame, saved_frame
-from mpi_ps.data.files.paths import Patterns, files_of, named
+from mpi_ps.data.files.paths import FileRange, Patterns, files_of, named
 from mpi_ps.data.files.rows import split_rows
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared, join_names, write_prepared
@@ -30,6 +30,13 @@ log = logging.getLogger(__name__)
 
 LINE_END = -1
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
+
+
+class TextSource(Protocol):
+    def file_ranges(self, rank: int, ranks: int) -> list[FileRange]: ...
+
+    def words(self, file_range: FileRange) -> Iterator[tuple[int, bytes]]:
+        """Text whose words stand between spaces, a part at a time, each with the number of its first line."""
 
 
 class _Tokens:
@@ -52,10 +59,10 @@ class _Tokens:
             self.lines += len(ids) - int(np.count_nonzero(words[1:]))
 
 
-def _read_tokens(reader: TextReader, staging: Staging, tokens: _Tokens) -> tuple[list[int], int, int, bool, bool]:
+def _read_tokens(reader: TextSource, staging: Staging, tokens: _Tokens) -> tuple[list[int], int, int, bool, bool]:
     for file_range in reader.file_ranges(staging.ranks.rank, staging.ranks.size):
-        for line, chunk in reader.chunks(file_range):
-            rows = split_rows(file_range, line, chunk := reader.rules.apply_to_bytes(chunk))
+        for line, chunk in reader.words(file_range):
+            rows = split_rows(file_range, line, chunk)
             ends = np.searchsorted(rows.spans[:, 0], np.flatnonzero(rows.text[: len(chunk)] == 10))
             tokens.add(np.insert(tokens.segments.number(rows.text, rows.spans), ends, LINE_END))
         tokens.add(np.full(int(file_range.stop is None), LINE_END, np.int32))
@@ -70,6 +77,11 @@ def prepare_corpus(paths: list[Path], settings: CorpusSettings, staging: Staging
     reader = staging.ranks.on_root(lambda: TextReader(paths, settings))
     if reader.field:
         log.info(summary(paths, reader.field.head.notes()))
+    return write_tokens(reader, paths, staging) | reader.rules.changed
+
+
+def write_tokens(reader: TextSource, paths: list[Path], staging: Staging) -> dict[str, Any]:
+    """Collective."""
     staging.fit_to(paths)
     tokens, closing, is_open = _Tokens(staging), [], False
     shares = staging.ranks.on_all(lambda: _read_tokens(reader, staging, tokens))
@@ -105,7 +117,7 @@ def prepare_corpus(paths: list[Path], settings: CorpusSettings, staging: Staging
 
     distinct = sum(staging.ranks.on_all(write))
     log.info(f"{named(paths)}: {sum(counts) - sum(lines):,} words, {distinct:,} distinct")
-    return {"tokens": sum(counts), "lines": sum(lines)} | reader.rules.changed
+    return {"tokens": sum(counts), "lines": sum(lines)}
 
 
 def _write_sentences(data: Any, settings: CorpusSettings, staging: Staging) -> dict[str, Any]:

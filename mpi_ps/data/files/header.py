@@ -18,6 +18,7 @@ class Form:
     ids: int  # The leading columns that hold ids, which may be any text.
     known: Callable[[Row], bool]  # Whether a row has column names that this kind of file is known to use.
     whole_lists: bool = False  # Whether a list of numbers is one cell, and not a column for each place.
+    may_have_units: bool = True  # Whether a row of them may follow the names.
 
     def is_heading(self, row: Row, below: list[Row]) -> bool:
         """True if the row's ids occur nowhere below, and it has known names or breaks the pattern of the rows."""
@@ -53,7 +54,7 @@ class Form:
         width = mode(map(len, _past_titles(rows)))
         while count < min(len(rows), MAX_TITLE_ROWS) and self.is_heading(row := rows[count], rows[count + 1 :]):
             under_names = any(len(title) >= width for title in rows[:count])  # Units may follow, but no faulty data.
-            is_data = under_names and not _could_be_units(row, rows[count + 1 :])
+            is_data = under_names and not (self.may_have_units and _could_be_units(row, rows[count + 1 :]))
             if (header is False and (self.ids or len(row) >= width)) or (is_data and not self.known(row)):
                 break
             count += 1

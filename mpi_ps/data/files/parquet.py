@@ -82,11 +82,11 @@ def write_parquet(path: Path, parts: Iterable[Mapping[str, Any]]) -> None:
     import pyarrow.parquet as pq
 
     def column(values: Any) -> Any:
-        return (
-            pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-            if getattr(values, "ndim", 1) > 1
-            else values
-        )
+        if isinstance(values, list) and not values:  # Lists hold texts, and an empty one could not tell that.
+            return pa.array([], pa.string())
+        if getattr(values, "ndim", 1) > 1:
+            return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        return values
 
     require_uncompressed(path, "Parquet")
     with binary_output(path) as stream, ExitStack() as stack:

@@ -131,6 +131,11 @@ def files_of(patterns: Patterns) -> list[Path]:
     return paths
 
 
+def without_empty(paths: list[Path]) -> list[Path]:
+    """A path that is no file stays, for its reader to refuse."""
+    return [path for path in paths if not path.is_file() or path.stat().st_size]
+
+
 def named(paths: Patterns | Sequence[Path]) -> str:
     """For a message."""
     if isinstance(paths, str):

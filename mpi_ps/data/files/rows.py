@@ -221,6 +221,13 @@ def name_spans(joined: Array) -> Array:
     return np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
 
 
+def places_among(known: Array, names: Array) -> Array:
+    """Both are joined names. -1 for one that is not known."""
+    table = native.NameTable()
+    table.number(known, name_spans(known), True)
+    return table.number(names, name_spans(names), False)
+
+
 def main_spellings(names: Iterable[str]) -> dict[str, str]:
     """For each name, the first that differs from it only in letter case or a last point. But a and A are two."""
     first: dict[str, str] = {}

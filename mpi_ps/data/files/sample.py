@@ -9,7 +9,7 @@ from mpi_ps.data.files.dialect import DelimitedSettings, Dialect
 from mpi_ps.data.files.foreign import refuse_foreign
 from mpi_ps.data.files.json_lines import is_json_lines
 from mpi_ps.data.files.parquet import is_parquet
-from mpi_ps.data.files.paths import FileRange
+from mpi_ps.data.files.paths import FileRange, without_empty
 from mpi_ps.data.files.rows import is_number, stray_quote
 from mpi_ps.data.files.text import decoded, opening, read_chunks
 
@@ -120,7 +120,7 @@ def is_typed(path: Path, encoding: str, errors: str | None = None) -> bool:
 
 
 def sample_of(paths: list[Path], settings: DelimitedSettings, whole_lists: bool, marked_rows: bool) -> FileSample:
-    filled = [path for path in paths if not path.is_file() or path.stat().st_size]
+    filled = without_empty(paths)
     if filled and is_typed(filled[0], settings.encoding):
         return _sample_typed(filled, settings.encoding, whole_lists)
     return _sample_text(filled or paths, settings, marked_rows)

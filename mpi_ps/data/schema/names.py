@@ -8,6 +8,8 @@ TIME = re.compile(
     r"(time|timestamp|date|datetime|ts)(utc|ms)?|created(at|utc)?|day|when"
 )
 
+TEXT = re.compile(r"text|content|sentence|body|document")
+
 # In tables.
 LABEL = re.compile(r"label|class|target|y")
 OUTCOME = re.compile(

@@ -41,6 +41,36 @@ class CategoryOrder:
     order: Ordering
     size: int
     known_cells: Array  # By column.
+    features: Stored | None = None  # Of the names in that order, or -1. None if those are the first so many.
+
+    def features_of(self, segment: Segment) -> Array:
+        rows = self.order.rows_of(segment)
+        if self.features is None:
+            return np.where(rows < self.size, rows, -1)
+        return self.features.mapped().take(rows, mode="clip")  # The end of a row comes last, and has none.
+
+
+class KnownNames:
+    """The numbers that a settled vocabulary gives to names: 0 for the end of a row, and -1 for an unknown one."""
+
+    def __init__(self, encoding: Encoding, matches_spellings: bool = True) -> None:
+        names = ROW_END if encoding.vocabulary is None else np.append(ROW_END, encoding.vocabulary)
+        self.table = native.NameTable()
+        self.table.number(names, name_spans(names), True)
+        self.spellings = Spellings(names, columns_of_names) if matches_spellings else None
+
+    def numbers(self, names: Array, spans: Array) -> Array:
+        numbers = self.table.number(names, spans, False)
+        if self.spellings and len(missed := np.flatnonzero(numbers < 0)):
+            numbers[missed] = self.spellings.rows_of(names, spans[missed])
+        return numbers
+
+
+def hashed(encoding: Encoding, names: Array, spans: Array, columns: Array) -> Array:
+    """Each name's bucket plus 1, and 0 for the end of a row, which is the last."""
+    assert encoding.buckets
+    hashes = (1 + native.hash_names(names, spans, encoding.buckets)).astype(np.int32)
+    return hashes * (columns != columns[-1:])
 
 
 class Categories:
@@ -55,20 +85,12 @@ class Categories:
         self.unknown = Unknown(np.zeros(len(encoding.category_columns), np.int64))
         self.sizes: list[int] = []  # Of the segments, once all are added.
         self.counts: dict[int, Stored] = {}  # Of each segment's names, by its id().
-        self.known: native.NameTable | None = None
-        self.spellings: Spellings | None = None
-        if is_settled and not encoding.buckets:
-            names = ROW_END if encoding.vocabulary is None else np.append(ROW_END, encoding.vocabulary)
-            self.known = native.NameTable()
-            self.known.number(names, name_spans(names), True)
-            self.spellings = Spellings(names, columns_of_names) if matches_spellings else None
+        self.known = KnownNames(encoding, matches_spellings) if is_settled and not encoding.buckets else None
 
     def _known_numbers(self, names: Array, spans: Array, columns: Array) -> Array:
         assert self.known
-        numbers = self.known.number(names, spans, False)
-        if self.spellings and len(missed := np.flatnonzero(numbers < 0)):
-            numbers[missed] = self.spellings.rows_of(names, spans[missed])
-            missed = missed[numbers[missed] < 0]
+        numbers = self.known.numbers(names, spans)
+        if len(missed := np.flatnonzero(numbers < 0)):
             self.unknown.counts += np.bincount(columns[missed], minlength=len(self.unknown.counts))
             for column, first in zip(*np.unique(columns[missed], return_index=True), strict=True):
                 start, stop = spans[missed[first]]
@@ -77,9 +99,8 @@ class Categories:
 
     def _add_cells(self, cells: Rows) -> None:
         names, spans, columns = self.encoding.category_names(cells)
-        if buckets := self.encoding.buckets:
-            hashes = (1 + native.hash_names(names, spans, buckets)).astype(np.int32)
-            self.segments.add(hashes * (columns < len(self.unknown.counts)), columns)
+        if self.encoding.buckets:
+            self.segments.add(hashed(self.encoding, names, spans, columns), columns)
         elif self.known:
             self.segments.add(self._known_numbers(names, spans, columns))
         else:
@@ -163,13 +184,17 @@ class Categories:
         """Collective."""
         return self.segments.line_up(self.staging.ranks.on_all(lambda: self.sizes))
 
-    def vocabulary(self, places: Places, min_count: int) -> CategoryOrder:
-        """Collective. Contributes the names that occur so often, commonest first."""
-        staging = self.staging
+    def by_count(self, places: Places) -> Ordering:
+        """Collective. The names, commonest first."""
         by_count = Measure(
             lambda segment: self.counts[id(segment)].read(), lambda sums: sums[:, 0].astype(float), keep_zeros=False
         )
-        order = order_names(staging, places, by_count)
+        return order_names(self.staging, places, by_count)
+
+    def vocabulary(self, places: Places, min_count: int) -> CategoryOrder:
+        """Collective. Contributes the names that occur so often, commonest first."""
+        staging = self.staging
+        order = self.by_count(places)
 
         def cut() -> tuple[int, Array]:
             count = sum(int((part >= min_count).sum()) for part in order.values.parts())
@@ -186,9 +211,6 @@ class Categories:
 def blocks_of(places: Places, vocabulary: CategoryOrder | None) -> Iterator[tuple[Array, Array | None, Array | None]]:
     """This rank's numbers of names, the feature of each number, and the column of each hashed name."""
     for segment in places.own:
-        features = None
-        if vocabulary:
-            rows = vocabulary.order.rows_of(segment)
-            features = np.where(rows < vocabulary.size, rows, -1)
+        features = vocabulary.features_of(segment) if vocabulary else None
         for names, columns in segment.read():
             yield names, features, columns

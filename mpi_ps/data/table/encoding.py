@@ -98,7 +98,8 @@ class Encoding:
     def as_json(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "vocabulary"}
         values["levels"] = [vars(levels) for levels in self.levels]
-        unset = [name for name in _OPTIONAL if values[name] == getattr(Encoding([], [], "", None), name)]
+        blank = Encoding([], [], "", None)
+        unset = [name for name in _OPTIONAL if values[name] == getattr(blank, name)]
         return {name: value for name, value in values.items() if name not in unset}
 
     @property
@@ -165,6 +166,12 @@ class Encoding:
             out[:] = np.where(places < 0, -1, start + places)
         return native.join_features(scaled, gaps, features, names, rows, self.first_category)
 
+    def columns_of_entries(self, features: Array, of_categories: Array) -> Array:
+        """A bucket does not tell which column it came from. Other features count as of the first."""
+        columns = np.zeros(len(features), np.uint16)
+        columns[features >= self.first_category] = of_categories
+        return columns
+
     def _leading_names(self) -> list[str]:
         numbers = self.number_names
         names = [f"log {name}" if i in self.logs else name for i, name in enumerate(numbers)]
@@ -191,7 +198,12 @@ class Encoding:
     @cached_property
     def column_of_category(self) -> Array:
         """For each name of the vocabulary, its place among the columns of categories."""
-        return columns_of_names(ROW_END if self.vocabulary is None else self.vocabulary, self._spans)
+        names = ROW_END[:0] if self.vocabulary is None else self.vocabulary
+        parts = [np.empty(0, np.uint16)]
+        for part in chunks(len(names), 8):  # The spans of all would take more memory than the names.
+            starts = part.start + np.flatnonzero(names.take(np.arange(part.start, part.stop) - 1) == ord("\n"))
+            parts.append(columns_of_names(names, starts[:, None]).astype(np.uint16))
+        return np.concatenate(parts)
 
     def commonest(self, column: int) -> str:
         """Of a column of categories that has a name in the vocabulary."""

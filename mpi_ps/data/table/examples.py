@@ -1,13 +1,13 @@
 """A prepared table as batches, in the terms that the training data settled: features, classes and scaling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks, runs_from, starts_of
+from mpi_ps.base.arrays import Array, chunks, starts_of
 from mpi_ps.data.batches import Batch, DataInfo, Dataset
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.files.rows import name_spans, shown
@@ -15,7 +15,8 @@ from mpi_ps.data.prepared import Prepared, split_names
 from mpi_ps.data.schema.types import NUMBER
 from mpi_ps.data.table.classes import class_numbers, classes_of
 from mpi_ps.data.table.encoding import Encoding, column_statistics
-from mpi_ps.data.table.fields import Entries, Fields
+from mpi_ps.data.table.field_layout import MOST_FIELDS, Entries, FieldLayout, find_field_starts
+from mpi_ps.data.table.fields import Fields
 from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.roles import TrainingSchema
 from mpi_ps.data.table.scaling import SparseScaling, needs_standardising
@@ -46,6 +47,7 @@ class Preprocessing:
     sparse_scaling: SparseScaling | None = None  # A checkpoint has it as an array.
     raw_weights: bool = False  # Whether users are given weights for the inputs as they were before scaling.
     label: Column | None = None
+    field_starts: list[int] | None = None  # Of sparse rows without columns, for a model of fields.
 
     @classmethod
     def of(
@@ -105,6 +107,48 @@ class Preprocessing:
             self.factor = factor.tolist()
             self.raw_weights = True
 
+    def keep_features_of(self, earlier: "Preprocessing", settings: TableSettings) -> None:
+        """A day's sparse rows may lack the highest indices."""
+        if self.info.sparse and earlier.info.sparse and not (self.encoding or earlier.encoding):
+            self.field_starts = earlier.field_starts
+            if not (settings.features or settings.hash_features):
+                self.info.shape = (max(self.info.features, earlier.info.features),)
+
+    def find_fields(self, table: Prepared | Mapping[str, Array]) -> FieldLayout | None:
+        """None if there are too many."""
+        if not (self.encoding or self.field_starts or "x" in table):
+            self.field_starts = find_field_starts(table["offsets"], table["columns"])
+            if not self.field_starts:
+                return None
+        count = len(self.layout) if self.encoding or self.field_starts else self.info.features
+        return self.layout if count <= MOST_FIELDS else None
+
+    @cached_property
+    def layout(self) -> FieldLayout:
+        if self.encoding:
+            return FieldLayout.of_encoding(self.encoding)
+        features = self.info.features
+        return FieldLayout.of_ranges(self.field_starts or list(range(features)), features, self.columns)
+
+    def in_form(self, entries: Entries) -> Any:
+        """Scaled inputs as the model had them in training: as bags, sparse or dense."""
+        if self.info.fields:
+            return self.layout.bags(entries)
+        from scipy.sparse import csr_array
+
+        shape = len(entries.offsets) - 1, self.info.features
+        return self.matrix_in_form(csr_array((entries.values, entries.features, entries.offsets), shape))
+
+    def matrix_in_form(self, x: Any) -> Any:
+        is_dense = isinstance(x, np.ndarray)
+        if self.info.fields:
+            return self.in_form(Entries.of_matrix(x) if is_dense else Entries(x.indptr, x.indices, x.data))
+        if not self.info.sparse:
+            return x if is_dense else x.toarray().reshape(-1, *self.info.shape)
+        from scipy.sparse import csr_array
+
+        return x if isinstance(x, csr_array) else csr_array(x, dtype=np.float32)
+
     def scale_inputs_like(self, other: "Preprocessing") -> None:
         self.shift = other.shift
         self.factor = other.factor
@@ -120,6 +164,7 @@ class Preprocessing:
         preprocessing = cls(info, values["columns"], values["shift"], values["factor"])
         preprocessing.raw_weights = values.get("raw_weights", False)
         preprocessing.label = values.get("label")
+        preprocessing.field_starts = values.get("field_starts")
         if values.get("encoding"):
             preprocessing.encoding = Encoding.from_json(values["encoding"], vocabulary)
         if values.get("labels"):
@@ -137,6 +182,7 @@ class Preprocessing:
             "labels": self.labels and asdict(self.labels),
             "raw_weights": self.raw_weights,
             "label": self.label,
+            "field_starts": self.field_starts,
         }
 
     @property
@@ -184,27 +230,33 @@ class Preprocessing:
             )
         return np.column_stack([frame[names[name]] for name in self.columns])
 
-    def _encoded(self, x: Any, encoding: Encoding) -> Any:
-        from scipy.sparse import csr_array
-
+    def _encoded(self, x: Any, encoding: Encoding) -> Entries:
         numbers = np.asarray(x.toarray() if hasattr(x, "tocsr") else x, np.float64 if encoding.precise else np.float32)
         if numbers.shape[1:] != (len(encoding.names),):
             raise DataError(f"the inputs have the shape {numbers.shape}; give a row of {len(encoding.names)} for each")
         ends, features, values = encoding.sparse_rows(numbers, np.zeros(len(numbers), np.int32), None)
-        return csr_array((values, features, np.insert(ends, 0, 0)), (len(numbers), self.info.features))
+        assert values is not None
+        return Entries(np.insert(ends, 0, 0), features, values)
 
     def as_input(self, x: Any) -> Any:
         """Raw numbers, dense or sparse, as the model had them in training."""
         if self.encoding:
-            return in_form(self._encoded(x, self.encoding), self.info)
+            return self.in_form(self._encoded(x, self.encoding))
         if self.shift or not self.info.sparse:
             dense = x.toarray() if hasattr(x, "tocsr") else np.asarray(x)
-            return in_form(self.scaled(dense, True), self.info)
-        rows = in_form(x, self.info)
+            return self.matrix_in_form(self.scaled(dense, True))
+        from scipy.sparse import csr_array
+
+        rows = csr_array(x, dtype=np.float32)
+        return self.in_form(self.scaled_rows(rows.indptr, rows.indices, rows.data))
+
+    def scaled_rows(self, offsets: Array, features: Array, values: Array) -> Entries:
         if self.sparse_scaling:
-            rows = rows.astype(np.float32, copy=True)
-            rows.data = self.sparse_scaling.scaled(rows.indices, rows.data)
-        return rows
+            values = self.sparse_scaling.scaled(features, values)
+        if features.max(initial=0) < self.info.features:
+            return Entries(offsets, features, values)
+        known = features < self.info.features  # A feature that training never saw has no weight.
+        return Entries(offsets, features * known, values * known)
 
     def scaled(self, x: Array, gaps: bool) -> Array:
         flat = x.reshape(len(x), -1).astype(np.float32)
@@ -259,26 +311,32 @@ class TableDataset(Dataset):
 
     def take(self, examples: Array) -> Batch:
         encoding = self.preprocessing.encoding
-        fields = Fields(encoding, partial(self._entries, examples)) if encoding else None
+        fields = Fields(encoding, partial(self.entries, examples)) if encoding else None
         weights = self.weights(examples)
         return Batch(self._inputs(examples), self.targets(examples), examples, len(examples), weights, fields)
 
-    def _entries(self, examples: Array) -> Entries:
-        rows = self._sparse_rows(examples)
-        places = runs_from(self.arrays["offsets"][examples], np.diff(rows.indptr))
-        return rows.indptr, rows.indices, rows.data, self.arrays["fields"][places] if "fields" in self.arrays else None
+    def _dense_rows(self, examples: Array) -> Array:
+        x = self.arrays["x"].take(examples, axis=0)
+        return self.preprocessing.scaled(x if self.order is None else x[:, self.order], self.gaps)
+
+    def entries(self, examples: Array) -> Entries:
+        arrays = self.arrays
+        if "x" in arrays:
+            return Entries.of_matrix(self._dense_rows(examples))
+        starts = arrays["offsets"][examples]
+        offsets = starts_of(arrays["offsets"][examples + 1] - starts)
+        gather = partial(native.gather_runs, starts=starts, offsets=offsets)
+        values = gather(arrays["values"]) if "values" in arrays else np.ones(offsets[-1], np.float32)
+        entries = self.preprocessing.scaled_rows(offsets, gather(arrays["columns"]), values)
+        return entries._replace(hashed_columns=gather(arrays["fields"])) if "fields" in arrays else entries
 
     def _inputs(self, examples: Array) -> Any:
-        info = self.preprocessing.info
         if "x" in self.arrays:
-            x = self.arrays["x"].take(examples, axis=0)
-            return in_form(self.preprocessing.scaled(x if self.order is None else x[:, self.order], self.gaps), info)
-        rows = self._sparse_rows(examples)
-        if self.bare_rows and info.sparse:
-            return rows
-        from scipy.sparse import csr_array
-
-        return in_form(csr_array(tuple(rows), (len(examples), info.features)), info)
+            return self.preprocessing.matrix_in_form(self._dense_rows(examples))
+        entries = self.entries(examples)
+        if self.bare_rows and self.preprocessing.info.sparse:
+            return BareRows(entries.values, entries.features, entries.offsets)
+        return self.preprocessing.in_form(entries)
 
     def weights(self, examples: Array) -> Array | None:
         return self.arrays["weights"][examples] / np.float32(self.mean_weight) if self.weighted else None
@@ -309,17 +367,6 @@ class TableDataset(Dataset):
             return target.standardised(self.labels(examples))
         return self.arrays["y"][examples] if self.class_of is None else self.labels(examples)
 
-    def _sparse_rows(self, examples: Array) -> BareRows:
-        starts, features = self.arrays["offsets"][examples], self.preprocessing.info.features
-        lengths = self.arrays["offsets"][examples + 1] - starts
-        offsets, places = starts_of(lengths), runs_from(starts, lengths)
-        columns = self.arrays["columns"][places]
-        known = columns < features  # A feature that training never saw has no weight.
-        values = self.arrays["values"][places] if "values" in self.arrays else np.float32(1)
-        if self.preprocessing.sparse_scaling:
-            values = self.preprocessing.sparse_scaling.scaled(columns, np.asarray(values))
-        return BareRows(values * known, columns * known, offsets)
-
 
 def labels_of(data: Dataset) -> Iterator[tuple[Array, Array | None]]:
     """The labels and the weights of a table or a subset of one, a part at a time."""
@@ -327,12 +374,3 @@ def labels_of(data: Dataset) -> Iterator[tuple[Array, Array | None]]:
         table, examples = data.stored(np.arange(part.start, part.stop))
         assert isinstance(table, TableDataset)
         yield table.labels(examples), table.weights(examples)
-
-
-def in_form(x: Any, info: DataInfo) -> Any:
-    """Inputs as the model had them in training, sparse or dense."""
-    if not info.sparse:
-        return x if isinstance(x, np.ndarray) else x.toarray().reshape(-1, *info.shape)
-    from scipy.sparse import csr_array
-
-    return x if isinstance(x, csr_array) else csr_array(x, dtype=np.float32)

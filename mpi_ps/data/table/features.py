@@ -12,7 +12,9 @@ from mpi_ps.data.spill.names import Places
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.categories import Categories, CategoryOrder, blocks_of
 from mpi_ps.data.table.encoding import Encoding, column_statistics
+from mpi_ps.data.table.growth import Growth
 from mpi_ps.data.table.output import RankOutput, TableOutput
+from mpi_ps.data.table.roles import TrainingSchema
 from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.errors import DataError
 
@@ -57,8 +59,18 @@ class Features:
         )
         if not scaled.first_category + found.size:
             raise DataError(f"{self.place}: no category occurs data.min_count = {settings.min_count} times; lower that")
+        return self._with_vocabulary(scaled, found)
+
+    def grow(self, earlier: TrainingSchema, settings: TableSettings) -> Encoding:
+        """Keeps the scaling of an earlier run, and adds this data's categories to its vocabulary."""
+        assert earlier.encoding and self.categories and self.places
+        growth = Growth(self.staging, self.categories.by_count(self.places), earlier, settings)
+        self.vocabulary = growth.vocabulary(self.place)
+        return self._with_vocabulary(earlier.encoding, self.vocabulary)
+
+    def _with_vocabulary(self, encoding: Encoding, found: CategoryOrder) -> Encoding:
         shares = np.round(found.known_cells / sum(self.rows_by_rank), 4).tolist()
-        return replace(scaled, categories=found.size, known_shares=shares)
+        return replace(encoding, categories=found.size, known_shares=shares)
 
     def _blocks(self, width: int) -> Iterator[tuple[Array, Array | None, Array | None]]:
         if self.places:
@@ -80,9 +92,8 @@ class Features:
                 stop = start + len(names) - int(np.count_nonzero(names))
                 ends, entries, values = encoding.sparse_rows(x[start:stop], names, features)
                 out.add_sparse(ends, entries, values, np.int32)
-                if columns is not None:  # A bucket does not tell which column it came from.
-                    fields = np.zeros(len(entries), np.uint16)
-                    fields[entries >= encoding.first_category] = columns[names != 0]
+                if columns is not None:
+                    fields = encoding.columns_of_entries(entries, columns[names != 0])
                     out.append("fields", fields, np.min_scalar_type(len(encoding.category_columns)))
                 start = stop
             staging.drop("blocks")

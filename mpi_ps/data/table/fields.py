@@ -7,9 +7,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, starts_of
 from mpi_ps.data.table.encoding import Encoding
-
-# Where each example's entries start, their features, their values, and the columns of hashed ones.
-Entries = tuple[Array, Array, Array, Array | None]
+from mpi_ps.data.table.field_layout import Entries, FieldLayout
 
 
 class Fields:
@@ -26,23 +24,14 @@ class Fields:
     @cached_property
     def _examples(self) -> Array:
         """That of each entry."""
-        offsets = self._entries[0]
+        offsets = self._entries.offsets
         return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
     @cached_property
     def _fields(self) -> Array:
-        """That of each entry; -1 for a number."""
-        encoding = self._encoding
-        _, features, _, hashed_columns = self._entries
-        fields = np.searchsorted(encoding.level_starts, features, "right") - 1
-        categories = np.flatnonzero(features >= encoding.first_category)
-        if not encoding.buckets:
-            fields[categories] += encoding.column_of_category[features[categories] - encoding.first_category]
-        elif hashed_columns is None:
-            raise LookupError("this data was prepared in format 2, which lacks the columns of hashes; prepare it again")
-        else:
-            fields[categories] += hashed_columns[categories]
-        return fields
+        """That of each entry; negative for a number."""
+        fields = FieldLayout.of_encoding(self._encoding).fields_of(self._entries)
+        return fields.astype(np.int64) - len(self._encoding.shift)
 
     @property
     def names(self) -> list[str]:

@@ -59,6 +59,9 @@ class LabelStatistics:
                 "loss": float(-found @ np.log(np.clip(self.shares, 1e-15, 1))),
                 "accuracy": float(found[np.argmax(self.shares)]),
             }
+            scores["log_loss"] = scores["loss"]
+            if len(found) == 2:
+                scores["pr_auc"] = float(found[1])
         else:
             scores = {"rmse": math.sqrt(_mean(labels, lambda y: np.square(y - self.mean)).mean())}
         return {f"trivial_{name}": scores[name] for name in names if name in scores}

@@ -7,6 +7,7 @@ another schema, or a cell had no value, is there a second pass.
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ from mpi_ps.data.table.categories import Categories
 from mpi_ps.data.table.columns import ColumnReader
 from mpi_ps.data.table.encoding import Encoding
 from mpi_ps.data.table.features import Features, staged
+from mpi_ps.data.table.growth import IDLE_UPDATES
 from mpi_ps.data.table.output import RankOutput, TableOutput
-from mpi_ps.data.table.roles import picked
+from mpi_ps.data.table.roles import TrainingSchema, picked
 from mpi_ps.data.table.schema import Schema, ask_if_codes
 from mpi_ps.data.table.time_order import write_time_order
 from mpi_ps.data.table.unknown import count_unknown, refuse_mostly_unknown
@@ -49,7 +51,10 @@ class _Pass:
         self.encoding = settled or reader.schema.encoding(list(map(reader.name, reader.roles.inputs)), reader.settings)
         self.categories = None
         if self.category_fields:
-            self.categories = Categories(staging, self.encoding, bool(settled), not reader.is_training)
+            is_settled = bool(settled and reader.trained and not reader.trained.grows)
+            # An update matched spellings too, so its data gives the same rows when it is prepared again.
+            was_update = bool(reader.trained and reader.trained.idle_updates is not None)
+            self.categories = Categories(staging, self.encoding, is_settled, was_update or not reader.is_training)
 
     def _add_roles(self, rows: AnyRows) -> None:
         reader, roles, out = self.reader, self.reader.roles, self.out
@@ -167,6 +172,12 @@ class ColumnPreparer:
             self.ranks.on_root(lambda: refuse_mostly_unknown(parts, rows, self.reader, categories.encoding))
         self.facts["unknown"] = count_unknown(parts, categories.encoding)
 
+    def _keep_vocabulary(self, trained: TrainingSchema) -> None:
+        if trained.encoding and trained.encoding.vocabulary is not None:
+            self.staging.save(vocabulary=trained.encoding.vocabulary)
+        if trained.idle_updates is not None:
+            self.staging.save(**{IDLE_UPDATES: trained.idle_updates})
+
     def prepare(self, refuses_unknown: bool = True) -> dict[str, Any]:
         reader, staging = self.reader, self.staging
         reading, shares = self._read(None)[:2] if reader.trained else self._read_and_profile()
@@ -192,6 +203,8 @@ class ColumnPreparer:
         features = Features(staging, reading.categories, rows_by_rank, self.place)
         if not reader.trained:
             encoding = features.settle(encoding, reader.settings)
-        elif reader.is_training and (vocabulary := encoding.vocabulary) is not None:
-            self.ranks.on_root(lambda: staging.save(vocabulary=vocabulary))
+        elif reader.trained.grows:
+            encoding = features.grow(reader.trained, reader.settings)
+        elif reader.is_training:
+            self.ranks.on_root(partial(self._keep_vocabulary, reader.trained))
         return facts | features.write(encoding) | self.facts

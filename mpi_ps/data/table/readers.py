@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -29,7 +30,13 @@ log = logging.getLogger(__name__)
 
 OPTIONAL_ARRAYS = ("ids", "y_rest", "fields", "by_time")  # Prepared data is the same data with these or without them.
 
-Earlier = Callable[[], TrainingSchema | None]  # Finds the schema of a run that this one goes on from.
+
+@dataclass(frozen=True)
+class Earlier:
+    """The run that this one goes on from."""
+
+    schema: Callable[[], TrainingSchema | None]
+    source: str | None  # The run that it updates.
 
 
 def _reader_like(paths: list[Path], settings: TableSettings, schema: TrainingSchema) -> ColumnReader | None:
@@ -52,7 +59,7 @@ def table_reader(
     """Decides, from the first rows, how all are read."""
     paths = [source.path for source in sources]
     if sources[0].format == "csv":
-        schema = earlier() if earlier and not trained else None
+        schema = earlier.schema() if earlier and not trained else None
         if schema and (reader := _reader_like(paths, settings, schema)):
             return reader
         return ColumnReader(paths, settings, trained, is_training=not trained)
@@ -112,6 +119,7 @@ def _recipe(
         trained and trained.features,
         *(trained.columns or () if trained else ()),
         *([trained.encoding.as_json(), trained.encoding.digest] if trained and trained.encoding else ()),
+        *([earlier.source] if earlier and earlier.source else ()),
     ]
     if settings.split_at and sources[0].format == "prepared":
         raise DataError(f"{sources[0].path}: data.split_at cuts files, and this is prepared data; name the files")

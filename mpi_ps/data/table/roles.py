@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.head import Head, find, plain
 from mpi_ps.data.files.header import Form, Row
 from mpi_ps.data.files.rows import is_number, shown
@@ -30,6 +31,8 @@ class TrainingSchema:
     columns: list[str] | None
     encoding: Encoding | None = None
     label: Column | None = None  # Older runs did not store it.
+    idle_updates: Array | None = None  # By category, the updates in a row that have not seen it. None for zeros.
+    grows: bool = False  # Whether the data is an update, whose new categories join the vocabulary.
 
 
 @dataclass

@@ -14,7 +14,7 @@ SPARSE_SIZES = (1 / 64, 2)  # So do sparse features whose values are about this 
 HUGE = 32  # One such value can upset a model, so it is looked for in all the data and not just in a sample.
 
 
-def _sampled_rows(rows: int, values: int) -> Array:
+def sampled_rows(rows: int, values: int) -> Array:
     """Evenly spaced rows that hold about SAMPLED_VALUES of the table's values."""
     count = min(rows, max(256, SAMPLED_VALUES * rows // max(1, values)))
     return np.arange(count) * rows // count
@@ -24,7 +24,7 @@ def needs_standardising(x: Array) -> bool:
     """Whether an array holds measurements in units of their own, and not pixels or values that are scaled already."""
     if x.ndim != 2:
         return False
-    sample = x[_sampled_rows(len(x), x.size)].astype(np.float64)
+    sample = x[sampled_rows(len(x), x.size)].astype(np.float64)
     if sample.min() >= 0 and 0.5 < sample.max() <= 1:
         return False
     mean = np.abs(sample.mean(axis=0))
@@ -60,7 +60,7 @@ class SparseScaling:
         if "values" not in table:
             return None
         offsets = table["offsets"]
-        rows = _sampled_rows(len(offsets) - 1, int(offsets[-1]))
+        rows = sampled_rows(len(offsets) - 1, int(offsets[-1]))
         places = runs_from(offsets[rows], offsets[rows + 1] - offsets[rows])
         places = np.concatenate([places, _unsampled_huge_entries(table, places)])
         places = places[table["values"][places] != 0]

@@ -66,6 +66,8 @@ class TableSettings(TimedSettings):
     """Columns to leave out."""
     min_count: Count = 2
     """A category that training has less often than this is left out, as one that it never saw is."""
+    forget_after: Annotated[Count, Field(le=60_000)] | None = None
+    """With `model.init_from`: drops a category once so many updates in a row have not seen it."""
     labels: str | None = None
     """The labels' file, for IDX or `.npy` data whose name does not lead to it."""
     features: Count | None = None
@@ -88,7 +90,7 @@ class TableSettings(TimedSettings):
         return any(isinstance(column, str) for key in COLUMN_KEYS for column in self.listed(key))
 
     def deciding(self, *others: str) -> dict[str, Any]:
-        keys = (*COLUMN_KEYS, "list_separator", "min_count", "missing", "allow_unknown")
+        keys = (*COLUMN_KEYS, "list_separator", "min_count", "missing", "allow_unknown", "forget_after")
         unset = (key for key in keys if getattr(self, key) == type(self).model_fields[key].default)
         return super().deciding(*others, *unset)
 

@@ -7,12 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from mpi_ps.data.files.head import summary
-from mpi_ps.data.files.parquet import saved_frame
 from mpi_ps.data.files.paths import Patterns, named
 from mpi_ps.data.prepared import open_prepared, write_prepared
 from mpi_ps.data.table.examples import Preprocessing, TableDataset
@@ -63,13 +59,3 @@ class TableStream:
                     raise
                 table = None
             yield table
-
-
-def frame_input(frame: Any, settings: TableSettings, preprocessing: Preprocessing) -> Any:
-    """A pandas or Arrow table, as the model had its columns in training."""
-    with tempfile.TemporaryDirectory() as scratch, saved_frame(frame, Path(scratch)) as path:
-        stream = TableStream(str(path), settings, preprocessing, is_in_memory=True)
-        stream.shares = range(1)
-        with stream.share(0) as table:
-            assert table
-            return table.take(np.arange(len(table))).x

@@ -49,6 +49,7 @@ class ServedEngine(ScoringEngine):
         self.total_steps = batches.total_steps
         self.exchange: Exchange = (SharedMemory if setup.topology.in_memory else Stub)(setup, world)
         exchange = self.exchange
+        exchange.has_distinct_rows = model.works_on_bags
 
         self.sharers = exchange.group  # The ranks that split a batch.
         groups = sum(len(replica.groups) for replica in setup.topology.replicas)
@@ -171,7 +172,8 @@ class ServedEngine(ScoringEngine):
         share = self.next_share or self._request_step(step)
         self.next_share = None
         self._pull(share)
-        self.grads |= {name: np.zeros_like(self.weights[name]) for name in share.rows}
+        allocate = np.empty_like if self.model.works_on_bags else np.zeros_like
+        self.grads |= {name: allocate(self.weights[name]) for name in share.rows}
         self.exchange.begin(step, share.batch.size if share.batch else 0, rate)
         if share.batch:
             self._compute_gradient(step, share, share.batch)

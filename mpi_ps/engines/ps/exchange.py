@@ -48,6 +48,7 @@ class Exchange:
     skips: Array  # For each member whose gradients are summed, a flag for each of `Slices.optional`.
     own_skips: Array  # This rank's row of them.
     asks_ahead = False  # Whether the next step is known, and its rows may be requested during `push`.
+    has_distinct_rows = False  # Whether the model asks for no row twice.
 
     def __init__(self, setup: Setup, world: World) -> None:
         self.setup, self.slices, self.world = setup, setup.slices, world

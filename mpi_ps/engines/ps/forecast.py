@@ -38,17 +38,18 @@ def forecast(
     slices: Slices,
     topology: Topology,
     cluster: ServerSettings,
-    layers: int,
+    layers: float,
     work_bytes: tuple[int, int],
     row_bytes: float,
     fused: int = 0,
 ) -> Forecast:
-    """`layers` counts the weights and each optimiser state. `work_bytes` is the working memory of a whole batch and
-    of an evaluation; `row_bytes` is the size of a batch's sparse rows. `fused` counts the bytes of the parameters that
-    a kernel updates itself, so that no rank holds their gradient or reads another's rows."""
+    """`layers` is the mean number of copies of a weight, with its optimiser's states. `work_bytes` is the working
+    memory of a whole batch and of an evaluation; `row_bytes` is the size of a batch's sparse rows. `fused` counts the
+    bytes of the parameters that a kernel updates itself, so that no rank holds their gradient or reads another's rows.
+    """
     whole, dense = 4 * int(slices.sizes.sum()), 4 * int(slices.sizes[slices.dense].sum())
     states = 1 if cluster.rule == "averaging" else len(topology.replicas)
-    result = Forecast.empty(len(topology.nodes), (1 + (layers - 1) * states) * whole)
+    result = Forecast.empty(len(topology.nodes), round((1 + (layers - 1) * states) * whole))
     holdings_of = cache(lambda servers: Holdings.of(slices, servers))
     replicas = len(topology.replicas)
     nodes = len(set(topology.nodes))

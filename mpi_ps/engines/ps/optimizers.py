@@ -44,7 +44,9 @@ class OptimizerSettings(RateSettings):
         return self.model_copy(update={"epsilon": self.summed_epsilon / size, "summed_epsilon": None})
 
     def for_param(self, param: Param) -> "OptimizerSettings":
-        return self.model_copy(update={"kind": param.optimizer}) if param.optimizer else self
+        if not (param.optimizer or param.epsilon):
+            return self
+        return self.model_copy(update={"kind": param.optimizer or self.kind, "epsilon": param.epsilon or self.epsilon})
 
     @property
     def state_names(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Workers and servers in a topology, with general steps or the dense kernel's: their memory, traffic and time."""
 
+import math
 import tracemalloc
 
 import numpy as np
@@ -35,6 +36,8 @@ class ServedStrategy(Strategy):
         self.form = form
         self.why_slower = why_slower
         steps = "compiled steps" if form else "general steps"
+        if self.model.works_on_bags:
+            steps = "compiled steps on bags of rows,"
         exchange = "in shared memory" if setup.topology.in_memory else "with messages between workers and servers"
         self.path = f"the parameter server: {steps} {exchange}"
 
@@ -57,7 +60,8 @@ class ServedStrategy(Strategy):
             units = sum(param.shape[-1] for param in params.values() if len(param.shape) > 1)
             work_bytes = (8 * batch_size * units, 0)
         fused_bytes = 4 * int(setup.slices.sizes.sum()) if self.form else 0
-        layers = layers_for(setup.optimizer, params.values())
+        sizes = [math.prod(param.shape) for param in params.values()]
+        layers = float(np.average([layers_for(setup.optimizer, [param]) for param in params.values()], weights=sizes))
 
         result = forecast(setup.slices, setup.topology, setup.cluster, layers, work_bytes, row_bytes, fused_bytes)
         for rank in setup.topology.workers:
@@ -70,7 +74,7 @@ class ServedStrategy(Strategy):
         groups = [group for replica in topology.replicas for group in replica.groups]
         if self.setup.cluster.rule == "averaging":
             groups = [topology.workers]
-        repeated = REPEATED_IN_KERNEL if self.form else REPEATED_IN_PYTHON
+        repeated = REPEATED_IN_KERNEL if self.form or self.model.works_on_bags else REPEATED_IN_PYTHON
         result.busiest_share = divided_share(min(map(len, groups)), repeated) / len(groups)
         result.extra_seconds = MESSAGE_BYTE_SECONDS * 2 * max(result.bytes_per_step)
         if not topology.in_memory:

@@ -120,7 +120,8 @@ class Shard:
         for number in numbers.tolist():
             name = self.slices.names[number]
             rows, values = self.view(range(number, number + 1))
-            self.memory[1:, self.offsets[number] :][:, : values.size] = 0  # Takes the memory now, not an hour in.
+            states = self.memory[1 : 1 + len(self.optimizers[name].state_names)]
+            states[:, self.offsets[number] :][:, : values.size] = 0  # Takes the memory now, not an hour in.
             self.slices.params[name].first_values(values.reshape(len(rows), -1), rows, rng.key(seed, "init", name))
 
     def pieces(self, numbers: Array, copy: bool = False) -> Iterator[Piece]:
@@ -165,8 +166,9 @@ class Shard:
         for i, (name, _) in enumerate(part.rows):
             version = own_versions.get(name, tick.version)
             if version is not None:
-                alike[self.optimizers[name].kind, version].append(i)
-        for (_, version), chosen in alike.items():
+                optimizer = self.optimizers[name]
+                alike[optimizer.kind, optimizer.epsilon, version].append(i)
+        for (_, _, version), chosen in alike.items():
             own_tick = tick if version == tick.version else replace(tick, version=version)
             self._apply_alike(part if len(chosen) == len(part.rows) else part.only(chosen), gradients, own_tick)
 

@@ -158,14 +158,15 @@ class SharedMemory(Exchange):
         self.requested = rows
 
     def pull_rows(self) -> dict[str, Array]:
-        return {name: self.table(name).take(rows, axis=0) for name, rows in self.requested.items()}
+        return {name: self.shard.read_rows(name, rows) for name, rows in self.requested.items()}
 
     def table(self, name: str) -> Array:
         """All the weights of a parameter."""
         return self.shard.view(self.slices.of[name])[1]
 
     def push(self, rows: RowGradients, meanwhile: Callable[[], None]) -> None:
-        rows = {name: native.merge_rows([gradient]) for name, gradient in rows.items()}
+        if not self.has_distinct_rows:
+            rows = {name: native.merge_rows([gradient]) for name, gradient in rows.items()}
         if self.lock_free:
             self.version, total = native.next_ticket(self.counters[_UPDATES:]) + 1, self.count
             self.stats.staleness[self.version - 1 - self.read_version] += 1

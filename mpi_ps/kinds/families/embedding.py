@@ -60,7 +60,7 @@ def score_vectors(model: Embeddings, request: Request) -> dict[str, float]:
         raise ConfigError("--data and --edges both name the rows to score; give one")
     return model.evaluate(
         request.data or request.edges,
-        k=request.count,
+        k=request.count or 20,
         overrides=request.set,
         labels=request.labels,
         train_share=request.train_share,

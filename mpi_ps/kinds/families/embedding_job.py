@@ -91,6 +91,10 @@ class EmbeddingJob(Job):
     def total_steps(self) -> int:
         return self.tasks[0].total_steps
 
+    def data_sizes(self) -> dict[str, int]:
+        counts = {name: self.data.facts[name] for name in ("arcs", "tokens", "lines") if name in self.data.facts}
+        return {"ids": self.tasks[0].rows} | counts
+
     def inherit(self, saved: Checkpoint | None) -> None:
         model = self.config.model
         carries_over = model.keep_missing or model.freeze_old

@@ -20,7 +20,7 @@ class ModelSettings(Settings):
     kind: str
     """Which model."""
     init_from: str | None = None
-    """A run to fine-tune: parameters of the same name and shape start from its values."""
+    """A run to [update](clicks.md#tomorrows-data) or fine-tune. Parameters and categories are matched by name."""
     params: dict[str, ParamSettings] = {}
     """Changes to single parameters, as `[model.params.NAME]`; a name may hold `*`."""
 

@@ -23,11 +23,13 @@ from mpi_ps.engines.ps.topology import arrange
 from mpi_ps.engines.ps.workload import ServedWorkload
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Job
+from mpi_ps.kinds.families.fine_tuning import FineTuning, Succession
 from mpi_ps.kinds.families.served_config import EPOCHS, ServedConfig
 from mpi_ps.models.contract import Model, Param, Supplement
 from mpi_ps.models.kernel_forms import KernelForm
 from mpi_ps.models.params import resolve_params
 from mpi_ps.training.options import Evaluation, Monitor, TrainerOptions
+from mpi_ps.training.report.trivial import SPLIT_NAMES
 
 log = logging.getLogger(__name__)
 
@@ -127,33 +129,25 @@ class ServedJob(Job):
 
     def warm_start(self, pieces: list[Piece]) -> None:
         if run := self.config.model.init_from:
-            source, arrays = self.inputs.ranks.on_root(partial(self._matching_weights, Path(run)))
-            self.take_weights(source, [piece for piece in pieces if piece.name in arrays])
+            self.inputs.ranks.on_root(partial(self._fine_tuning, Path(run))).fill(pieces)
 
-    def take_weights(self, source: Checkpoint, pieces: list[Piece]) -> None:
-        source.fill(pieces)
-
-    def _matching_weights(self, run: Path) -> tuple[Checkpoint, set[str]]:
-        """The run's checkpoint, and those of its arrays that have the name and shape of one of our parameters."""
+    def _fine_tuning(self, run: Path) -> FineTuning:
         source = open_run(run)
-        matching = set()
-        fresh = []
-        for name, param in self.slices.params.items():
-            array = f"weights/{name}"
-            if array in source.arrays and source.shape(array) == param.shape:
-                matching.add(array)
-            else:
-                fresh.append(name)
-        if not matching:
-            raise ConfigError(
-                f"model.init_from: {source.folder} has no parameter with a name and shape of this model; check it"
-            )
-        log.info(f"fine-tuning {source.folder}; starting fresh: {', '.join(fresh) or 'nothing'}")
-        return source, matching
+        tuning = FineTuning(source, self.slices.params, self.succession(source))
+        tuning.take_state_too(self.config.optimizer, self.batches.size)
+        return tuning
+
+    def succession(self, source: Checkpoint) -> Succession:
+        """Called on rank 0. By default, parameters of the same name and shape are copied."""
+        return Succession()
 
     @property
     def units_per_step(self) -> float:
         return self.splits["train"].epoch_size / self.batches.steps_per_epoch
+
+    def data_sizes(self) -> dict[str, int]:
+        sizes = {f"examples in the {SPLIT_NAMES[split]}": len(data) for split, data in self.splits.items()}
+        return sizes | {"weights of the model": int(self.slices.sizes.sum())}
 
     def constants(self) -> dict[str, Array]:
         """What each checkpoint holds besides the parameters."""
@@ -166,6 +160,9 @@ class ServedJob(Job):
     def trivial_scores(self, data: Dataset, names: Iterable[str]) -> dict[str, float]:
         """Of the trivial model, for those of the named scores that it has."""
         return {}
+
+    def before_scoring(self, engine: ScoringEngine) -> None:
+        """Collective."""
 
     def trainer_options(self, engine: Engine, world: World) -> TrainerOptions:
         served = cast(ScoringEngine, engine)
@@ -200,6 +197,7 @@ class ServedJob(Job):
             return engine.world.on_root(partial(self.trivial_scores, data, names))
 
         def score() -> dict[str, float]:
+            self.before_scoring(engine)
             scores = engine.evaluate(data)
             return scores | trivial_scores(tuple(scores))
 

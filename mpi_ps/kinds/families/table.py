@@ -1,7 +1,7 @@
 """What models of table data share: their splits, scores and predictions."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,21 +16,24 @@ from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run
 from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.batches import DataInfo, Dataset
-from mpi_ps.data.files.parquet import is_frame
 from mpi_ps.data.files.paths import all_matches, named
 from mpi_ps.data.files.times import NO_TIME
 from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.table.examples import Preprocessing, TableDataset, labels_of
+from mpi_ps.data.table.field_layout import MOST_FIELDS
+from mpi_ps.data.table.given import GivenInputs
 from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.own_data import as_input, load_splits
 from mpi_ps.data.table.readers import fingerprints_of, load_table
 from mpi_ps.data.table.settings import TableSettings
-from mpi_ps.data.table.streams import TableStream, frame_input
+from mpi_ps.data.table.streams import TableStream
 from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kinds.contract import Request
 from mpi_ps.kinds.families import batch_size
 from mpi_ps.kinds.families.served import ServedKind, data_to_score, refuse_vector_scores
 from mpi_ps.kinds.families.served_config import ModelSettings, ServedConfig, Training, Widths
+from mpi_ps.kinds.families.served_job import DATA_IDENTITY
 from mpi_ps.kinds.families.table_defaults import Defaults, DefaultsChooser
 from mpi_ps.kinds.families.table_job import (
     PREPROCESSING,
@@ -40,16 +43,19 @@ from mpi_ps.kinds.families.table_job import (
     saved_preprocessing,
     trivial_scores,
 )
-from mpi_ps.kinds.families.table_splits import earlier_schema, later_table, other_splits, resumed_classes
+from mpi_ps.kinds.families.table_splits import EarlierRun, later_table, other_splits
 from mpi_ps.models import layers
 from mpi_ps.models.contract import Model, Weights
+from mpi_ps.models.fields import FieldNetwork
 from mpi_ps.models.linear import Linear
 from mpi_ps.models.losses import first_bias
 from mpi_ps.models.networks import Network
 from mpi_ps.models.units import in_target_units
+from mpi_ps.results import insights
 from mpi_ps.results.formats import format_of
 from mpi_ps.results.predictor import Predictor, mean_scores, write_predictions
-from mpi_ps.results.weights import TrainedModel, write_named_weights
+from mpi_ps.results.weights import write_named_weights
+from mpi_ps.training.report.trivial import SPLIT_NAMES
 
 
 class HiddenSettings(ModelSettings):
@@ -86,18 +92,32 @@ class TableConfig(ServedConfig):
 C = TypeVar("C", bound=TableConfig)
 
 
+def _find_fields(preprocessing: Preprocessing, table: Prepared, place: str) -> None:
+    layout = preprocessing.find_fields(table)
+    if not layout:
+        raise DataError(
+            f"{place}: this model takes up to {MOST_FIELDS:,} fields: columns, or ranges of LIBSVM indices of which no "
+            "row has two; give the data as a table with fewer columns, or use fm or mlp"
+        )
+    preprocessing.info.fields = len(layout)
+
+
 def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") -> TableData:
     if data.format == "python":
         name = named(data.path)
         custom = load_splits(name)
         as_given = Preprocessing(custom["train"].info(), None, 0.0, 1.0)
         return TableData(as_given, dict(custom), [name])
-    run_dir = Path(kind.config.run.dir)
-    earlier = partial(earlier_schema, run_dir, kind.config.model.init_from, data)
-    table = load_table(data.path, "train", data, None, inputs, earlier)
+    earlier_run = kind.earlier_run()
+    table = load_table(data.path, "train", data, None, inputs, earlier_run.for_reading())
 
     def find_preprocessing() -> Preprocessing:
-        preprocessing = Preprocessing.of(table, data, kind.sparse_categories, resumed_classes(run_dir, table))
+        earlier = earlier_run.preprocessing_for(table)
+        preprocessing = Preprocessing.of(table, data, kind.sparse_categories, earlier_run.classes_for(table, earlier))
+        if earlier:
+            preprocessing.keep_features_of(earlier, data)
+        if kind.takes_fields:
+            _find_fields(preprocessing, table, named(data.path))
         if data.task != "unlabelled":
             labels = partial(labels_of, TableDataset(table, preprocessing, named(data.path)))
             preprocessing.labels = LabelStatistics.of(labels, len(preprocessing.info.classes or ()))
@@ -116,7 +136,8 @@ def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") ->
 
 
 def _in_data_units(preprocessing: Preprocessing, model: Model, weights: Weights) -> Weights:
-    weights = {name: in_target_units(name, values, preprocessing.info.target) for name, values in weights.items()}
+    scaling = model.calibration if isinstance(model, FieldNetwork) and model.info.classes else preprocessing.info.target
+    weights = {name: in_target_units(name, values, scaling) for name, values in weights.items()}
     if preprocessing.raw_weights and isinstance(model, Linear | Network):
         shift, factor = preprocessing.input_scaling(range(preprocessing.info.features))
         return model.for_raw_inputs(weights, shift, factor)
@@ -129,7 +150,12 @@ class TableKind(ServedKind[C]):
     takes_images = False  # Pixels are not scaled one by one.
     sparse_categories = False  # Whether even a few come in sparse form.
     sparse_numbers = False  # Whether dense data does too.
+    takes_fields = False  # Whether the inputs come as a bag for each field.
     batch_rule = batch_size.FIXED
+    job_type = TableJob
+
+    def earlier_run(self) -> EarlierRun:
+        return EarlierRun(Path(self.config.run.dir), self.config.model.init_from, self.config.data)
 
     def build(self, info: DataInfo) -> Model:
         raise NotImplementedError
@@ -195,14 +221,15 @@ class TableKind(ServedKind[C]):
         preprocessing.info.sparse |= self.sparse_numbers
         defaults = self._split_and_choose(tables, inputs)
         model = self.first_model(preprocessing.info)
-        for name, values in defaults.first_values.items():
-            model.params[name].init = values
+        if not config.model.init_from:  # The pilot's weights suit each other, and not those of another run.
+            for name, values in defaults.first_values.items():
+                model.params[name].init = values
         self._require_abilities(model)
         fixed = {"data.scaling": data.scaling, **self.fixed(), "the list of classes": preprocessing.info.classes}
         write_outputs = None
         if config.train.outputs:
             write_outputs = partial(self._write_outputs, most_held_out(tables.splits), Path(config.train.outputs))
-        return TableJob(config, inputs, model, tables, fixed, self.needs_labels, write_outputs)
+        return self.job_type(config, inputs, model, tables, fixed, self.needs_labels, write_outputs)
 
     def _require_abilities(self, model: Model) -> None:
         """Refuses a config that asks for what the model cannot do."""
@@ -219,7 +246,7 @@ class TableKind(ServedKind[C]):
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.table.from_objects import store_table
 
-        store_table(data, self.config.data, folder)
+        store_table(data, self.config.data, self.earlier_run().for_reading(), folder)
 
     def saved_model(self, checkpoint: Checkpoint) -> Model:
         return self.build(Preprocessing.from_json(checkpoint.facts[PREPROCESSING]).info)
@@ -229,20 +256,10 @@ class TableKind(ServedKind[C]):
 
     def load(self, checkpoint: Checkpoint, whole: bool = True) -> Predictor:
         preprocessing = saved_preprocessing(checkpoint)
-
-        def convert(x: Any) -> Any:
-            if checkpoint.config["data"]["format"] == "python":
-                return as_input(x)
-            if preprocessing.takes_numbers:
-                numbers = preprocessing.as_matrix(x) if is_frame(x) else x
-                if not is_frame(x) or numbers.dtype.kind in "biuf":
-                    return preprocessing.as_input(numbers)
-            if not is_frame(x):
-                raise DataError("the model was trained on a table with categories; give a pandas or Arrow table")
-            reading = self.changed(["data.format=auto"]).config.data
-            return frame_input(x, reading.for_other_files(), preprocessing)
-
-        trained = TrainedModel(checkpoint, self.build(preprocessing.info), self.config.model.params, whole)
+        reading = self.config.data.for_other_files().model_copy(update={"format": "auto"})
+        is_own_data = checkpoint.config["data"]["format"] == "python"
+        convert: Callable[[Any], Any] = as_input if is_own_data else GivenInputs(preprocessing, reading)
+        trained = self.trained(checkpoint, whole)
         in_data_units = partial(_in_data_units, preprocessing, trained.model)
         return Predictor(trained, preprocessing.info.classes, convert, in_data_units)
 
@@ -275,6 +292,8 @@ class TableKind(ServedKind[C]):
             yield model, later_table(prepared, preprocessing, named(path))
 
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
+        if (form or format_of(path)) == "onnx" and not table:
+            return self._export_graph(checkpoint, path)
         names_a_listing = format_of(path) in ("tsv", "parquet") or plain_name(path).suffix.lower() == ".csv"
         lists_weights = names_a_listing and not form and not table and isinstance(self.saved_model(checkpoint), Linear)
         if not lists_weights:
@@ -282,17 +301,51 @@ class TableKind(ServedKind[C]):
         write_named_weights(self.trained(checkpoint, whole=False), saved_preprocessing(checkpoint), path)
         return [path]
 
+    def _export_graph(self, checkpoint: Checkpoint, path: Path) -> list[Path]:
+        from mpi_ps.results.onnx.export import export_onnx, require_fit  # The onnx package is slow to import.
+
+        if not self.needs_labels or self.takes_images:
+            raise ConfigError(f"{path}: only linear, fm, mlp and deepfm models go to ONNX; export the weights as .npz")
+        preprocessing = saved_preprocessing(checkpoint)
+        require_fit(self.saved_model(checkpoint), preprocessing, path)
+        export_onnx(self.trained(checkpoint), preprocessing, path, bool(self.config.data.hash_features))
+        return [path]
+
     def score(self, checkpoint: Checkpoint, request: Request) -> dict[str, float]:
         refuse_vector_scores(request)
         if request.arpa:
             raise ConfigError(f"--arpa needs a language model, and {request.run} is a {self.config.model.kind} run")
         with self._examples(checkpoint, request, labelled=True) as (model, examples):
-            scores = mean_scores(model, examples, request.ranks)
+            scores = mean_scores(model.trained, examples, request.ranks)
             scores |= request.ranks.on_root(partial(trivial_scores, examples, list(scores), self.needs_labels))
             scores["examples"] = len(examples)
             if isinstance(examples, TableDataset) and examples.unknown:
                 scores["unknown_values"] = sum(examples.unknown.values())
             return scores
+
+    def pictures(self, checkpoint: Checkpoint) -> dict[str, Callable[[Any], None]]:
+        """From the run's prepared data."""
+        if not self.needs_labels or self.config.data.format == "python":
+            return {}
+        run_dir = checkpoint.folder.parents[1]
+        job = self.changed({"run.dir": run_dir}).job(Inputs(run_dir))
+        job.inherit(checkpoint)
+        if job.identity[DATA_IDENTITY] != checkpoint.identity[DATA_IDENTITY]:
+            raise DataError(f"{named(self.config.data.path)} has changed since the run was trained")
+        split = next(split for split in SPLIT_NAMES if split in job.splits)
+        data = job.splits[split]
+        table = data.source()
+        assert isinstance(table, TableDataset)
+        trained = self.trained(checkpoint, whole=False)
+        pictures: dict[str, Callable[[Any], None]] = {}
+        if classes := job.preprocessing.info.classes:
+            draw = partial(insights.draw_calibration, insights.calibration(trained, data), classes)
+            pictures[f"Calibration, on the {SPLIT_NAMES[split]}"] = draw
+        layout = None if self.takes_images else job.preprocessing.find_fields(table.arrays)
+        if layout and len(layout) <= insights.MOST_COLUMNS:
+            draw = partial(insights.draw_importances, insights.importances(trained, data, layout))
+            pictures[f"Fields by importance, on the {SPLIT_NAMES[split]}"] = draw
+        return pictures
 
     def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:
         with self._examples(checkpoint, request, labelled=False) as (model, examples):

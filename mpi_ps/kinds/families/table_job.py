@@ -1,7 +1,7 @@
 """A job on table data: the scaling that it keeps from a checkpoint, and the scores that it adds."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.base.pieces import Piece
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
-from mpi_ps.data.batches import Dataset, Period, Subset
+from mpi_ps.data.batches import Dataset, Subset, held_out
+from mpi_ps.data.files.rows import places_among
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.encoding import Encoding
 from mpi_ps.data.table.examples import Preprocessing, TableDataset, labels_of
+from mpi_ps.data.table.growth import IDLE_UPDATES
 from mpi_ps.data.table.labels import LabelStatistics
 from mpi_ps.data.table.scaling import SparseScaling
 from mpi_ps.data.targets import TargetScaling
 from mpi_ps.errors import ConfigError
+from mpi_ps.kinds.families.fine_tuning import Succession
 from mpi_ps.kinds.families.served_config import ServedConfig
 from mpi_ps.kinds.families.served_job import DATA_IDENTITY, ServedJob
 from mpi_ps.models.contract import BuiltInModel, Model
 from mpi_ps.models.kernel_forms import KernelForm
-from mpi_ps.models.units import OUTPUT_PARAMS, in_target_units
 
 PREPROCESSING = "terms"  # Its key among a checkpoint's facts.
 SAMPLED_ROWS = (4096, 65_536)  # The least and the most that a run without validation or test data scores at its end.
 SAMPLED_MINORITY = 200  # Between those, so many of the rows should be outside the commonest class.
 SAME_QUANTITY = 100  # Targets whose means and spreads are further apart than so many spreads measure different things.
+SAME_SCALE = 2  # Within so many, an update keeps the scaling that it finds.
 
 
 @dataclass
@@ -48,16 +50,8 @@ class TableData:
     def hold_out(self, share: float, by_time: bool) -> None:
         """With `by_time`, a table that has times gives its latest rows."""
         everything = self.splits["train"]
-        examples = range(len(everything))
-        wanted = max(1, round(share * len(examples)))
-        held = min(wanted, len(examples) - 1)
-        if by_time and isinstance(everything, TableDataset) and "by_time" in everything.arrays:
-            order = everything.arrays["by_time"]
-            self.splits["train"] = Period(everything, examples[: len(examples) - held], order)
-            self.splits["valid"] = Period(everything, examples[len(examples) - held :], order)
-            return
-        self.splits["train"] = Subset(everything, examples[held:])
-        self.splits["valid"] = Subset(everything, examples[:held])
+        order = everything.arrays.get("by_time") if by_time and isinstance(everything, TableDataset) else None
+        self.splits["train"], self.splits["valid"] = held_out(everything, share, order)
 
 
 def most_held_out(splits: Mapping[str, Dataset]) -> Dataset:
@@ -98,30 +92,46 @@ def _change_of_target(source: Preprocessing, ours: Preprocessing) -> TargetScali
         return None
     unscaled = TargetScaling([0.0] * outputs, [1.0] * outputs)
     change = (their_target or unscaled).relative_to(our_target or unscaled)
-    distance = np.max([np.abs(change.mean), change.spread, np.reciprocal(change.spread)])
-    if their_target and our_target and distance > SAME_QUANTITY:
+    if their_target and our_target and _distance(change) > SAME_QUANTITY:
         return None  # Training could not come back from so far, and what was learnt is of use as it is.
     return change
+
+
+def _distance(change: TargetScaling) -> float:
+    return float(np.max([np.abs(change.mean), change.spread, np.reciprocal(change.spread)]))
 
 
 def _input_form(preprocessing: Preprocessing) -> tuple[Any, ...]:
     """Two runs can share the scaling of their inputs if this is the same."""
     info = preprocessing.info
     holds_pixels = preprocessing.factor == 1 / 255
-    return info.shape, info.sparse, preprocessing.columns, bool(preprocessing.encoding), holds_pixels
+    shape = () if info.sparse else info.shape  # Sparse rows gain features from day to day.
+    return shape, info.sparse, preprocessing.columns, bool(preprocessing.encoding), holds_pixels
 
 
 def _numbering(encoding: Encoding) -> tuple[Any, ...]:
-    return encoding.names, encoding.gaps, encoding.levels, encoding.digest
+    return encoding.number_names, encoding.category_columns, encoding.gaps, encoding.levels, encoding.buckets
 
 
-def _require_same_categories(run: str, ours: Encoding) -> None:
-    theirs = saved_preprocessing(open_run(Path(run))).encoding
-    if not theirs or _numbering(theirs) != _numbering(ours):
+def _source_features(run: str, source: Preprocessing | None, ours: Preprocessing) -> Array | None:
+    """For each of our features, its number in the source or -1. None if all stay what they are."""
+    features = ours.info.features
+    if not ours.encoding:
+        if not (source and ours.info.sparse and source.info.features < features) or source.encoding:
+            return None
+        places = np.arange(features)
+        return np.where(places < source.info.features, places, -1)
+    theirs = source.encoding if source else None
+    if not theirs or _numbering(theirs) != _numbering(ours.encoding):
         raise ConfigError(
-            f"model.init_from: {run} numbers its categories otherwise; train both runs with "
-            "data.hash_features, on the same columns"
+            f"model.init_from: {run} read other columns, or read them in another way; give data.path the files, "
+            "with the same columns and the same keys in [data]"
         )
+    if theirs.vocabulary is None or ours.encoding.vocabulary is None or theirs.digest == ours.encoding.digest:
+        return None
+    places = places_among(theirs.vocabulary, ours.encoding.vocabulary)
+    first = theirs.first_category
+    return np.append(np.arange(first), np.where(places < 0, -1, first + places)).astype(np.int32)
 
 
 class TableJob(ServedJob):
@@ -144,7 +154,7 @@ class TableJob(ServedJob):
         self.facts = {PREPROCESSING: self.preprocessing.as_json()}
         # A user's subclass of one of our models may compute anything, so it gets none of their short cuts.
         self.built_in_model = model if built_in and isinstance(model, BuiltInModel) else None
-        self.suits_local_steps = self.built_in_model is not None
+        self.suits_local_steps = self.built_in_model is not None and not model.works_on_bags
         for split in self.splits.values():
             table = split.source()
             if self.built_in_model and isinstance(table, TableDataset):
@@ -152,6 +162,13 @@ class TableJob(ServedJob):
 
     def kernel_form(self) -> KernelForm | None:
         return self.built_in_model.kernel_form() if self.built_in_model else None
+
+    def data_sizes(self) -> dict[str, int]:
+        preprocessing = self.preprocessing
+        info = preprocessing.info
+        columns = preprocessing.encoding.names if preprocessing.encoding else preprocessing.columns
+        counts = {"input columns": len(columns or ()), "features": info.features, "classes": len(info.classes or ())}
+        return super().data_sizes() | {name: count for name, count in counts.items() if count}
 
     def smaller_model(self) -> str:
         info = self.preprocessing.info
@@ -171,6 +188,9 @@ class TableJob(ServedJob):
             source = self.inputs.ranks.on_root(self._source_with_same_inputs)
             if source:
                 self.preprocessing.scale_inputs_like(source)
+                change = _change_of_target(source, self.preprocessing)
+                if change and source.info.target and _distance(change) <= SAME_SCALE:
+                    self.preprocessing.info.target = source.info.target
         self.facts = {PREPROCESSING: self.preprocessing.as_json()}
 
     def _source_with_same_inputs(self) -> Preprocessing | None:
@@ -186,28 +206,33 @@ class TableJob(ServedJob):
         source = saved_preprocessing(checkpoint, vocabulary=False)
         return source if _input_form(source) == _input_form(self.preprocessing) else None
 
-    def warm_start(self, pieces: list[Piece]) -> None:
-        run = self.config.model.init_from
-        encoding = self.preprocessing.encoding
-        if run and encoding:
-            self.inputs.ranks.on_root(partial(_require_same_categories, run, encoding))
-        super().warm_start(pieces)
+    def _feature_params(self, source_features: int, source: Checkpoint) -> list[str]:
+        """Those with a row for each feature. Of a user's model, only the shapes can tell."""
+        if self.built_in_model:
+            return self.built_in_model.feature_params
+        features = (self.preprocessing.info.features, source_features)
+        return [
+            name
+            for name, param in self.slices.params.items()
+            if f"weights/{name}" in source.arrays and (param.shape[0], source.shape(f"weights/{name}")[0]) == features
+        ]
 
-    def take_weights(self, source: Checkpoint, pieces: list[Piece]) -> None:
-        """The last layer is converted, so that the run starts from the source's predictions."""
-        change = None
-        if PREPROCESSING in source.facts:
-            change = _change_of_target(Preprocessing.from_json(source.facts[PREPROCESSING]), self.preprocessing)
-        plain = []
-        for piece in pieces:
-            name = piece.name.removeprefix("weights/")
-            if change and name in OUTPUT_PARAMS:
-                stored = replace(piece, data=np.empty_like(piece.data))  # Ranks may share the piece's memory.
-                source.fill([stored])
-                piece.data[:] = in_target_units(name, stored.data, change, piece.rows.start)
-            else:
-                plain.append(piece)
-        source.fill(plain)
+    def succession(self, source: Checkpoint) -> Succession:
+        """Categories go by their names. The last layer is converted, so that the outputs stay what they were."""
+        ours = self.preprocessing
+        theirs = saved_preprocessing(source) if PREPROCESSING in source.facts else None
+        features = _source_features(str(self.config.model.init_from), theirs, ours)
+        if not theirs:
+            return Succession()
+        succession = Succession()
+        if features is not None:
+            succession.source_rows = dict.fromkeys(self._feature_params(theirs.info.features, source), features)
+        same_outputs = (theirs.info.classes, theirs.info.target) == (ours.info.classes, ours.info.target)
+        if not same_outputs:
+            succession.output_change = _change_of_target(theirs, ours)
+        same_kind = source.identity.get("model.kind") == self.config.model.kind
+        succession.keeps_state = self.built_in and same_kind and same_outputs
+        return succession
 
     def training_sample(self) -> Dataset | None:
         if not (self.built_in and self.preprocessing.labels):
@@ -226,6 +251,9 @@ class TableJob(ServedJob):
         constants = {}
         if self.preprocessing.encoding and self.preprocessing.encoding.vocabulary is not None:
             constants["vocabulary"] = self.preprocessing.encoding.vocabulary
+        table = self.splits["train"].source()
+        if isinstance(table, TableDataset) and IDLE_UPDATES in table.arrays:
+            constants[IDLE_UPDATES] = table.arrays[IDLE_UPDATES]
         if self.preprocessing.sparse_scaling:
             constants["sparse_scaling"] = self.preprocessing.sparse_scaling.as_array()
         return constants

@@ -1,7 +1,8 @@
 """Reads the splits of a table, in the terms of the run that this one goes on from, if there is one."""
 
 import logging
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from mpi_ps.base.raw_config import data_settings
@@ -10,8 +11,10 @@ from mpi_ps.data.batches import Dataset
 from mpi_ps.data.files.paths import named
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
+from mpi_ps.data.table.classes import classes_of
 from mpi_ps.data.table.examples import Preprocessing, TableDataset
-from mpi_ps.data.table.readers import fingerprints_of, load_other_split, load_table
+from mpi_ps.data.table.growth import IDLE_UPDATES
+from mpi_ps.data.table.readers import Earlier, fingerprints_of, load_other_split, load_table
 from mpi_ps.data.table.roles import TrainingSchema
 from mpi_ps.data.table.settings import COLUMN_KEYS, TableSettings
 from mpi_ps.data.table.unknown import described
@@ -19,37 +22,58 @@ from mpi_ps.kinds.families.table_job import PREPROCESSING, saved_preprocessing
 
 log = logging.getLogger(__name__)
 
-_SHAPING_KEYS = (*COLUMN_KEYS, "list_separator", "min_count", "hash_features", "scaling")
+_SHAPING_KEYS = (*COLUMN_KEYS, "list_separator", "hash_features", "scaling")
 
 
-def _reads_alike(checkpoint: Checkpoint | None, data: TableSettings) -> bool:
-    if not checkpoint or PREPROCESSING not in checkpoint.facts:
-        return False
+def _reads_alike(checkpoint: Checkpoint, data: TableSettings, *more_keys: str) -> bool:
     then = data_settings(TableSettings, checkpoint.config["data"], [])
-    return all(getattr(then, key) == getattr(data, key) for key in _SHAPING_KEYS)
+    return all(getattr(then, key) == getattr(data, key) for key in (*_SHAPING_KEYS, *more_keys))
 
 
-def earlier_schema(run_dir: Path, init_from: str | None, data: TableSettings) -> TrainingSchema | None:
-    """The weights that a run starts from keep their meaning only if the columns keep their types and scales."""
-    saved = newest_readable(run_dir)
-    source = saved or (open_run(Path(init_from)) if init_from else None)
-    if not source or not _reads_alike(source, data):
+class EarlierRun:
+    """The run's own checkpoint, or else that of model.init_from. Only rank 0 looks at it."""
+
+    def __init__(self, run_dir: Path, init_from: str | None, data: TableSettings) -> None:
+        self.run_dir = run_dir
+        self.init_from = init_from
+        self.data = data
+
+    @cached_property
+    def _resumed(self) -> Checkpoint | None:
+        return newest_readable(self.run_dir)
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint | None:
+        source = self._resumed or (open_run(Path(self.init_from)) if self.init_from else None)
+        return source if source and PREPROCESSING in source.facts else None
+
+    def _schema(self) -> TrainingSchema | None:
+        """The weights that a run starts from keep their meaning only if the columns keep their types and scales."""
+        source = self._checkpoint
+        fixed_keys = ["min_count"] if self._resumed else []
+        if not source or not _reads_alike(source, self.data, *fixed_keys):
+            return None
+        schema = saved_preprocessing(source).trained
+        has_vocabulary = schema.encoding is not None and schema.encoding.vocabulary is not None
+        idle = source.read(IDLE_UPDATES) if IDLE_UPDATES in source.arrays else None
+        return replace(schema, idle_updates=idle, grows=has_vocabulary and not self._resumed)
+
+    def for_reading(self) -> Earlier:
+        return Earlier(self._schema, self.init_from)
+
+    def preprocessing_for(self, table: Prepared) -> Preprocessing | None:
+        """That of the run that is updated, or of this run's checkpoint if it was trained on this table."""
+        source = self._checkpoint
+        if not source or (self._resumed and set(fingerprints_of(table)).isdisjoint(map(str, source.identity.values()))):
+            return None
+        return saved_preprocessing(source, vocabulary=False)
+
+    def classes_for(self, table: Prepared, earlier: Preprocessing | None) -> list[str] | None:
+        """A day's data may lack some of the classes."""
+        classes = earlier.info.classes if earlier else None
+        if self._resumed or set(classes_of(table.facts["labels"])) <= set(classes or ()):
+            return classes
         return None
-    schema = saved_preprocessing(source).trained
-    has_vocabulary = schema.encoding and schema.encoding.vocabulary is not None
-    return None if has_vocabulary and not saved else schema
-
-
-def resumed_classes(run_dir: Path, table: Prepared) -> list[str] | None:
-    """Those of the run's checkpoint, if it was trained on this table."""
-    saved = newest_readable(run_dir)
-    if (
-        not saved
-        or PREPROCESSING not in saved.facts
-        or not set(fingerprints_of(table)) & set(map(str, saved.identity.values()))
-    ):
-        return None
-    return saved_preprocessing(saved, vocabulary=False).info.classes
 
 
 def later_table(table: Prepared, preprocessing: Preprocessing, place: str) -> TableDataset:

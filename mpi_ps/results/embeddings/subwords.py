@@ -9,7 +9,7 @@ from mpi_ps.base.arrays import Array
 from mpi_ps.base.files import binary_output
 from mpi_ps.data.prepared import join_names
 from mpi_ps.kernels import native
-from mpi_ps.results.embeddings.fasttext_file import FasttextWriter
+from mpi_ps.results.embeddings.fasttext_file import write_subwords
 from mpi_ps.results.embeddings.model import File
 from mpi_ps.results.embeddings.search import NO_ROW
 from mpi_ps.results.embeddings.vectors import UnknownId, dots, unit_length
@@ -32,8 +32,7 @@ class SubwordVectors(WordVectors):
         if format != "fasttext":
             return super().export(path, format)
         with binary_output(Path(path)) as out:
-            writer = FasttextWriter(self, self._trained_buckets, out)
-            writer.write()
+            write_subwords(self, self._trained_buckets, out)
         return [Path(path)]
 
     @property

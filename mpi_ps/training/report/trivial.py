@@ -15,6 +15,7 @@ FEW_STEPS = 100
 _SCORES = {
     "rmse": (False, "always predicting the mean"),
     "perplexity": (False, "word frequencies alone"),
+    "precision_at_": (True, "the commonest labels"),
     "recall_at_": (True, "ranking by popularity"),
     "mrr": (True, "ranking by popularity"),
     "link_auc": (True, "the product of the degrees"),
@@ -23,7 +24,7 @@ _SCORES = {
     "auc": (True, "chance"),
     "loss": (False, "the same prediction for every row"),
 }
-_SPLITS = {"test": "test data", "valid": "validation data", "train": "training data"}
+SPLIT_NAMES = {"test": "test data", "valid": "validation data", "train": "training data"}
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def _comparisons(scores: Mapping[str, float]) -> list[Comparison]:
         for name, score in scores.items():
             if name.startswith(start) and PREFIX + name in scores:
                 found.append(Comparison(name, score, scores[PREFIX + name], rising, trivial_model))
-    if found and found[0].name == "rmse":
-        return found[:1]  # The loss says the same in other units.
+    if found and found[0].name in ("rmse", "precision_at_1"):
+        return found[:1]  # The others say the same in other units.
     return found
 
 
@@ -97,7 +98,7 @@ def verdict_on(
         return None
     summary = "; ".join(map(str, comparisons))
     if split:
-        summary = f"on the {_SPLITS[split]}: {summary}"
+        summary = f"on the {SPLIT_NAMES[split]}: {summary}"
     if any(comparison.is_better for comparison in comparisons):
         return Verdict(summary, None)
     cause = _likely_cause(records, split)
@@ -106,7 +107,7 @@ def verdict_on(
 
 def recorded_verdict(scores: Mapping[str, float], records: Sequence[Mapping[str, Any]]) -> Verdict | None:
     """For scores named as in the metrics. It judges by the test data, or else by the best that there is."""
-    for split in _SPLITS:
+    for split in SPLIT_NAMES:
         prefix = f"{split}_"
         of_split = {name.removeprefix(prefix): value for name, value in scores.items() if name.startswith(prefix)}
         if verdict := verdict_on(of_split, records, split):

@@ -1,0 +1,1 @@
+"""Using a text classifier: ours, or one from fastText."""
