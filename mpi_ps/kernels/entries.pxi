@@ -67,6 +67,20 @@ cdef inline void add_floats(float *target, const float *source, Py_ssize_t count
         target[(count & ~7) + i] += source[(count & ~7) + i]
 
 
+cdef inline void add_scaled(
+    float *target,  # IN/OUT (count,)
+    const float *source,  # (count,)
+    float factor,
+    Py_ssize_t count,
+) noexcept nogil:
+    cdef Py_ssize_t whole = count - count % LANES
+    cdef Py_ssize_t i
+    for i from 0 <= i < whole by LANES:
+        (<vec *>(target + i))[0] = (<vec *>(target + i))[0] + splat(factor) * (<const vec *>(source + i))[0]
+    for i in range(count % LANES):
+        target[whole + i] += factor * source[whole + i]
+
+
 cdef inline void prefetch_examples(
     const int32_t *columns,
     const float *values,  # NULL for ones.

@@ -44,20 +44,6 @@ cdef RowBags row_bags_in(bags) except *:
     return RowBags(&offsets[0], &places[0], &fields[0], &weights[0], examples)
 
 
-cdef inline void add_scaled(
-    float *target,  # IN/OUT (count,)
-    const float *source,  # (count,)
-    float factor,
-    Py_ssize_t count,
-) noexcept nogil:
-    cdef Py_ssize_t whole = count - count % LANES
-    cdef Py_ssize_t i
-    for i from 0 <= i < whole by LANES:
-        (<vec *>(target + i))[0] = (<vec *>(target + i))[0] + splat(factor) * (<const vec *>(source + i))[0]
-    for i in range(count % LANES):
-        target[whole + i] += factor * source[whole + i]
-
-
 cdef inline void add_bags(
     RowBags bags,
     Py_ssize_t first,

@@ -152,6 +152,8 @@ cdef class SparseRows:
             memcpy(packed, &self.firsts[0], count * sizeof(float))
             return
         for i in range(count):
+            if width > LINE_FLOATS:  # `find_slots` has fetched only the ends of the row.
+                prefetch_run(self.row_in(first_slot + min(i + RUNS_AHEAD, count - 1)), width)
             memcpy(packed + i * width, &self.firsts[i], sizeof(float))
             copy_floats(packed + i * width + 1, self.row_in(first_slot + i) + 1, width - 1)
 
@@ -230,15 +232,15 @@ cdef class SparseRows:
         cdef Entries entries = self.entries
         cdef Py_ssize_t width = self.width
         cdef float *record = records - width
-        cdef const float *row
         cdef float value
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t i, ahead
         for i in range(entries.count):
             record += (entries.words[i * entries.stride] >> FIRST_SHIFT) * width
             value = entries.values[i * entries.value_stride]
-            row = &self.weights[self.slots[i] * width]
-            for j in range(width):
-                record[j] += row[j] * value
+            if width > LINE_FLOATS:
+                ahead = self.slots[min(i + RUNS_AHEAD, entries.count - 1)]
+                prefetch_run(&self.weights[ahead * width], width)
+            add_scaled(record, &self.weights[self.slots[i] * width], value, width)
 
     def add_up(self, words, Py_ssize_t stride, Py_ssize_t bags):
         """Returns a record of sums for each bag, or None if they have over SPARSE_MOST_ROWS rows."""
@@ -289,12 +291,13 @@ cdef class SparseRows:
         cdef float *gradient = &self.gradient[0]
         cdef const float *record = records - width
         cdef float value
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t i
         for i in range(entries.count):
             record += (entries.words[i * stride] >> FIRST_SHIFT) * width
             value = entries.values[2 * i] if stride == 2 else 1
-            for j in range(width):
-                gradient[slots[i] * width + j] += record[j] * value
+            if width > LINE_FLOATS:
+                prefetch_run(gradient + slots[min(i + RUNS_AHEAD, entries.count - 1)] * width, width)
+            add_scaled(gradient + slots[i] * width, record, value, width)
 
     cdef void find_factor_gradient(self, const float *records) noexcept nogil:
         cdef Entries entries = self.entries
@@ -393,7 +396,9 @@ cdef class SparseRows:
                 if not is_factors:  # The weights come first, and fetch the whole row.
                     ahead = start + rows[i + FEATURES_AHEAD] * row_floats
                     prefetch(ahead)
-                    if row_floats > 2:
+                    if width > LINE_FLOATS:
+                        prefetch_run(ahead, row_floats)
+                    elif row_floats > 2:
                         prefetch(ahead + row_floats - 1)
                 copy_floats(updated + i * padded, table + rows[i] * row_floats, width)
         updates.apply(

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -31,6 +31,7 @@ from mpi_ps.kinds.families.fine_tuning import Succession
 from mpi_ps.kinds.families.served import ServedKind, data_to_score, refuse_vector_scores
 from mpi_ps.kinds.families.served_config import ModelSettings, ServedConfig
 from mpi_ps.kinds.families.served_job import ServedJob
+from mpi_ps.models.kernel_forms import SparseForm
 from mpi_ps.models.scores import Sums, add_sums, means
 from mpi_ps.models.text_classifier import (
     LABEL_BIAS,
@@ -52,6 +53,7 @@ TRAINED_TEXTS = 100_000  # A small data set gets the epochs that make so many.
 EPOCHS = (2, 50)
 MOST_DROPOUT = 0.65
 SAMPLED_TEXTS = 2048  # That a run without validation or test data scores at its end.
+MEASURED_TEXTS = 256  # For the number of entries in a text.
 SCORED_COUNT = 5  # The k that `eval` takes besides 1.
 Length = Annotated[Whole, Field(le=32)]
 
@@ -133,6 +135,9 @@ class ClassifyJob(ServedJob):
         super().__init__(config, inputs, model, splits, corpus.fingerprint, fixed)
         self.facts = {COLUMNS: corpus.facts[COLUMNS]}
 
+    def kernel_form(self) -> SparseForm:
+        return cast(BagClassifier, self.model).kernel_form()
+
     def data_sizes(self) -> dict[str, int]:
         return super().data_sizes() | {"words": self.vocabulary.word_count, "labels": len(self.label_counts)}
 
@@ -203,7 +208,9 @@ class Classify(ServedKind[ClassifyConfig]):
         splits = self._splits(corpus, vocabulary, inputs)
         texts = len(splits["train"])
         if config.train.batch is None:
-            config.train.batch = batch_size.TEXTS.batch_for(texts, corpus.facts["tokens"] / corpus.facts["lines"])
+            sample = Subset(splits["train"], range(texts)).take(np.arange(min(texts, MEASURED_TEXTS)))
+            entries = len(sample.x.places) / sample.size
+            config.train.batch = batch_size.TEXTS.batch_for(texts, entries)
         if config.train.epochs is None:
             config.train.epochs = int(np.clip(math.ceil(TRAINED_TEXTS / texts), *EPOCHS))
         if config.model.dropout is None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.data.batches import Batch
+from mpi_ps.data.batches import Batch, DataInfo
 from mpi_ps.data.labelled.texts import LabelLists
 from mpi_ps.kernels import native
 from mpi_ps.models.contract import Model, Param, Step, Weights
+from mpi_ps.models.kernel_forms import SparseForm
 from mpi_ps.models.scores import Ratio, Sums
 
 TEXT_ROWS = "text_rows"
@@ -65,35 +66,45 @@ class BagClassifier(Model):
     def lookups(self, batch: Batch) -> dict[str, Array]:
         return {TEXT_ROWS: batch.x.rows}
 
-    def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
-        truth: LabelLists = batch.y
-        vectors = native.sum_bags(weights[TEXT_ROWS], batch.x)
-        mask = None
-        if self.dropout:
-            mask = step.uniform("dropout", vectors.shape)
-            native.to_dropout_mask(mask.reshape(-1), self.dropout)
-            vectors *= mask
-        slopes = logits_of(vectors, weights)
-        loss = native.to_chances(slopes, self.has_sigmoids, truth.offsets, truth.labels)
+    def kernel_form(self) -> SparseForm:
+        rows, dim = self.params[TEXT_ROWS].shape
+        return SparseForm(DataInfo((rows,), dim, sparse=True), [TEXT_ROWS], dim, head=self)
+
+    def _logit_slopes(self, logits: Array, truth: LabelLists) -> float:
+        """Replaces the logits by the loss's slopes. Returns the loss."""
+        loss = native.to_chances(logits, self.has_sigmoids, truth.offsets, truth.labels)
         if self.has_sigmoids:
-            slopes[truth.texts, truth.labels] -= 1
+            logits[truth.texts, truth.labels] -= 1
         else:
             counts = np.diff(truth.offsets)
-            slopes[truth.texts, truth.labels] -= 1 / counts[truth.texts]
-            slopes[counts == 0] = 0
+            logits[truth.texts, truth.labels] -= 1 / counts[truth.texts]
+            logits[counts == 0] = 0
+        return loss
+
+    def head_gradient(
+        self, weights: Weights, sums: Array, labels: LabelLists, grads: Weights, step: Step
+    ) -> tuple[float, Array]:
+        mask = np.ones(1, np.float32)
+        if self.dropout:
+            mask = step.uniform("dropout", sums.shape)
+            native.to_dropout_mask(mask.reshape(-1), self.dropout)
+        vectors = sums * mask
+        slopes = logits_of(vectors, weights)
+        loss = self._logit_slopes(slopes, labels)
         np.matmul(slopes.T, vectors, out=grads[LABEL_ROWS])
-        vector_slopes = slopes @ weights[LABEL_ROWS]
-        grads[LABEL_BIAS][:] = np.ones(batch.size, np.float32) @ slopes
-        step.ready(LABEL_BIAS)
-        step.ready(LABEL_ROWS)
-        if mask is not None:
-            vector_slopes *= mask
-        native.spread_bags(grads[TEXT_ROWS], batch.x, vector_slopes)
+        grads[LABEL_BIAS][:] = np.ones(len(slopes), np.float32) @ slopes
+        return loss, (slopes @ weights[LABEL_ROWS]) * mask
+
+    def head_scores(self, weights: Weights, sums: Array, labels: LabelLists) -> Sums:
+        logits = logits_of(sums, weights)
+        best = likeliest(logits, max(self.scored_counts))
+        loss = native.to_chances(logits, self.has_sigmoids, labels.offsets, labels.labels)
+        return {"loss": loss, **precision_and_recall(best, labels, self.scored_counts)}
+
+    def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
+        loss, slopes = self.head_gradient(weights, native.sum_bags(weights[TEXT_ROWS], batch.x), batch.y, grads, step)
+        native.spread_bags(grads[TEXT_ROWS], batch.x, slopes)
         return loss
 
     def evaluate(self, weights: Weights, batch: Batch) -> Sums:
-        truth: LabelLists = batch.y
-        logits = logits_of(native.sum_bags(weights[TEXT_ROWS], batch.x), weights)
-        best = likeliest(logits, max(self.scored_counts))
-        loss = native.to_chances(logits, self.has_sigmoids, truth.offsets, truth.labels)
-        return {"loss": loss, **precision_and_recall(best, truth, self.scored_counts)}
+        return self.head_scores(weights, native.sum_bags(weights[TEXT_ROWS], batch.x), batch.y)

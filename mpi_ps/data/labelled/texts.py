@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks, starts_of
+from mpi_ps.data.bags import Bags, distinct_rows
 from mpi_ps.data.batches import Batch, Dataset
 from mpi_ps.data.corpus.tokens import write_tokens
 from mpi_ps.data.files.head import summary
@@ -134,17 +135,23 @@ class LabelledTexts(Dataset):
         tokens, bounds = self._tokens(examples)
         return self._labels(self.token_rows[tokens], bounds)
 
-    def take(self, examples: Array) -> Batch:
+    def entries(self, examples: Array) -> tuple[Array, Array, Array, LabelLists]:
+        """The offsets, rows and weights of some texts, and their labels."""
         tokens, bounds = self._tokens(examples)
         token_rows = self.token_rows[tokens]
-        bags = self.vocabulary.bags(self.names, self.spans.take(tokens, axis=0), token_rows, bounds)
-        return Batch(bags, self._labels(token_rows, bounds), examples, len(examples))
+        found = self.vocabulary.entries(self.names, self.spans.take(tokens, axis=0), token_rows, bounds)
+        return *found, self._labels(token_rows, bounds)
+
+    def take(self, examples: Array) -> Batch:
+        offsets, rows, weights, labels = self.entries(examples)
+        distinct, places = distinct_rows(rows)
+        bags = Bags(distinct, offsets, places, np.zeros(len(rows), np.uint16), weights)
+        return Batch(bags, labels, examples, len(examples))
 
     def used_rows(self) -> Array:
         """Whether any text has each row of the table."""
         used = np.zeros(self.vocabulary.row_count, bool)
         for part in chunks(len(self), 256 * len(self.tokens) // len(self)):
-            tokens, bounds = self._tokens(np.arange(part.start, part.stop))
-            spans = self.spans.take(tokens, axis=0)
-            used[self.vocabulary.entries(self.names, spans, self.token_rows[tokens], bounds)[1]] = True
+            _, rows, _, _ = self.entries(np.arange(part.start, part.stop))
+            used[rows] = True
         return used

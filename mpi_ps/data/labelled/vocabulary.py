@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mpi_ps.base.arrays import Array
-from mpi_ps.data.bags import Bags, distinct_rows
+from mpi_ps.data.bags import Bags
 from mpi_ps.data.corpus.tokens import END
 from mpi_ps.data.files.paths import FileRange
 from mpi_ps.data.files.rows import name_spans, split_rows
@@ -72,11 +72,6 @@ class TextVocabulary:
         hashing = self.hashing
         sizes = hashing.min_n, hashing.max_n, hashing.word_ngrams
         return native.text_bags(text, spans, token_rows, bounds, self._end_row, *sizes, self.bucket_rows)
-
-    def bags(self, text: Array, spans: Array, token_rows: Array, bounds: Array) -> Bags:
-        offsets, rows, weights = self.entries(text, spans, token_rows, bounds)
-        distinct, places = distinct_rows(rows)
-        return Bags(distinct, offsets, places, np.zeros(len(rows), np.uint16), weights)
 
     def bags_in_whole_table(self, lines: bytes) -> Bags:
         """For a table that is at hand, so that `rows` is empty and `places` are the table's own rows."""

@@ -36,7 +36,7 @@ class ServedStrategy(Strategy):
         self.form = form
         self.why_slower = why_slower
         steps = "compiled steps" if form else "general steps"
-        if self.model.works_on_bags:
+        if self.model.works_on_bags and not workload.form:
             steps = "compiled steps on bags of rows,"
         exchange = "in shared memory" if setup.topology.in_memory else "with messages between workers and servers"
         self.path = f"the parameter server: {steps} {exchange}"

@@ -82,7 +82,9 @@ def _most_entries(batches: Batches) -> float:
     return int(longest.sum())
 
 
-def _why_no_sparse_kernel(form: SparseForm, batches: Batches, ranks: Ranks) -> str | None:
+def _why_no_sparse_kernel(form: SparseForm, batches: Batches, setup: Setup, ranks: Ranks) -> str | None:
+    if form.head and setup.optimizer.clip_norm:
+        return "optimizer.clip_norm is set"
     features = form.info.features
     if features > MOST_FEATURES:
         return f"there are over {MOST_FEATURES:,} features"
@@ -145,6 +147,6 @@ def choose_strategy(workload: ServedWorkload, setup: Setup, allocation: Allocati
     form = workload.form
     if not isinstance(form, SparseForm):
         return _served_strategy(workload, setup)
-    if cause := _why_no_kernel(workload.model, setup) or _why_no_sparse_kernel(form, workload.batches, ranks):
+    if cause := _why_no_kernel(workload.model, setup) or _why_no_sparse_kernel(form, workload.batches, setup, ranks):
         return ServedStrategy(workload, setup, None, _slower_steps(cause))
     return SparseStrategy(workload, form, setup, ranks)

@@ -344,7 +344,7 @@ class TableKind(ServedKind[C]):
         layout = None if self.takes_images else job.preprocessing.find_fields(table.arrays)
         if layout and len(layout) <= insights.MOST_COLUMNS:
             draw = partial(insights.draw_importances, insights.importances(trained, data, layout))
-            pictures[f"Fields by importance, on the {SPLIT_NAMES[split]}"] = draw
+            pictures["Fields by importance"] = draw
         return pictures
 
     def predict(self, checkpoint: Checkpoint, request: Request, output: Path | None) -> None:

@@ -3,7 +3,7 @@
 import io
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ def _curves(axes: Axes, records: list[dict[str, Any]], names: list[str]) -> None
         if points := _points(records, name):
             steps, values = zip(*points, strict=True)
             marker = "o" if len(points) < 30 else ""
-            axes.plot(steps, values, marker=marker, label=name.replace("_", " "))
+            axes.plot(steps, values, marker=marker, label=_score_label(name))
     axes.set_xlabel("step")
     axes.locator_params(axis="x", integer=True, nbins=6)
     if len(axes.lines) > 1:
@@ -94,6 +94,11 @@ def _score_label(name: str) -> str:
     )
 
 
+def _is_repeated(name: str, names: Container[str]) -> bool:
+    """A classifier's loss is also its log loss."""
+    return name.endswith("_loss") and name.removesuffix("loss") + "log_loss" in names
+
+
 def _heading(name: str) -> str:
     label = _score_label(name)
     return label[0].upper() + label[1:]
@@ -101,8 +106,8 @@ def _heading(name: str) -> str:
 
 def _score_rows(outcome: Outcome) -> dict[str, list[str]]:
     rows = {}
-    for name, value in outcome.scores.items():
-        if value is None or trivial.PREFIX in name or name.replace("_loss", "_log_loss") in outcome.scores:
+    for name, value in sorted(outcome.scores.items(), key=lambda item: not item[0].startswith("test_")):
+        if value is None or trivial.PREFIX in name or _is_repeated(name, outcome.scores):
             continue
         label = _score_label(name)
         if name.startswith("test_") and outcome.test_step != outcome.step:
@@ -201,7 +206,8 @@ def comparison_page(title: str, runs: list[dict[str, Any]]) -> str:
     for key in dict.fromkeys(key for run in runs for key in run["settings"]):
         rows[key] = [json.dumps(run["settings"].get(key), ensure_ascii=False).strip('"') for run in runs]
     rows |= {"state": [run["state"] for run in runs], "step": [_cell(run["step"]) for run in runs]}
-    scores = list(dict.fromkeys(name for run in runs for name in run["scores"]))
+    all_scores = dict.fromkeys(name for run in runs for name in run["scores"])
+    scores = [name for name in all_scores if not _is_repeated(name, all_scores)]
     trivial_scores = outcome_of(folders[0]).scores
     for name in scores:
         split, _, score = name.partition("_")
@@ -213,6 +219,6 @@ def comparison_page(title: str, runs: list[dict[str, Any]]) -> str:
     sections = []
     for name in scores:
         points = {run: found for run, own in records.items() if (found := _points(own, name))}
-        if any(len(found) > 1 for found in points.values()) and not name.endswith("_log_loss"):
+        if any(len(found) > 1 for found in points.values()):
             sections.append(_section(_heading(_score_label(name)), _curves_by_run, points))
     return _document(title, f'<div class="runs">{table}</div><main>{"".join(sections)}</main>')

@@ -16,7 +16,7 @@ def test_the_report_has_sizes_trivial_scores_calibration_and_the_fields_that_mat
     assert re.search(r"test PR-AUC<td>0\.[89]\d+<td>0\.4\d+<", page)
     assert "Calibration, on the test data" in page
     checkpoint = open_run(deepfm.dir)
-    [importances] = kind_of(checkpoint).pictures(checkpoint)["Fields by importance, on the test data"].args
+    [importances] = kind_of(checkpoint).pictures(checkpoint)["Fields by importance"].args
     assert min(importances["site"], importances["ad"]) > 0.3 > 10 * max(importances["age"], importances["views"])
 
 

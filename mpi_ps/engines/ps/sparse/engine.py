@@ -22,7 +22,7 @@ from mpi_ps.data.batches import Batches, Dataset
 from mpi_ps.engines.contract import Rate, Stats
 from mpi_ps.engines.ps.exchange import Setup
 from mpi_ps.engines.ps.scoring import ScoringEngine, shares_to_score
-from mpi_ps.engines.ps.shard import diverged, kernel_updates
+from mpi_ps.engines.ps.shard import Tick, diverged, kernel_updates
 from mpi_ps.engines.ps.sparse.examples import ExampleReader, Examples
 from mpi_ps.engines.ps.sparse.hops import Crossing, Roads, build_hops
 from mpi_ps.engines.ps.sparse.weights import StripeShard
@@ -30,6 +30,7 @@ from mpi_ps.engines.ps.update_log import drop_updates_after
 from mpi_ps.errors import TrainingError
 from mpi_ps.kernels import native
 from mpi_ps.models import losses
+from mpi_ps.models.contract import Param
 from mpi_ps.models.kernel_forms import SparseForm
 from mpi_ps.models.scores import Sums, add_sums
 
@@ -60,6 +61,8 @@ class SparseEngine(ScoringEngine):
         self.team = node_team(world, setup.topology.nodes)
         self.hops = build_hops(roads, self.team, self.shard.kernel.record_floats)
         self.params = [setup.slices.params[name] for name in form.names]
+        if form.head:
+            self.params.append(Param((form.outputs,), frozen=True))  # The kernel's bias stays zero.
         self.trained = np.array([not param.frozen for param in self.params], np.uint8)
         self.loss_name = losses.loss_name(form.info, form.outputs)
         self.version = 0  # The updates so far.
@@ -116,13 +119,18 @@ class SparseEngine(ScoringEngine):
             sums = hop.receive_sums(crossing)
         return sums
 
-    def _send_slopes(self, flight: _Flight, records: Array) -> float:
+    def _to_slopes(self, examples: Examples, records: Array, step: int) -> float:
+        """Turns this worker's records of sums into records of slopes. Returns its loss."""
+        return native.sparse_slopes(records, self.form.outputs, self.loss_name, examples.targets(), examples.weight)
+
+    def _send_slopes(self, flight: _Flight, records: Array, step: int) -> float:
         """Takes the records of sums, and returns this worker's loss."""
-        loss = 0.0
-        if (examples := flight.examples) is not None:
-            loss = native.sparse_slopes(records, self.form.outputs, self.loss_name, examples.targets(), examples.weight)
+        loss = 0.0 if flight.examples is None else self._to_slopes(flight.examples, records, step)
         self.hops[0].send_slopes(flight.crossings[0], records)
         return loss
+
+    def _update_head(self, tick: Tick) -> None:
+        """For a model that has one."""
 
     def _receive_slopes(self, flight: _Flight) -> Array:
         """A record for each bag of this server."""
@@ -180,7 +188,7 @@ class SparseEngine(ScoringEngine):
             # Work on the next batch hides each of the two waits.
             next_examples = next(self.shares)
             next_entries = self._gather(next_examples)
-            stats.loss += self._send_slopes(flight, self._receive_sums(flight))
+            stats.loss += self._send_slopes(flight, self._receive_sums(flight), steps[i])
             stats.samples += len(flight.examples or ())
             next_flight = self._launch(next_examples, next_entries, self.reader.stride)
             self.shard.kernel.find_gradient(self._receive_slopes(flight))
@@ -188,6 +196,7 @@ class SparseEngine(ScoringEngine):
             if limit := self.setup.optimizer.clip_norm:
                 self._clip(limit * size)
             self.shard.kernel.update(updates, i, self.trained)
+            self._update_head(Tick(steps[i], 1 / size, rates[i], self.version + i + 1))
             flight = next_flight
         self.ahead = (steps.stop, flight)
 
@@ -210,6 +219,9 @@ class SparseEngine(ScoringEngine):
 
     # Scoring.
 
+    def _scores(self, outputs: Array, examples: Examples) -> Sums:
+        return losses.scores(outputs, examples.labels(), self.form.info)
+
     def score(self, data: Dataset) -> Sums:
         self.drain()
         sums: Sums = {}
@@ -222,5 +234,5 @@ class SparseEngine(ScoringEngine):
             records = self._receive_sums(flight)
             if examples:
                 outputs = native.sparse_outputs(records, self.form.outputs)
-                add_sums(sums, {**losses.scores(outputs, examples.labels(), self.form.info), "size": len(examples)})
+                add_sums(sums, {**self._scores(outputs, examples), "size": len(examples)})
         return sums

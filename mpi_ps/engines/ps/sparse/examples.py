@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.batches import Batch, Dataset
+from mpi_ps.data.labelled.texts import LabelledTexts
 from mpi_ps.data.table.examples import TableDataset
 from mpi_ps.kernels import native
 
@@ -20,13 +22,15 @@ class Examples:
     starts: Array
     stops: Array
     scaling: Array | None  # A shift and a factor for each of the first features.
-    y: Array
+    y: Any  # An array, or the labels of texts.
     weight: Array | None
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def part(self, places: slice) -> "Examples":
+        if places == slice(0, len(self)):
+            return self
         weight = None if self.weight is None else self.weight[places]
         starts = self.starts[places]
         stops = self.stops[places]
@@ -54,7 +58,7 @@ def _is_read_in_place(table: TableDataset) -> bool:
 
 
 class ExampleReader:
-    """A table of sparse rows is read in place. Any other data set makes batches."""
+    """A table of sparse rows is read in place, and texts give their entries. Any other data set makes batches."""
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
@@ -62,6 +66,7 @@ class ExampleReader:
         self.table: TableDataset | None = None
         if isinstance(source, TableDataset) and _is_read_in_place(source):
             self.table = source
+        self.texts = source if isinstance(source, LabelledTexts) else None
         has_values = not self.table or "values" in self.table.arrays
         self.stride = 2 if has_values else 1  # The words of an entry.
 
@@ -78,9 +83,13 @@ class ExampleReader:
 
     def read(self, examples: Array) -> Examples:
         table = self.table
-        if not table:
+        if not (table or self.texts):
             return self._from_batch(examples)
         _, stored = self.data.stored(examples)
+        if not table:
+            assert self.texts
+            offsets, rows, weights, labels = self.texts.entries(stored)
+            return Examples(rows, weights, offsets[:-1], offsets[1:], None, labels, None)
         arrays = table.arrays
         bounds = arrays["offsets"].take(np.column_stack([stored, stored + 1]))  # One fetch brings both.
         starts, stops = bounds.T.copy()

@@ -1,5 +1,7 @@
 """The sparse engine's memory, traffic and time."""
 
+import math
+
 import numpy as np
 
 from mpi_ps.cluster.mpi.world import World
@@ -9,6 +11,7 @@ from mpi_ps.engines.ps.exchange import Setup
 from mpi_ps.engines.ps.optimizers import layers_for
 from mpi_ps.engines.ps.sparse.engine import SparseEngine
 from mpi_ps.engines.ps.sparse.examples import ExampleReader
+from mpi_ps.engines.ps.sparse.heads import HeadedEngine
 from mpi_ps.engines.ps.sparse.hops import Roads
 from mpi_ps.engines.ps.sparse.stripes import FeatureStripes, Sample
 from mpi_ps.engines.ps.workload import ServedWorkload
@@ -18,6 +21,7 @@ from mpi_ps.models.kernel_forms import SparseForm
 WORD_BYTES = 4
 ENTRY_COPIES = 8  # That a rank holds at once: of two batches, as read, piled up, split and received.
 RECORD_COPIES = 4
+GRADIENT_COPIES = 3
 WAITED_MESSAGES = 2  # The sums and the slopes. The entries travel a step ahead.
 READING_SHARE = 0.25  # Of one rank's work. The rest is that of the servers.
 # Of a core, in one hop.
@@ -45,7 +49,8 @@ class SparseStrategy(Strategy):
         return FeatureStripes.dealt(self.form.info.features, servers, self._sample())
 
     def start(self, world: World) -> Engine:
-        return SparseEngine(self.form, self.workload.batches, self.setup, self.roads, world)
+        engine = HeadedEngine if self.form.head else SparseEngine
+        return engine(self.form, self.workload.batches, self.setup, self.roads, world)
 
     @property
     def _row_bytes(self) -> int:
@@ -85,7 +90,24 @@ class SparseStrategy(Strategy):
             self._add_traffic(forecast, entry_bytes * entries, WORD_BYTES * record * node_parts)
             hop_parts.append(node_parts)
         self._add_time(forecast, entries, [record * count for count in hop_parts])
+        if self.form.head:
+            self._add_head(forecast)
         return forecast
+
+    def _add_head(self, forecast: Forecast) -> None:
+        """Each worker holds it, and sends its gradient twice over in the sum."""
+        slices = self.setup.slices
+        workers = self.roads.workers
+        head_bytes = WORD_BYTES * int(slices.sizes[slices.dense].sum())
+        layers = layers_for(self.setup.optimizer, slices.params.values())
+        logit_bytes = head_bytes // self.form.outputs * self.workload.batches.largest // len(workers)
+        nodes = len(self.roads.nodes_with(workers))
+        forecast.checkpoint_bytes += layers * head_bytes
+        for rank in workers:
+            forecast.memory[rank] += (layers + GRADIENT_COPIES) * head_bytes + logit_bytes
+            forecast.send(rank, 2 * head_bytes * (1 - 1 / len(workers)), share_off_node=(nodes - 1) / len(workers))
+        forecast.messages_per_step += 2 * math.log2(nodes)
+        forecast.extra_seconds += HOP_SECONDS * math.log2(len(workers))
 
     def _add_traffic(self, forecast: Forecast, entry_bytes: float, record_bytes: float) -> None:
         """Of a whole batch. Only what leaves a node is a message."""

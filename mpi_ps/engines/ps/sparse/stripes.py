@@ -31,7 +31,8 @@ class Sample:
 
     @classmethod
     def of(cls, reader: ExampleReader, features: int) -> "Sample":
-        count = SAMPLED_EXAMPLES if reader.table else min(SAMPLED_EXAMPLES, SAMPLED_VALUES // features + 1)
+        is_sparse = reader.table or reader.texts
+        count = SAMPLED_EXAMPLES if is_sparse else min(SAMPLED_EXAMPLES, SAMPLED_VALUES // features + 1)
         spread = np.linspace(0, len(reader.data) - 1, count).astype(np.int64)
         examples = reader.read(spread[np.diff(spread, prepend=-1) > 0])
         lengths = examples.stops - examples.starts

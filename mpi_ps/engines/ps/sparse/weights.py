@@ -47,7 +47,7 @@ class StripeShard:
 
     def _views(self) -> Iterator[tuple[str, range, Array]]:
         """Of each parameter some rows, and an array with an axis for their layers first."""
-        weight, bias, *factors = self.form.names
+        weight, *others = self.form.names
         outputs = self.form.outputs
         by_layer = self.table.swapaxes(0, 1)
         for stripe in self.held:
@@ -55,10 +55,10 @@ class StripeShard:
             first = self.stripes.first_row(stripe)
             rows = by_layer[:, first : first + len(features)]
             yield weight, features, rows[:, :, :outputs]
-            for name in factors:
+            for name in others[1:]:
                 yield name, features, rows[:, :, outputs:]
-        if self.bias_row is not None:
-            yield bias, range(outputs), by_layer[:, self.bias_row, :outputs]
+        if others and self.bias_row is not None:
+            yield others[0], range(outputs), by_layer[:, self.bias_row, :outputs]
 
     def _initialise(self) -> None:
         """It writes to every page, so that a job too large fails at its start."""
