@@ -39,7 +39,7 @@ def _scores(test: Path, predictions: Path) -> list[float]:
     return [roc_auc_score(labels, chances), log_loss(labels, chances)]
 
 
-def _ours(kind: str, files: tuple[Path, Path], ranks: int, settings: dict, seed: int) -> Trial:
+def our_trial(kind: str, files: tuple[Path, Path], ranks: int, settings: dict, seed: int) -> Trial:
     run = files[0].with_name("run")
     status = train(kind, run, ranks, {"data.path": files[0], "run.seed": seed} | settings)
     scores = evaluate(run, "--data", files[1])
@@ -59,7 +59,7 @@ def _logistic(ranks: int, arguments: argparse.Namespace, scratch: Path) -> Rows:
         return Trial(seconds, _scores(test, scratch / "chances"))
 
     tools = {
-        name: partial(_ours, "logreg", files, ranks, OURS)
+        name: partial(our_trial, "logreg", files, ranks, OURS)
         for name, files in [("mpi_ps", libsvm), ("mpi_ps, from CSV", table)]
     }
     return race("AUC / log loss", ".3f", "examples", tools | {"Vowpal Wabbit": theirs})
@@ -84,8 +84,8 @@ def factors(arguments: argparse.Namespace, scratch: Path) -> Rows:
         return Trial(seconds, _scores(libsvm[1], scratch / "chances"))
 
     tools = {
-        "mpi_ps, 1 epoch": partial(_ours, "fm", libsvm, 2, OUR_FACTORS),
-        "mpi_ps, as shipped, from CSV": partial(_ours, "fm", table, 2, {}),
+        "mpi_ps, 1 epoch": partial(our_trial, "fm", libsvm, 2, OUR_FACTORS),
+        "mpi_ps, as shipped, from CSV": partial(our_trial, "fm", table, 2, {}),
         "xLearn": theirs,
     }
     return race("AUC / log loss", ".3f", "examples", tools)
@@ -100,7 +100,8 @@ def adult(arguments: argparse.Namespace, scratch: Path) -> Rows:
     chances = make_pipeline(columns, LogisticRegression(max_iter=1000)).fit(data, labels).predict_proba(test)[:, 1]
     yield "model", "AUC"
     yield from (
-        (f"`{kind}.toml`", f"{_ours(kind, files, 2, {}, 0).quality[0]:.3f}") for kind in ("logreg", "fm", "mlp")
+        (f"`{kind}.toml`", f"{our_trial(kind, files, 2, {}, 0).quality[0]:.3f}")
+        for kind in ("logreg", "fm", "mlp", "deepfm")
     )
     yield "scikit-learn's logistic regression, with one-hot columns", f"{roc_auc_score(test_labels, chances):.3f}"
 

@@ -55,7 +55,9 @@ def generated_jobs(folder: Path, size: float) -> dict[str, tuple[str, dict[str, 
     jobs |= {"word2vec, CBOW": ("word2vec", text | {"model.mode": "cbow"}), "fasttext": ("fasttext", text)}
     jobs |= {name: (name, sentences) for name in ("cslm", "rnnlm")}
     jobs |= {name: (name, images) for name in ("mlp", "convnet", "rbm", "autoencoder")}
-    return jobs | {name: (name, clicks) for name in ("logreg", "fm")}
+    labelled = np.column_stack([ids(100, rows // 2), ids(rows / 10, rows // 2, 20)])
+    jobs["classify"] = ("classify", _write(folder / "labelled.txt", "__label__%d" + " w%d" * 20 + "\n", labelled))
+    return jobs | {name: (name, clicks) for name in ("logreg", "fm", "deepfm")}
 
 
 def scaling(arguments: argparse.Namespace, scratch: Path) -> Rows:

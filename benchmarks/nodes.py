@@ -57,7 +57,7 @@ def jobs(arguments: argparse.Namespace, scratch: Path) -> dict[str, Job]:
     }
 
 
-def _steps_per_second(status: dict[str, Any]) -> float:
+def steps_per_second(status: dict[str, Any]) -> float:
     rank = status["ranks"][0]
     return status["step"] / (rank["compute_seconds"] + rank["wait_seconds"] + rank["communication_seconds"])
 
@@ -72,7 +72,7 @@ def _rates(job: Job, run: Path) -> dict[str, float]:
     }
     across(job.config, run, settings, GIGABITS)
     statuses["TCP"] = json.loads((run / "status.json").read_text())
-    rates = {layout: _steps_per_second(status) for layout, status in statuses.items()}
+    rates = {layout: steps_per_second(status) for layout, status in statuses.items()}
     plan = planned(job.config, run, job.settings, 2, 1, GIGABITS)
     one, two = (plan["steps"] / point["seconds"] for point in plan["seconds_by_nodes"][:2])
     return rates | {"units": statuses["alone"]["rate"], "planned alone": one, "planned TCP": two}

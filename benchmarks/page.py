@@ -24,6 +24,8 @@ HEADLINES = {  # The name of a table on the benchmark page, and the title of its
     "subwords": "Subwords",
     "logistic": "Logistic regression",
     "factors": "Factorisation machine",
+    "deep_clicks": "DeepFM",
+    "cooking": "Text classification",
     "mlp": "MLP",
     "cslm": "n-gram language model",
     "rnnlm": "Recurrent language model",

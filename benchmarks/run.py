@@ -7,7 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import classify
 import clicks
+import deep
 import dense
 import faults
 import kernels
@@ -28,6 +30,8 @@ import words
 PARTS = [
     *(line.second_order, line.first_order, words.deepwalk, words.skipgram, words.cbow, words.subwords),
     *(clicks.logistic_one_core, clicks.logistic, clicks.factors, clicks.adult, clicks.two_servers),
+    *(deep.deep_clicks, deep.frappe, deep.deep_nodes, deep.deep_servers, deep.day_by_day, deep.serving),
+    *(classify.cooking, classify.labelling, classify.classify_nodes),
     *(small_tables.regression, small_tables.calibration, small_tables.typed_columns),
     *(dense.mlp, language.cslm, language.rnnlm),
     *(
@@ -49,10 +53,11 @@ PARTS = [
 
 def main() -> None:
     parts, parser = {part.__name__: part for part in PARTS}, argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with graphs/, pairs/, triples/, text/ and tables/")
+    parser.add_argument("data", type=Path, help="a folder with graphs/, pairs/, triples/, text/, tables/ and so on")
     parser.add_argument("--images", type=Path, help="a folder with Fashion-MNIST's four .gz files")
     parser.add_argument("--clicks", type=Path, help="a click log in LIBSVM format")
     parser.add_argument("--click-log", type=Path, help="the common name of a .csv, a .libsvm and a .vw of 2.2M clicks")
+    parser.add_argument("--frappe", type=Path, help="a folder with Frappe's valid.libsvm and test.libsvm")
     parser.add_argument("--line-binary", type=Path, help="the original C++ LINE")
     parser.add_argument("--grape-python", type=Path, help="a Python that has grape installed")
     parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
@@ -66,10 +71,12 @@ def main() -> None:
         "replica_quality": ["images", "click_log"],
         "deepwalk": ["pecanpy"],
         "libsvm": ["clicks"],
+        "frappe": ["frappe"],
     }
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
     needs |= dict.fromkeys(["logistic_one_core", "logistic", "factors", "two_servers"], ("click_log",))
     needs |= dict.fromkeys(["dedicated_server", "many_nodes", "predicted_nodes", "columns"], ("click_log",))
+    needs |= dict.fromkeys(["deep_clicks", "deep_nodes", "deep_servers", "serving"], ("click_log",))
     for name in arguments.only:  # A table without one of its peers might lack the strongest.
         if missing := [option for option in needs.get(name, ()) if not getattr(arguments, option)]:
             parser.error(f"{name} needs --{missing[0].replace('_', '-')}; give it, or leave the table out with --only")

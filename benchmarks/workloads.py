@@ -16,6 +16,14 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     np.savez(folder / "table.npz", x=random.random((2000, 196), np.float32), y=random.integers(5, size=2000))
     (folder / "clicks").write_text("".join(f"{i % 2} {i * 97}:1 {i % 50}:1\n" for i in range(3000)))
     np.savetxt(folder / "triples.txt", random.integers([2000, 5, 2000], size=(20_000, 3)), "e%d r%d e%d")
+    np.savetxt(folder / "labelled.txt", random.zipf(1.2, (3000, 9)) % [5, *[500] * 8], "__label__%d" + " w%d" * 8)
+    np.savetxt(
+        folder / "fields.csv",
+        random.integers([2, 50, 900], size=(3000, 3)),
+        "%d,a%d,b%d",
+        header="label,a,b",
+        comments="",
+    )
     graph, epochs = {"data.path": folder / "edges.txt", "train.samples": 10**11}, {"train.epochs": 10**6}
     text, dense = {"data.path": folder / "text.txt", **epochs}, {"data.path": folder / "table.npz", **epochs}
     clicks = {"data.path": folder / "clicks", **epochs}
@@ -47,6 +55,11 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
             "fm",
             clicks | {"data.valid_share": 0, "train.patience": "", "optimizer.kind": "ftrl"},
         ),
+        "deep clicks": (
+            "deepfm",
+            {"data.path": folder / "fields.csv", "data.valid_share": 0, "cluster.servers": 1, **epochs},
+        ),
+        "text classifier": ("classify", {"data.path": folder / "labelled.txt", "model.dim": 16, **epochs}),
         "convnet": ("convnet", dense),
         **{kind: (kind, dense | {"model.hidden": [64, 8]}) for kind in ("rbm", "autoencoder")},
         "cslm": ("cslm", text | {"model.dim": 16, "model.hidden": [32], "train.batch": 256}),

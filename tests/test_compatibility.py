@@ -42,8 +42,8 @@ def test_a_stored_run_opens_whole_exports_and_resumes_on_its_prepared_data(store
         assert run.status()["step"] == before.state["total_steps"]
 
 
-def test_every_kind_of_the_second_format_has_a_fixture():
-    configs = [tomllib.loads(path.read_text()) for path in FIXTURES.glob("v2/*/config.toml")]
+def test_every_kind_has_a_fixture():
+    configs = [tomllib.loads(path.read_text()) for path in FIXTURES.glob("*/*/config.toml")]
     kinds = {config["model"]["kind"] for config in configs}
     assert {CUSTOM if ":" in kind else kind for kind in kinds} == set(KINDS)
 

@@ -49,7 +49,7 @@ from mpi_ps.results.weights import TrainedModel
 
 log = logging.getLogger(__name__)
 
-TRAINED_TEXTS = 100_000  # A small data set gets the epochs that make so many.
+TRAINED_TEXTS = 200_000  # A small data set gets the epochs that make so many.
 EPOCHS = (2, 50)
 MOST_DROPOUT = 0.65
 SAMPLED_TEXTS = 2048  # That a run without validation or test data scores at its end.

@@ -91,9 +91,11 @@ class Fm(TableKind[FmConfig]):
         _, most = VALID_SHARES
         large = _needed_share(chooser.info, chooser.rows) <= most / (1 - most)  # The held-out rows are not counted.
         if not chooser.validates and chooser.rows >= ONE_PASS_STEPS * chooser.batch:
-            # One pass cannot overfit, and the pilots' sample would be too small a part of the table to show its pairs.
+            # The pilots' sample would be too small a part of the table to show its pairs.
             chooser.propose("train.epochs", 1)
             return
+        if not chooser.is_unset("train.epochs") and self.config.train.epochs == 1:
+            return  # One pass cannot overfit, and penalties for many would erase what earlier days have taught.
         chooser.propose("train.epochs", EPOCHS)
         if large and chooser.validates:
             chooser.propose("train.patience", 1)

@@ -15,6 +15,7 @@ from mpi_ps.models.scores import Ratio, Sums
 TEXT_ROWS = "text_rows"
 LABEL_ROWS = "label_rows"
 LABEL_BIAS = "label_bias"
+BIAS_LR_SCALE = 0.1  # It starts near where it belongs.
 
 
 def logits_of(vectors: Array, weights: Weights) -> Array:
@@ -53,7 +54,7 @@ class BagClassifier(Model):
         self.scored_counts: Sequence[int] = (1,)  # The k of precision and recall at k.
         self.params = {
             LABEL_ROWS: Param((labels, dim), "uniform", dim**-0.5),
-            LABEL_BIAS: Param((labels,)),
+            LABEL_BIAS: Param((labels,), lr_scale=BIAS_LR_SCALE),
             TEXT_ROWS: Param((rows, dim), "constant", 0.0, sparse=True, decay_scale=1),
         }
 

@@ -30,6 +30,7 @@ MLP = TABLE | {"model.hidden": [7, 5], "model.activation": "tanh", "model.dropou
 CLICKS = TABLE | {"data.path": DATA / "clicks.libsvm", "optimizer.epsilon": 1e-3}
 LANGUAGE = {"data.path": DATA / "text.txt", "model.dim": 3, "train.epochs": 2, "optimizer.epsilon": 1e-4}
 CSLM = LANGUAGE | {"model.order": 3, "model.hidden": [4], "model.activation": "tanh", "train.batch": 160}
+LABELLED = {"data.path": DATA / "labelled.txt", "model.dim": 4, "model.buckets": 50}
 RANKING = GRAPH | {"model.negatives": 16, "train.epochs": 3, "train.batch": 100}
 FOUR_EPOCHS = {"train.epochs": 4, "optimizer.epsilon": 0.02}
 LOCAL_STEPS = {"cluster.ranks_per_node": 1, "cluster.consistency": "local", "cluster.local_steps": 2}
@@ -53,6 +54,8 @@ CASES = {
     "recommend-counts": ("recommend", RANKING | {"model.ramp_epochs": 2}),
     "triples": ("triples", RANKING | {"data.path": DATA / "triples.txt", "optimizer.lr": 0.05}),
     "fm": ("fm", CLICKS | {"data.valid_share": 0, "train.patience": None, "optimizer.kind": "ftrl", "model.rank": 3}),
+    "deepfm": ("deepfm", TABLE | {"model.dim": 3, "model.hidden": [5], "model.cross": 1, "data.valid_share": 0.2}),
+    "classify": ("classify", LABELLED | {"train.batch": 20, "train.epochs": 3, "optimizer.epsilon": 1e-3}),
     "linear-dense": ("logreg", TABLE | {"optimizer.epsilon": 1e-3}),  # Else AdaGrad blows up a rounding error.
     "regression": ("logreg", {"data.path": DATA / "table.csv", "data.task": "regression"} | FOUR_EPOCHS),
     "linear-sparse": ("logreg", CLICKS),

@@ -16,9 +16,14 @@ def write_day(path, sites, seed=0, spread=1, labels=("no", "yes")):
     random = np.random.default_rng(seed)
     site = random.choice(sites, 600)
     table = pd.DataFrame({"site": [f"s{n}" for n in site], "hour": random.normal(0, spread, len(site))})
+    table["date"] = pd.to_datetime((20_000 + 30 * seed + random.random(len(site)) / 25) * 86_400, unit="s").floor("s")
     table["label"] = np.take(labels, 1 - site % 2)
     table.to_csv(path, index=False)
     return table
+
+
+def rows_of(sites, date):
+    return [{"site": f"s{n}", "hour": 0.5, "date": date} for n in sites]
 
 
 def first_day(kind, folder, **settings):
@@ -54,7 +59,7 @@ def test_an_update_starts_from_the_chances_of_its_source_whatever_the_days_order
 def test_an_update_learns_new_categories_and_keeps_those_that_it_lacks(kind, tmp_path):
     update = next_day(first_day(kind, tmp_path), "day2", range(20, 30))
     update.train(2, cluster__servers=1)
-    chances = mpi_ps.load(update.dir).predict({"site": [f"s{n}" for n in range(30)], "hour": [0.0] * 30})[:, 1]
+    chances = mpi_ps.load(update.dir).predict(rows_of(range(30), "2024-11-03"))[:, 1]
     assert (chances > 0.5).tolist() == [n % 2 == 0 for n in range(30)]
 
 
@@ -63,7 +68,7 @@ def test_the_optimisers_state_goes_on_by_name_and_follows_the_batch(tmp_path):
     update = next_day(source, "day2", range(18, 40), train__batch=60, data__forget_after=2)
     update.train(2)
     before, after = (
-        dict(zip(categories(run), run.arrays()["optimizer/weight/squares"][1:, 0], strict=True))
+        dict(zip(categories(run), run.arrays()["optimizer/weight/squares"][-len(categories(run)) :, 0], strict=True))
         for run in (source, update)
     )
     assert [after[f"s{n}"] for n in range(18)] == pytest.approx([before[f"s{n}"] / 4 for n in range(18)])
@@ -78,7 +83,7 @@ def test_a_category_is_forgotten_after_so_many_updates_without_it(tmp_path):
         run.train(2)
         found.append(sorted(int(name[1:]) for name in categories(run)))
     assert found == [[*range(22)], [0, 1, *range(4, 22)], [0, 1, 20, 21]]
-    rows = {"site": ["s0", "s1"], "hour": [0.5, 0.5]}
+    rows = rows_of([0, 1], "2024-10-04")
     np.testing.assert_allclose(mpi_ps.load(run.dir).predict(rows), mpi_ps.load(source.dir).predict(rows), atol=1e-6)
 
 

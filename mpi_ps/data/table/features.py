@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.data.schema.types import DATE, VALUE_TYPES
 from mpi_ps.data.spill.names import Places
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.categories import Categories, CategoryOrder, blocks_of
@@ -15,10 +16,13 @@ from mpi_ps.data.table.encoding import Encoding, column_statistics
 from mpi_ps.data.table.growth import Growth
 from mpi_ps.data.table.output import RankOutput, TableOutput
 from mpi_ps.data.table.roles import TrainingSchema
+from mpi_ps.data.table.scales import sampled
 from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.errors import DataError
 
 log = logging.getLogger(__name__)
+
+FAR_DATES = 1.25  # The typical size of a scaled date above which an update rescales it.
 
 
 def staged(staging: Staging, name: str) -> Array:
@@ -60,6 +64,20 @@ class Features:
         if not scaled.first_category + found.size:
             raise DataError(f"{self.place}: no category occurs data.min_count = {settings.min_count} times; lower that")
         return self._with_vocabulary(scaled, found)
+
+    def widen_dates(self, encoding: Encoding) -> Encoding:
+        """Elapsed time grows from update to update, and steps on so large an input would wreck a model."""
+        dates = [place for place, column in enumerate(encoding.places(*VALUE_TYPES)) if encoding.roles[column] == DATE]
+
+        def widened() -> list[float]:
+            mean, inverse_spread, _ = column_statistics(sampled(staged(self.staging, "x"))[:, dates])
+            factor = np.array(encoding.factor)
+            distances = np.hypot(mean - np.take(encoding.shift, dates), 1 / inverse_spread)
+            is_far = (mean != 0) & (distances * factor[dates] > FAR_DATES)  # A column without a date has the mean 0.
+            factor[dates] = np.where(is_far, 1 / distances, factor[dates])
+            return list(map(float, factor))
+
+        return replace(encoding, factor=self.staging.ranks.on_root(widened)) if dates else encoding
 
     def grow(self, earlier: TrainingSchema, settings: TableSettings) -> Encoding:
         """Keeps the scaling of an earlier run, and adds this data's categories to its vocabulary."""

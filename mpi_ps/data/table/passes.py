@@ -201,10 +201,12 @@ class ColumnPreparer:
         if is_dense:
             return facts | self.facts
         features = Features(staging, reading.categories, rows_by_rank, self.place)
+        if reader.trained and reader.trained.is_updated and not reader.settings.numbers_stay:
+            encoding = features.widen_dates(encoding)
         if not reader.trained:
             encoding = features.settle(encoding, reader.settings)
         elif reader.trained.grows:
-            encoding = features.grow(reader.trained, reader.settings)
+            encoding = features.grow(replace(reader.trained, encoding=encoding), reader.settings)
         elif reader.is_training:
             self.ranks.on_root(partial(self._keep_vocabulary, reader.trained))
         return facts | features.write(encoding) | self.facts

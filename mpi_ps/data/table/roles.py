@@ -32,7 +32,12 @@ class TrainingSchema:
     encoding: Encoding | None = None
     label: Column | None = None  # Older runs did not store it.
     idle_updates: Array | None = None  # By category, the updates in a row that have not seen it. None for zeros.
-    grows: bool = False  # Whether the data is an update, whose new categories join the vocabulary.
+    is_updated: bool = False  # Whether the data is that of an update of the run.
+
+    @property
+    def grows(self) -> bool:
+        """Whether the data's new categories join the vocabulary."""
+        return self.is_updated and self.encoding is not None and self.encoding.vocabulary is not None
 
 
 @dataclass

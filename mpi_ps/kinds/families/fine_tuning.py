@@ -27,6 +27,7 @@ class Succession:
     """How a model follows from an earlier one."""
 
     source_rows: dict[str, Array] = field(default_factory=dict)  # By parameter, each row's place there, or -1.
+    first_row_factors: list[float] = field(default_factory=list)  # On the weights of those, where inputs were rescaled.
     output_change: TargetScaling | None = None  # What turns the earlier outputs into ours.
     keeps_state: bool = False  # Whether the optimiser's state still means what it did.
 
@@ -95,10 +96,13 @@ class FineTuning:
     def _fill_by_name(self, array: str, pieces: list[Piece], source_rows: Array) -> None:
         wanted = [source_rows[piece.rows.start : piece.rows.stop : piece.rows.step] for piece in pieces]
         all_wanted = np.concatenate(wanted)
+        factors = np.array(
+            [*(self.succession.first_row_factors if array.startswith("weights/") else ()), 1], np.float32
+        )
         values = self._converted(array, self.source.take(array, all_wanted[all_wanted >= 0]), 0)
         for piece, rows in zip(pieces, wanted, strict=True):
             found = np.flatnonzero(rows >= 0)
-            piece.data[found] = values[: len(found)]
+            piece.data[found] = (values[: len(found)].T * factors.take(rows[found], mode="clip")).T
             values = values[len(found) :]
 
     def _fill_converted(self, array: str, pieces: list[Piece]) -> None:

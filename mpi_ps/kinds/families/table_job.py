@@ -225,6 +225,9 @@ class TableJob(ServedJob):
         if not theirs:
             return Succession()
         succession = Succession()
+        if ours.encoding and theirs.encoding and ours.encoding.factor != theirs.encoding.factor:
+            succession.first_row_factors = np.divide(theirs.encoding.factor, ours.encoding.factor).tolist()
+            features = np.arange(ours.info.features) if features is None else features
         if features is not None:
             succession.source_rows = dict.fromkeys(self._feature_params(theirs.info.features, source), features)
         same_outputs = (theirs.info.classes, theirs.info.target) == (ours.info.classes, ours.info.target)

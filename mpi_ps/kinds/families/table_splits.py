@@ -54,9 +54,8 @@ class EarlierRun:
         if not source or not _reads_alike(source, self.data, *fixed_keys):
             return None
         schema = saved_preprocessing(source).trained
-        has_vocabulary = schema.encoding is not None and schema.encoding.vocabulary is not None
         idle = source.read(IDLE_UPDATES) if IDLE_UPDATES in source.arrays else None
-        return replace(schema, idle_updates=idle, grows=has_vocabulary and not self._resumed)
+        return replace(schema, idle_updates=idle, is_updated=not self._resumed)
 
     def for_reading(self) -> Earlier:
         return Earlier(self._schema, self.init_from)

@@ -114,6 +114,23 @@ def test_a_table_model_trains_and_predicts_as_on_a_local_disk(fm, visits, tmp_pa
     assert (SERVER / "chances.csv").read_bytes() == (tmp_path / "chances.csv").read_bytes()
 
 
+def test_both_clients_label_shards_and_a_second_command_labels_only_the_missing_one(classify, questions, tmp_path):
+    classify.train()
+    cli("export", classify.dir, SERVER / "classifier.bin")
+    lines = (questions / "test.txt").read_text().splitlines(keepends=True)
+    (SERVER / "shards").mkdir()
+    for number in range(3):
+        (SERVER / f"shards/part-{number}.txt").write_text("".join(lines[number::3]))
+    words = ["predict", "classifier.bin", "--data", "shards", "-o", "labelled"]
+    shared_cli(*words)
+    min((SERVER / "labelled").glob("part-*")).unlink()
+    assert "1 of 3 shards" in shared_cli(*words, first=1).err
+    cli(*words[:-1], tmp_path / "labelled", cwd=SERVER)
+    expected = {path.name: path.read_bytes() for path in (tmp_path / "labelled").glob("part-*")}
+    assert {path.name: path.read_bytes() for path in (SERVER / "labelled").glob("part-*")} == expected
+    assert len(expected) == 3
+
+
 def test_a_killed_job_resumes_with_the_clients_swapped_and_ends_with_the_same_bits(line):
     line.settings |= {"train__samples": 4_000_000, "checkpoint__every": 10}
     shared, words = on_share(line, "killed")
