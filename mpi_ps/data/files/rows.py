@@ -158,17 +158,17 @@ def comma_advice(text: str, decimal: str) -> str | None:
     return 'set data.decimal = ","' if is_number(text) and "," in text else None
 
 
-def number_error(rows: Rows, span: Array, row: int, decimal: str, column: str | None, other_way: str = "") -> DataError:
+def _number_error(rows: Rows, span: Array, row: int, decimal: str, column: str | None) -> DataError:
     text = rows.string(span)
     cause = "a value is missing" if text.lower() in MISSING else f"{shown(text)} is not a finite number"
-    fix = comma_advice(text, decimal) or f"put a number there or remove the row{other_way}"
+    fix = comma_advice(text, decimal) or "put a number there or remove the row"
     return rows.error(row, f"column {column}: " * (column is not None) + f"{cause}; {fix}")
 
 
 def finite_numbers(rows: Rows, spans: Array, owner: Array, decimal: str = ".", names: list[str] | None = None) -> Array:
     values = rows.numbers(spans, decimal)
     if (bad := first_true(~(np.abs(values) < 3e38))) is not None:
-        raise number_error(rows, spans[bad], owner[bad], decimal, names[bad % len(names)] if names else None)
+        raise _number_error(rows, spans[bad], owner[bad], decimal, names[bad % len(names)] if names else None)
     return values
 
 
