@@ -11,12 +11,16 @@ KINDS = ["logreg", "fm", "mlp", "deepfm"]
 UNMOVED = {"optimizer__lr": 1e-30}
 
 
-def write_day(path, sites, seed=0, spread=1, labels=("no", "yes")):
+def date_at(hours):
+    return pd.to_datetime(20_000 * 86_400 + 3599 * hours, unit="s").floor("s")
+
+
+def write_day(path, sites, seed=0, spread=1, labels=("no", "yes"), start=0):
     """Even sites get the second label."""
     random = np.random.default_rng(seed)
     site = random.choice(sites, 600)
     table = pd.DataFrame({"site": [f"s{n}" for n in site], "hour": random.normal(0, spread, len(site))})
-    table["date"] = pd.to_datetime((20_000 + 30 * seed + random.random(len(site)) / 25) * 86_400, unit="s").floor("s")
+    table["date"] = date_at(start + random.random(len(site)))
     table["label"] = np.take(labels, 1 - site % 2)
     table.to_csv(path, index=False)
     return table
@@ -35,9 +39,9 @@ def first_day(kind, folder, **settings):
     return run
 
 
-def next_day(run, name, sites, **settings):
+def next_day(run, name, sites, hours_later=1, **settings):
     path = run.dir.with_name(f"{name}.csv")
-    write_day(path, sites, seed=1, spread=5)
+    write_day(path, sites, seed=1, spread=5, start=hours_later)
     return run.fork(name, data__path=path, model__init_from=run.dir, **settings)
 
 
@@ -56,10 +60,10 @@ def test_an_update_starts_from_the_chances_of_its_source_whatever_the_days_order
 
 
 @pytest.mark.parametrize("kind", ["logreg", "fm", "deepfm"])
-def test_an_update_learns_new_categories_and_keeps_those_that_it_lacks(kind, tmp_path):
-    update = next_day(first_day(kind, tmp_path), "day2", range(20, 30))
+def test_an_update_after_a_long_gap_learns_new_categories_and_keeps_those_that_it_lacks(kind, tmp_path):
+    update = next_day(first_day(kind, tmp_path), "day2", range(20, 30), hours_later=720)
     update.train(2, cluster__servers=1)
-    chances = mpi_ps.load(update.dir).predict(rows_of(range(30), "2024-11-03"))[:, 1]
+    chances = mpi_ps.load(update.dir).predict(rows_of(range(30), str(date_at(720.5))))[:, 1]
     assert (chances > 0.5).tolist() == [n % 2 == 0 for n in range(30)]
 
 

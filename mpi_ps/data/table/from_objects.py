@@ -11,13 +11,13 @@ from mpi_ps.data.files.parquet import is_frame, saved_frame
 from mpi_ps.data.prepared import write_prepared
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.table.output import TableOutput
-from mpi_ps.data.table.readers import Earlier, prepare_table
+from mpi_ps.data.table.readers import EarlierTable, prepare_table
 from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.data.table.sources import Source
 from mpi_ps.errors import DataError
 
 
-def _write_table(data: Any, settings: TableSettings, earlier: Earlier, staging: Staging) -> dict[str, Any]:
+def _write_table(data: Any, settings: TableSettings, earlier: EarlierTable, staging: Staging) -> dict[str, Any]:
     if is_frame(data) and settings.task != "unlabelled":
         with saved_frame(data, staging.spill) as path:
             return prepare_table([Source("csv", path)], settings, None, staging, earlier)
@@ -34,5 +34,5 @@ def _write_table(data: Any, settings: TableSettings, earlier: Earlier, staging: 
     return out.join([out.share()]) | {"shape": [x.shape[1]], "csv": False}
 
 
-def store_table(data: Any, settings: TableSettings, earlier: Earlier, folder: Path) -> None:
+def store_table(data: Any, settings: TableSettings, earlier: EarlierTable, folder: Path) -> None:
     write_prepared(folder, "table", partial(_write_table, data, settings, earlier))

@@ -32,7 +32,7 @@ OPTIONAL_ARRAYS = ("ids", "y_rest", "fields", "by_time")  # Prepared data is the
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierTable:
     """The run that this one goes on from."""
 
     schema: Callable[[], TrainingSchema | None]
@@ -54,7 +54,7 @@ def table_reader(
     sources: list[Source],
     settings: TableSettings,
     trained: TrainingSchema | None = None,
-    earlier: Earlier | None = None,
+    earlier: EarlierTable | None = None,
 ) -> Any:
     """Decides, from the first rows, how all are read."""
     paths = [source.path for source in sources]
@@ -75,7 +75,7 @@ def prepare_table(
     settings: TableSettings,
     trained: TrainingSchema | None,
     staging: Staging,
-    earlier: Earlier | None = None,
+    earlier: EarlierTable | None = None,
 ) -> dict[str, Any]:
     paths = [source.path for source in sources]
     reader = staging.ranks.on_root(lambda: table_reader(sources, settings, trained, earlier))
@@ -111,7 +111,7 @@ def _reading(settings: TableSettings) -> dict[str, Any]:
 
 
 def _recipe(
-    sources: list[Source], settings: TableSettings, trained: TrainingSchema | None, earlier: Earlier | None = None
+    sources: list[Source], settings: TableSettings, trained: TrainingSchema | None, earlier: EarlierTable | None = None
 ) -> Recipe:
     options = [
         _reading(settings),
@@ -133,7 +133,7 @@ def load_table(
     settings: TableSettings,
     trained: TrainingSchema | None,
     inputs: Inputs,
-    earlier: Earlier | None = None,
+    earlier: EarlierTable | None = None,
 ) -> Prepared:
     """What the user named as data of this split."""
     request = [str(Path(patterns)) if isinstance(patterns, str) else patterns, split, _reading(settings)]

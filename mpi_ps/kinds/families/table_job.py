@@ -31,6 +31,7 @@ SAMPLED_ROWS = (4096, 65_536)  # The least and the most that a run without valid
 SAMPLED_MINORITY = 200  # Between those, so many of the rows should be outside the commonest class.
 SAME_QUANTITY = 100  # Targets whose means and spreads are further apart than so many spreads measure different things.
 SAME_SCALE = 2  # Within so many, an update keeps the scaling that it finds.
+FARTHEST_TREND = 4  # In its own spreads. An hour's chance trend in time, carried over a month, would wreck a model.
 
 
 @dataclass
@@ -226,7 +227,8 @@ class TableJob(ServedJob):
             return Succession()
         succession = Succession()
         if ours.encoding and theirs.encoding and ours.encoding.factor != theirs.encoding.factor:
-            succession.first_row_factors = np.divide(theirs.encoding.factor, ours.encoding.factor).tolist()
+            widening = np.divide(theirs.encoding.factor, ours.encoding.factor)
+            succession.first_row_factors = np.where(widening > FARTHEST_TREND, 1, widening).tolist()
             features = np.arange(ours.info.features) if features is None else features
         if features is not None:
             succession.source_rows = dict.fromkeys(self._feature_params(theirs.info.features, source), features)

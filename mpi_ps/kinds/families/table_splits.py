@@ -14,7 +14,7 @@ from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.table.classes import classes_of
 from mpi_ps.data.table.examples import Preprocessing, TableDataset
 from mpi_ps.data.table.growth import IDLE_UPDATES
-from mpi_ps.data.table.readers import Earlier, fingerprints_of, load_other_split, load_table
+from mpi_ps.data.table.readers import EarlierTable, fingerprints_of, load_other_split, load_table
 from mpi_ps.data.table.roles import TrainingSchema
 from mpi_ps.data.table.settings import COLUMN_KEYS, TableSettings
 from mpi_ps.data.table.unknown import described
@@ -57,8 +57,8 @@ class EarlierRun:
         idle = source.read(IDLE_UPDATES) if IDLE_UPDATES in source.arrays else None
         return replace(schema, idle_updates=idle, is_updated=not self._resumed)
 
-    def for_reading(self) -> Earlier:
-        return Earlier(self._schema, self.init_from)
+    def for_reading(self) -> EarlierTable:
+        return EarlierTable(self._schema, self.init_from)
 
     def preprocessing_for(self, table: Prepared) -> Preprocessing | None:
         """That of the run that is updated, or of this run's checkpoint if it was trained on this table."""

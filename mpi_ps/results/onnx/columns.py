@@ -33,7 +33,7 @@ SHIFT_SECONDS = DAYS_BEFORE_1970 * DAY_SECONDS
 
 
 @dataclass
-class Block:
+class FeatureBlock:
     """Some entries of each row. The feature -1 is no entry."""
 
     features: str  # (rows, any), int64
@@ -45,7 +45,7 @@ class Block:
 class GraphFeatures:
     numbers: str | None = None  # (rows, count), float: the first features, which every row has.
     count: int = 0
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[FeatureBlock] = field(default_factory=list)
 
 
 def _as_column(graph: OnnxGraph, tensor: str) -> str:
@@ -99,10 +99,12 @@ def _of_numbers(graph: OnnxGraph, columns: list[str], encoding: Encoding) -> Gra
     numbers = _scaled(graph, graph.apply("Concat", *with_logs, axis=1), encoding.shift, encoding.factor)
     found = GraphFeatures(numbers, len(columns))
     for feature, number in enumerate(encoding.gaps, len(columns)):
-        found.blocks.append(Block(graph.apply("Where", graph.apply("IsNaN", columns[number]), feature, -1), number))
+        found.blocks.append(
+            FeatureBlock(graph.apply("Where", graph.apply("IsNaN", columns[number]), feature, -1), number)
+        )
     for place, (levels, start) in enumerate(zip(encoding.levels, encoding.level_starts, strict=False)):
         features = _level_features(graph, columns[levels.number], levels, int(start))
-        found.blocks.append(Block(features, len(columns) + place))
+        found.blocks.append(FeatureBlock(features, len(columns) + place))
     return found
 
 
@@ -153,7 +155,7 @@ def _of_encoding(graph: OnnxGraph, encoding: Encoding) -> GraphFeatures:
             categories.append(_category_features(graph, name, role, known, encoding.list_separator))
     found = _of_numbers(graph, numbers, encoding)
     first_field = len(numbers) + len(encoding.levels)
-    found.blocks += [Block(features, number) for number, features in enumerate(categories, first_field)]
+    found.blocks += [FeatureBlock(features, number) for number, features in enumerate(categories, first_field)]
     return found
 
 
@@ -169,7 +171,7 @@ def _of_sparse_rows(graph: OnnxGraph, preprocessing: Preprocessing, are_hashed: 
         shift = graph.apply("Gather", np.append(scaling.shift, np.float32(0)), places)
         factor = graph.apply("Gather", np.append(scaling.factor, np.float32(1)), places)
         values = graph.apply("Mul", graph.apply("Sub", values, shift), factor)
-    return GraphFeatures(blocks=[Block(features, None, values)])
+    return GraphFeatures(blocks=[FeatureBlock(features, None, values)])
 
 
 def _of_matrix(graph: OnnxGraph, preprocessing: Preprocessing) -> GraphFeatures:
