@@ -217,3 +217,9 @@ def test_predict_takes_a_model_that_fasttext_trained(questions, tmp_path, loss, 
     fasttext("supervised", "-input", questions / "train.txt", "-output", tmp_path / "model", *options)
     (tmp_path / "texts.txt").write_text((questions / "test.txt").read_text() + ODD_LINES)
     assert_fasttext_agrees(tmp_path / "model.bin", tmp_path / "model.bin", tmp_path / "texts.txt", tolerance)
+
+
+def test_labels_that_differ_only_in_letter_case_stay_apart_and_are_named(classify, questions, tmp_path):
+    (tmp_path / "mixed.txt").write_text((questions / "train.txt").read_text() + "__label__Soup soup1?\n")
+    assert '"soup" and "Soup" differ only in letter case' in classify.train(data__path=tmp_path / "mixed.txt").err
+    assert {"soup", "Soup"} <= set(mpi_ps.load(classify.dir).labels)

@@ -1,5 +1,6 @@
 """Chooses the words, labels and buckets that get rows, from the training texts and any earlier model."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.corpus.tokens import END
 from mpi_ps.data.files.paths import named
-from mpi_ps.data.files.rows import name_spans, places_among
+from mpi_ps.data.files.rows import folded, name_spans, places_among, shown
+from mpi_ps.data.labelled.reader import label_name
 from mpi_ps.data.labelled.settings import LabelledSettings
 from mpi_ps.data.labelled.texts import LabelledTexts, are_labels
 from mpi_ps.data.labelled.vocabulary import NgramHashing, TextVocabulary
 from mpi_ps.data.prepared import Prepared, join_names
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
+
+log = logging.getLogger(__name__)
 
 MOST_LABELS = 100_000
 SCANNED_TOKENS = 2_000_000  # A smaller corpus leaves most buckets unused, and it pays to find out which.
@@ -22,6 +26,18 @@ SCANNED_TOKENS = 2_000_000  # A smaller corpus leaves most buckets unused, and i
 def _with_new(known: Array, names: Array, spans: Array) -> Array:
     candidates = native.join_spans(names, spans)[0]
     return np.append(known, native.join_spans(names, spans[places_among(known, candidates) < 0])[0])
+
+
+def _warn_of_like_labels(vocabulary: TextVocabulary, place: str) -> None:
+    """They stay apart, as in fastText: among tags, IT and it may both be meant."""
+    spellings: dict[str, str] = {}
+    for label in map(label_name, vocabulary.label_words):
+        if (first := spellings.setdefault(folded(label), label)) != label:
+            log.warning(
+                f"{place}: the labels {shown(first)} and {shown(label)} differ only in letter case or in the form "
+                "of a letter, and are trained as two; if they are one, write them alike"
+            )
+            return
 
 
 def choose_vocabulary(
@@ -41,6 +57,7 @@ def choose_vocabulary(
             f"{named(settings.path)}: {count:,} distinct labels, and a classifier takes from 2 to {MOST_LABELS:,}; "
             "check data.label"
         )
+    _warn_of_like_labels(vocabulary, named(settings.path))
     if corpus.facts["tokens"] > SCANNED_TOKENS:
         return vocabulary
     is_used = LabelledTexts(corpus, vocabulary).used_rows()[vocabulary.word_count :]
