@@ -123,6 +123,11 @@ class Period(Subset):
         return self.data.stored(self.by_time[examples + self.places.start])
 
 
+def random_sample(data: Dataset, most: int) -> Subset:
+    """Always the same examples, and all of them if there are no more."""
+    return Subset(data, range(min(len(data), most)))
+
+
 def held_out(data: Dataset, share: float, by_time: Array | None = None) -> tuple[Dataset, Dataset]:
     """The rest and that share of the examples: random ones or, given their order in time, the latest."""
     examples = range(len(data))

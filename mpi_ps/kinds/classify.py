@@ -3,7 +3,7 @@
 import logging
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
@@ -15,7 +15,7 @@ from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.files import binary_output, require_uncompressed
 from mpi_ps.base.settings import Count, Share, Whole
 from mpi_ps.checkpoint.reader import Checkpoint, newest_readable, open_run
-from mpi_ps.data.batches import Dataset, Subset, held_out
+from mpi_ps.data.batches import Dataset, held_out, random_sample
 from mpi_ps.data.files.paths import all_matches
 from mpi_ps.data.files.rows import places_among
 from mpi_ps.data.inputs import Inputs
@@ -101,9 +101,8 @@ def _saved_vocabulary(checkpoint: Checkpoint) -> TextVocabulary:
     return TextVocabulary(hashing, checkpoint.read("ids"), checkpoint.read("labels"), buckets)
 
 
-def _trivial_scores(data: Dataset, counts: Array, scored_counts: Iterable[int]) -> dict[str, float]:
+def _trivial_scores(data: Dataset, counts: Array, scored_counts: Sequence[int]) -> dict[str, float]:
     """Of giving every text the commonest labels."""
-    scored_counts = list(scored_counts)
     commonest = likeliest(counts[None], max(scored_counts))
     sums: Sums = {"size": len(data)}
     for part in chunks(len(data), 4096):
@@ -151,8 +150,7 @@ class ClassifyJob(ServedJob):
         return Succession(rows, keeps_state=source.identity["model.loss"] == self.identity["model.loss"])
 
     def training_sample(self) -> Dataset:
-        training = self.splits["train"]
-        return Subset(training, range(min(len(training), SAMPLED_TEXTS)))
+        return random_sample(self.splits["train"], SAMPLED_TEXTS)
 
     def trivial_scores(self, data: Dataset, names: Iterable[str]) -> dict[str, float]:
         return _trivial_scores(data, self.label_counts, [1])
@@ -208,8 +206,8 @@ class Classify(ServedKind[ClassifyConfig]):
         splits = self._splits(corpus, vocabulary, inputs)
         texts = len(splits["train"])
         if config.train.batch is None:
-            sample = Subset(splits["train"], range(texts)).take(np.arange(min(texts, MEASURED_TEXTS)))
-            entries = len(sample.x.places) / sample.size
+            sample = random_sample(splits["train"], MEASURED_TEXTS)
+            entries = len(sample.take(np.arange(len(sample))).x.places) / len(sample)
             config.train.batch = batch_size.TEXTS.batch_for(texts, entries)
         if config.train.epochs is None:
             config.train.epochs = int(np.clip(math.ceil(TRAINED_TEXTS / texts), *EPOCHS))

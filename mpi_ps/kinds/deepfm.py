@@ -10,7 +10,7 @@ from pydantic import Field
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Count, Positive, Share, Whole
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.data.batches import DataInfo, Subset
+from mpi_ps.data.batches import DataInfo, random_sample
 from mpi_ps.data.targets import TargetScaling
 from mpi_ps.engines.ps.optimizers import OptimizerSettings
 from mpi_ps.engines.ps.scoring import ScoringEngine
@@ -114,10 +114,9 @@ class DeepfmJob(TableJob):
     def before_scoring(self, engine: ScoringEngine) -> None:
         if not self.calibrates:
             return
-        valid = self.splits["valid"]
-        rows = min(len(valid), CALIBRATED_VALUES // self.network.info.outputs + 1)
+        sample = random_sample(self.splits["valid"], CALIBRATED_VALUES // self.network.info.outputs + 1)
         self.network.gives_raw_outputs = True
-        everyones = engine.world.gather(engine.score(Subset(valid, range(rows))))
+        everyones = engine.world.gather(engine.score(sample))
         self.network.gives_raw_outputs = False
         fitted = engine.world.on_root(lambda: reduce(add_sums, everyones, Sums())["outputs"].calibration())
         self.network.calibration = fitted

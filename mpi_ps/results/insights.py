@@ -7,12 +7,13 @@ import numpy as np
 
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, starts_of
-from mpi_ps.data.batches import Batch, Dataset, Subset
+from mpi_ps.data.batches import Batch, Dataset, random_sample
 from mpi_ps.data.files.rows import shown
 from mpi_ps.data.table.examples import TableDataset
 from mpi_ps.data.table.field_layout import Entries, FieldLayout
 from mpi_ps.models.losses import calibration_of
 from mpi_ps.models.scores import CalibrationError
+from mpi_ps.results.predictor import scored_batches
 from mpi_ps.results.weights import TrainedModel
 
 CALIBRATED_ROWS = 200_000
@@ -22,15 +23,10 @@ MOST_COLUMNS = 300
 SHOWN_COLUMNS = 15
 
 
-def _sample(data: Dataset, rows: int) -> Dataset:
-    return Subset(data, range(min(len(data), rows)))
-
-
 def calibration(trained: TrainedModel, data: Dataset) -> CalibrationError:
-    sample = _sample(data, CALIBRATED_ROWS)
+    sample = random_sample(data, CALIBRATED_ROWS)
     parts = []
-    for start in range(0, len(sample), sample.evaluation_batch):
-        batch = sample.take(np.arange(start, min(len(sample), start + sample.evaluation_batch)))
+    for _, batch in scored_batches(sample, range(len(sample))):
         parts.append(calibration_of(trained.model.predict(trained.weights_for(batch), batch), batch))
     return sum(parts[1:], parts[0])
 
@@ -59,7 +55,7 @@ def _shuffled(entries: Entries, is_moved: Array, order: Array) -> Entries:
 def importances(trained: TrainedModel, data: Dataset, layout: FieldLayout) -> dict[str, float]:
     """By column, how much the mean loss rises when its values are shuffled among the rows (Breiman 2001)."""
     rows = min(SHUFFLED_ROWS, SHUFFLED_ENTRIES // len(layout) ** 2)
-    sample = _sample(data, rows)
+    sample = random_sample(data, rows)
     table, examples = sample.stored(np.arange(len(sample)))
     assert isinstance(table, TableDataset)
     batch = table.take(examples)

@@ -60,7 +60,7 @@ def mean_scores(trained: TrainedModel, data: Dataset, ranks: Ranks) -> dict[str,
 
     def score_part(examples: range) -> Sums:
         sums = Sums()
-        for _, batch in _batches(data, examples):
+        for _, batch in scored_batches(data, examples):
             scores = trained.model.evaluate(trained.weights_for(batch), batch)
             sums = add_sums(sums, {**scores, "size": batch.size})
         return sums
@@ -108,7 +108,7 @@ def _cut(examples: range, size: int) -> list[range]:
     return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
-def _batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
+def scored_batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
     """Each batch, after the numbers of its examples."""
     for part in _cut(examples, data.evaluation_batch):
         numbers = np.arange(part.start, part.stop)
@@ -118,7 +118,7 @@ def _batches(data: Dataset, examples: range) -> Iterator[tuple[Array, Batch]]:
 def _prediction_columns(predictor: Predictor, data: Dataset, examples: range) -> NamedColumns:
     id_columns: dict[str, list[Any]] = defaultdict(list)
     outputs = []
-    for numbers, batch in _batches(data, examples):
+    for numbers, batch in scored_batches(data, examples):
         for name, ids in data.ids(numbers).items():
             id_columns[name].extend(ids)
         outputs.append(_predict_batch(predictor, batch))

@@ -92,6 +92,9 @@ class Head:
         Rows.of(str, np.arange(len(spans)), text, spans).observe(range(width), [self.notation] * width, profile)
         return profile
 
+    def columns_named(self, pattern: re.Pattern[str], among: Iterable[int]) -> list[int]:
+        return [column for column in among if pattern.fullmatch(plain(self.name(column)))]
+
     def name(self, column: int) -> str:
         """Empty without a header."""
         name = self.names[column] if column < len(self.names) else ""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mpi_ps.data.files.head import find, plain
+from mpi_ps.data.files.head import find
 from mpi_ps.data.files.header import Form, Row
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.labelled.settings import LabelledSettings
@@ -79,7 +79,7 @@ class TextColumns:
         return column.lower() in map(str.lower, self.head.names)
 
     def _named(self, pattern: re.Pattern[str]) -> list[int]:
-        return [column for column in self.head.columns if pattern.fullmatch(plain(self.head.name(column)))]
+        return self.head.columns_named(pattern, self.head.columns)
 
     def _the_one(self, key: str, candidates: list[int], *more: Reading) -> list[int]:
         head = self.head
@@ -109,9 +109,9 @@ class TextColumns:
         free = [column for column in head.columns if column not in (*self.text, *self.id)]
         if not free:
             raise head.error("no column of labels beside the text; add one, or check data.separator")
-        named = [column for column in self._named(_LABELS) if column in free]
+        named = head.columns_named(_LABELS, free)
         recurring = [column for column in free if 2 * head.profile[column].distinct <= len(head.body)]
-        like_labels = [column for column in self._named(_LIKE_LABELS) if column in free]
+        like_labels = head.columns_named(_LIKE_LABELS, free)
         candidates = sorted({*recurring, *like_labels})
         return self._the_one("label", named or (free if len(free) == 1 else candidates))
 

@@ -9,6 +9,8 @@ from mpi_ps.data.corpus.rules import TextRules
 from mpi_ps.data.files.dialect import DelimitedSettings
 
 Column = Count | str
+# The keys that do not change how a file's texts are read.
+NOT_READING = ("path", "valid", "test", "valid_share", "min_count", "max_vocabulary")
 
 
 class LabelledSettings(DelimitedSettings):

@@ -19,7 +19,7 @@ from mpi_ps.data.files.paths import Patterns, files_of
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.labelled.reader import PREFIX, LabelledReader
-from mpi_ps.data.labelled.settings import LabelledSettings
+from mpi_ps.data.labelled.settings import NOT_READING, LabelledSettings
 from mpi_ps.data.labelled.vocabulary import FIRST_LABEL, TextVocabulary
 from mpi_ps.data.prepared import Prepared, write_prepared
 from mpi_ps.data.spill.staging import Staging
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 
 KIND = "texts"
 COLUMNS = "roles"  # A fact: the columns that a table was read by.
-_READ_LATER = ("path", "valid", "test", "valid_share", "min_count", "max_vocabulary", "id")
 
 
 def _prepare(
@@ -44,7 +43,7 @@ def _prepare(
 def load_texts(
     patterns: Patterns, settings: LabelledSettings, inputs: Inputs, trained: Mapping[str, Any] | None = None
 ) -> Prepared:
-    options = [settings.deciding(*_READ_LATER), trained]
+    options = [settings.deciding(*NOT_READING, "id"), trained]
 
     def locate() -> Recipe:
         paths = files_of(patterns)

@@ -1,16 +1,10 @@
 """Which column of a table is the label."""
 
-import re
-
 from mpi_ps.data.files.cells import Cell
-from mpi_ps.data.files.head import Head, plain
+from mpi_ps.data.files.head import Head
 from mpi_ps.data.questions import Question, Reading
 from mpi_ps.data.schema import names
 from mpi_ps.data.schema.types import FEW_VALUES, is_free_text, is_text, is_truths
-
-
-def _named(head: Head, columns: list[int], pattern: re.Pattern[str]) -> list[int]:
-    return [column for column in columns if pattern.fullmatch(plain(head.name(column)))]
 
 
 def _could_be_classes(head: Head, index: int, many: bool = False) -> bool:
@@ -60,7 +54,7 @@ def _ask(head: Head, columns: list[int], candidates: list[int], task: str) -> Qu
 
 def _find_classes(head: Head, columns: list[int]) -> int:
     candidates = [column for column in columns if _could_be_classes(head, column)]
-    outcomes = _named(head, candidates, names.OUTCOME)
+    outcomes = head.columns_named(names.OUTCOME, candidates)
     if len(outcomes) == 1:
         return outcomes[0]
     if not head.names and (end := _class_at_an_end(head, columns)) is not None:
@@ -75,7 +69,7 @@ def _find_classes(head: Head, columns: list[int]) -> int:
 
 def _find_values(head: Head, columns: list[int]) -> int:
     candidates = [column for column in columns if _could_be_values(head, column)]
-    outcomes = _named(head, candidates, names.MEASURED_OUTCOME) or _named(head, candidates, names.OUTCOME)
+    outcomes = head.columns_named(names.MEASURED_OUTCOME, candidates) or head.columns_named(names.OUTCOME, candidates)
     if len(candidates) == 1 or (columns[-1] in candidates and not head.names):
         return candidates[-1]
     if len(outcomes) == 1 and outcomes[0] in (columns[0], columns[-1]):
@@ -85,7 +79,7 @@ def _find_values(head: Head, columns: list[int]) -> int:
 
 def named_label(head: Head, columns: list[int]) -> int | None:
     head.refuse_partitions(names.LABEL)
-    return max(_named(head, columns, names.LABEL), default=None)
+    return max(head.columns_named(names.LABEL, columns), default=None)
 
 
 def find_label(head: Head, columns: list[int], task: str) -> int | None:

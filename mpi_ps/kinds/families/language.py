@@ -13,7 +13,7 @@ from pydantic import Field
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.settings import Count, Settings, Share
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.data.batches import Dataset, Subset
+from mpi_ps.data.batches import Dataset, random_sample
 from mpi_ps.data.corpus.sentences import Corpora, Text, Vocabulary, features_path, prepare_features
 from mpi_ps.data.corpus.settings import CorpusSettings
 from mpi_ps.data.corpus.tokens import END, UNKNOWN, load_corpus, store_sentences
@@ -171,7 +171,7 @@ class LanguageJob(ServedJob):
     def training_sample(self) -> Dataset:
         training = self.texts.training
         examples = math.ceil(SAMPLED_WORDS * training.epoch_size / training.words_per_epoch)
-        return Subset(training, range(min(len(training), examples)))
+        return random_sample(training, examples)
 
     def trivial_scores(self, data: Dataset, names: Iterable[str]) -> dict[str, float]:
         counts = self.texts.vocabulary.counts

@@ -12,7 +12,7 @@ from mpi_ps.base.pieces import Piece
 from mpi_ps.base.plugins import load_object
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.batches import Batches, Dataset, Subset
+from mpi_ps.data.batches import Batches, Dataset, random_sample
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.engines.ps.consistency import consistency_for
@@ -211,6 +211,6 @@ class ServedJob(Job):
                 log.warning("train.monitor has no effect without validation data; set data.valid")
             return None
         # Only an evaluation tells which scores a model has.
-        two_examples = Subset(valid, range(min(2, len(valid))))
+        two_examples = random_sample(valid, 2)
         names = list(engine.evaluate(two_examples, undefined_too=True))
         return train.monitor_for(names, valid.fingerprint, self.model.directions.get(train.monitor))

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
-from mpi_ps.data.batches import Dataset, Subset, held_out
+from mpi_ps.data.batches import Dataset, held_out, random_sample
 from mpi_ps.data.files.rows import places_among
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.table.encoding import Encoding
@@ -247,7 +247,7 @@ class TableJob(ServedJob):
             minority_share = max(1 - max(shares), SAMPLED_MINORITY / most)
             rows = max(rows, round(SAMPLED_MINORITY / minority_share))
         training = self.splits["train"]
-        return Subset(training, range(min(rows, len(training))))
+        return random_sample(training, rows)
 
     def trivial_scores(self, data: Dataset, names: Iterable[str]) -> dict[str, float]:
         return trivial_scores(data, names, self.built_in)

@@ -23,9 +23,14 @@ class OnnxGraph:
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
 
-    def add_input(self, name: str, dtype: Any, more_axes: list[int | str], meaning: str) -> str:
-        while name in (known.name for known in self.inputs):  # Two columns may share a name.
+    def _free_name(self, name: str) -> str:
+        """A column may have the name of another, or that of the output."""
+        while name in (known.name for known in self.inputs):
             name += "_"
+        return name
+
+    def add_input(self, name: str, dtype: Any, more_axes: list[int | str], meaning: str) -> str:
+        name = self._free_name(name)
         self.inputs.append(helper.make_tensor_value_info(name, _element_type(dtype), [ROWS, *more_axes], meaning))
         return name
 
@@ -56,8 +61,7 @@ class OnnxGraph:
         )
 
     def model(self, result: str, name: str, dtype: Any, width: int, metadata: dict[str, str]) -> onnx.ModelProto:
-        while name in (known.name for known in self.inputs):
-            name += "_"
+        name = self._free_name(name)
         nodes = [*self.nodes, helper.make_node("Identity", [result], [name])]
         output = helper.make_tensor_value_info(name, _element_type(dtype), [ROWS, width])
         graph = helper.make_graph(nodes, "mpi_ps", self.inputs, [output], self.constants)

@@ -20,7 +20,7 @@ from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.paths import named, require_file, visible
 from mpi_ps.data.labelled.columns import NoTexts
 from mpi_ps.data.labelled.reader import LabelledReader, TextPart
-from mpi_ps.data.labelled.settings import LabelledSettings
+from mpi_ps.data.labelled.settings import NOT_READING, LabelledSettings
 from mpi_ps.errors import ConfigError
 from mpi_ps.models.text_classifier import likeliest
 from mpi_ps.results.listing import NamedColumns, write_listing
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 RECORD = "_labelled.json"  # In a folder of listings: what made them. Readers of parts skip such a name.
 FINISHED = "_SUCCESS"
-_NOT_READING = ("path", "valid", "test", "valid_share", "min_count", "max_vocabulary", "errors")
 
 
 @dataclass
@@ -102,7 +101,7 @@ class Labeller:
 
     def write_shards(self, paths: list[Path], folder: Path, suffix: str, model_id: str, ranks: Ranks) -> None:
         """Collective. A rank takes whole shards, and each listing appears whole, so a rerun does only the rest."""
-        recipe = {"model": model_id, "suffix": suffix, "reading": self.settings.deciding(*_NOT_READING)}
+        recipe = {"model": model_id, "suffix": suffix, "reading": self.settings.deciding(*NOT_READING, "errors")}
         waiting = ranks.on_root(partial(_waiting_shards, paths, folder, suffix, recipe | asdict(self.selection)))
         log.info(f"{len(waiting):,} of {len(paths):,} shards are still to be labelled")
 

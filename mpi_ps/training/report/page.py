@@ -220,5 +220,5 @@ def comparison_page(title: str, runs: list[dict[str, Any]]) -> str:
     for name in scores:
         points = {run: found for run, own in records.items() if (found := _points(own, name))}
         if any(len(found) > 1 for found in points.values()):
-            sections.append(_section(_heading(_score_label(name)), _curves_by_run, points))
+            sections.append(_section(_heading(name), _curves_by_run, points))
     return _document(title, f'<div class="runs">{table}</div><main>{"".join(sections)}</main>')
