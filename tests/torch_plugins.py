@@ -1,5 +1,7 @@
 """A PyTorch model with a sparse table, shared weights, batch norm and dropout, and randomly augmented data."""
 
+import threading
+
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -8,7 +10,7 @@ import mpi_ps
 
 
 class Net(nn.Module):
-    def __init__(self, noisy):
+    def __init__(self, noisy=False):
         super().__init__()
         self.table = nn.Embedding(40_000, 4, sparse=True, padding_idx=0)
         self.first = nn.Linear(4, 4)
@@ -43,6 +45,10 @@ class Items(torch.utils.data.Dataset):
 
 def plain():
     return Items(0)
+
+
+def with_test():
+    return {"train": Items(0), "test": Items(0)}
 
 
 def augmented():
@@ -133,3 +139,57 @@ class Branched(mpi_ps.TorchModel):
 
     def rows(self, name, batch):
         return [1]
+
+
+class Noisy(Net):
+    def __init__(self):
+        super().__init__(noisy=True)
+
+
+class Recurrent(nn.Module):
+    """On a GPU, cuDNN keeps the weights of an LSTM in one block of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(40_000, 4, sparse=True)
+        self.lstm = nn.LSTM(4, 8, batch_first=True)
+        self.conv = nn.Conv1d(2, 2, 8)
+
+    def forward(self, ids, shift):
+        states, _ = self.lstm(self.table(ids))
+        return self.conv(states).flatten(1)
+
+
+class Lagging(nn.Module):
+    """The GPU falls behind in the backward pass, so a copy that does not wait for it gets a wrong gradient."""
+
+    def __init__(self):
+        super().__init__()
+        # Each of the first three is large enough to leave on its own.
+        self.layers = nn.ModuleList([nn.Linear(4, 400), nn.Linear(400, 400), nn.Linear(400, 400), nn.Linear(400, 2)])
+
+    def forward(self, ids, shift):
+        x = shift + ids[:, :1] / 40_000
+        for layer in self.layers:
+            x = layer(x).tanh()
+            if x.is_cuda and x.requires_grad:
+                x.register_hook(self._stall)
+        return x
+
+    def _stall(self, gradient):
+        assert threading.current_thread() is threading.main_thread(), "hooks call MPI, which may allow no other thread"
+        torch.cuda._sleep(5_000_000)  # Cycles: some milliseconds.
+
+
+class OnDevice(mpi_ps.TorchModel):
+    def __init__(self, data, module, device):
+        # The weights change no result, but they must follow the module to its device.
+        classes = 3 if module == "Tied" else 2
+        loss = nn.CrossEntropyLoss(weight=torch.ones(classes))
+        super().__init__(globals()[module](), loss, device)
+
+    def rows(self, name, batch):
+        return [1] if isinstance(self.module, Branching) else batch.x["ids"]
+
+    def metrics(self, outputs, targets):
+        return {"on_gpu": outputs.is_cuda * len(targets), **super().metrics(outputs, targets)}

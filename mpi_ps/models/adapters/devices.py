@@ -93,9 +93,14 @@ class Gpu(Host):
 
     def backward(self, loss: torch.Tensor, tensors: Mapping[str, torch.Tensor], grads: Weights, ready: Ready) -> None:
         self.grads, self.ready, self.unsent = grads, ready, set(tensors)
-        loss.backward()
-        self.copies.synchronize()
-        self._deliver()
+        # Autograd would run the hooks on a thread of its own. They call MPI, which may allow only this thread.
+        with torch.autograd.set_multithreading_enabled(False):
+            loss.backward()
+        # The GPU is often far behind by now. Early gradients leave while it computes the later ones.
+        while self.travelling:
+            _, arrival = self.travelling[0]
+            arrival.synchronize()
+            self._deliver()
         for name in self.unsent:  # Sparse tables, and parameters that this batch did not use.
             grad = tensors[name].grad
             grads[name][...] = 0 if grad is None else grad.cpu().numpy()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,9 @@ class TorchModel(Model):
         for name, table in self._tables.items():  # It will hold just the rows that a batch needs.
             table.weight.data = table.weight.data[:1]
             table.register_forward_pre_hook(partial(self._renumber, name))
-        self._host: Host = choose_device(device)
-        self.module, self.loss = module.to(self._host.device), loss
+        self.module = module
+        self.loss = loss
+        self._device_name = device
         self._tensors = dict(module.named_parameters())
         saved = module.state_dict()
         # Buffers that are not finite, such as masks, are constants.
@@ -83,6 +84,15 @@ class TorchModel(Model):
         for name, tensor in self._tensors.items():
             if tensor.requires_grad:
                 tensor.register_post_accumulate_grad_hook(partial(self._note_gradient, name))
+
+    @cached_property
+    def _host(self) -> Host:
+        """The module goes to its device when it first computes, so a dedicated server or an export needs no GPU."""
+        host = choose_device(self._device_name)
+        self.module.to(host.device)
+        if isinstance(self.loss, nn.Module):  # It may hold tensors, such as the weights of the classes.
+            self.loss.to(host.device)
+        return host
 
     def _note_gradient(self, name: str, tensor: torch.Tensor) -> None:
         self._reached.add(name)
@@ -106,17 +116,18 @@ class TorchModel(Model):
         return (places, *inputs[1:])
 
     def _forward(self, weights: Weights, batch: Batch, training: bool) -> Any:
+        host = self._host
         for name, tensor in self._tensors.items():
-            self._host.bind(tensor, weights[name], lasting=name not in self._tables)
+            host.bind(tensor, weights[name], lasting=name not in self._tables)
         for name, rows in self.lookups(batch).items():
-            self._rows[name] = self._host.tensors(rows)
+            self._rows[name] = host.tensors(rows)
             self._tables[name].padding_idx = next(iter(np.flatnonzero(rows == self._padding[name]).tolist()), None)
         for name, buffer in self._buffers.items():
             tensor = self.module.get_buffer(name)
             tensor.copy_(torch.from_numpy(buffer.value(weights)).view(tensor.shape))
         if self.module.training != training:
             self.module.train(training)
-        x = self._host.tensors(batch.x)
+        x = host.tensors(batch.x)
         return self.module(**x) if isinstance(x, dict) else self.module(*x) if isinstance(x, tuple) else self.module(x)
 
     def _refuse_other_uses_of_tables(self, outputs: Any) -> None:
@@ -130,10 +141,11 @@ class TorchModel(Model):
                     )
 
     def gradient(self, weights: Weights, batch: Batch, grads: Weights, step: Step) -> float:
+        host = self._host  # It comes first, since a GPU is only seeded once it is in use.
         rng.seed_globals(step.seed, "torch", step.number, step.first_example)
         outputs = self._forward(weights, batch, True)
         self._refuse_other_uses_of_tables(outputs)
-        loss = self.loss(outputs, self._host.tensors(batch.y)) * batch.size
+        loss = self.loss(outputs, host.tensors(batch.y)) * batch.size
         for name, buffer in self._buffers.items():
             buffer.write_gradient(weights, _array(self.module.get_buffer(name)), grads, batch.size)
             for own in buffer.params:
@@ -142,7 +154,7 @@ class TorchModel(Model):
         # then fires for each use of a parameter, and cannot tell which is the last.
         nested = any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in _graph(loss))
         self._reached.clear()
-        self._host.backward(loss, self._tensors, grads, (lambda name: None) if nested else step.ready)
+        host.backward(loss, self._tensors, grads, (lambda name: None) if nested else step.ready)
         for name in self._tensors.keys() - self._reached:  # PyTorch's optimisers pass over a `grad` of None.
             step.skip(name)
         return float(loss.detach())

@@ -91,3 +91,9 @@ def test_reentrant_checkpoints_and_a_tied_sparse_table_give_plain_pytorchs_resul
 
 def test_direct_use_of_a_sparse_tables_weight_is_refused_with_the_fix(run):
     assert "build it with sparse=False" in errors(named(run, "TiedByHand").train(code=2))[0]
+
+
+def test_training_on_a_gpu_that_is_not_there_is_refused_with_the_fix(run):
+    model = {"model__kind": "torch_plugins:OnDevice", "model__options__module": "Net", "model__options__device": "cuda"}
+    refused = run.train(2, code=2, env={"CUDA_VISIBLE_DEVICES": ""}, **model)
+    assert 'use "cpu"' in errors(refused)[0]
