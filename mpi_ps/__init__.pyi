@@ -19,6 +19,7 @@ from .models.scores import Auc as Auc
 from .models.scores import Score as Score
 from .results.embeddings.knowledge import KnowledgeGraph as KnowledgeGraph
 from .results.embeddings.model import Embeddings as Embeddings
+from .results.embeddings.next_item import NextItem as NextItem
 from .results.embeddings.recommender import Recommender as Recommender
 from .results.language.model import LanguageModel as LanguageModel
 from .results.predictor import Predictor as Predictor

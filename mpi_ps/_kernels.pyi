@@ -156,7 +156,9 @@ class BagRounds:
 
 # ranking.pxi
 class SoftmaxKernel:
-    def __init__(self, score: str, columns: int, batch: int, k: int, scale: float, penalty: float) -> None: ...
+    def __init__(
+        self, score: str, columns: int, batch: int, k: int, scale: float, penalty: float, length: float = 0
+    ) -> None: ...
     def train(
         self,
         source: Any,
@@ -186,7 +188,9 @@ def subtract_from_rows(rows: NDArray[Any], places: NDArray[Any], out: NDArray[An
 
 # search.pxi
 class Search:
-    def __init__(self, queries: NDArray[Any], bounds: NDArray[Any], known: NDArray[Any]) -> None: ...
+    def __init__(
+        self, queries: NDArray[Any], bounds: NDArray[Any], known: NDArray[Any], allowed: NDArray[Any] | None = None
+    ) -> None: ...
     def keep_best(self, candidates: NDArray[Any], rows: range, scores: NDArray[Any], found: NDArray[Any]) -> None: ...
     def count(self, candidates: NDArray[Any], rows: range, scores: NDArray[Any], counts: NDArray[Any]) -> None: ...
     def answer_scores(self, candidates: NDArray[Any]) -> NDArray[Any]: ...
@@ -386,6 +390,28 @@ class FieldPass:
         importance: NDArray[Any] | None,
         dropout: float,
         key: int,
+        first_example: int,
+    ) -> float: ...
+
+# histories.pxi
+class HistoryPass:
+    def __init__(
+        self,
+        table: NDArray[Any],
+        weights: NDArray[Any],
+        table_gradient: NDArray[Any],
+        weight_gradient: NDArray[Any],
+        scale: float,
+        dropout: float,
+        has_repeats: bool,
+        key: int,
+    ) -> None: ...
+    def add_group(
+        self,
+        histories: NDArray[Any],
+        targets: NDArray[Any],
+        negatives: NDArray[Any],
+        log_weights: NDArray[Any],
         first_example: int,
     ) -> float: ...
 

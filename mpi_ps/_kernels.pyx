@@ -52,6 +52,7 @@ include "kernels/sparse.pxi"
 include "kernels/dense.pxi"
 include "kernels/row_bags.pxi"
 include "kernels/field_network.pxi"
+include "kernels/histories.pxi"
 include "kernels/labelled_text.pxi"
 
 # Reading text.

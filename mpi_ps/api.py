@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mpi_ps.base.scratch import scratch_folder
 from mpi_ps.checkpoint.reader import newest_step
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.supervision.local_ranks import run_ranks
+from mpi_ps.data.files.parquet import as_file
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError, DataError, StorageError, TrainingError, suggestion
 from mpi_ps.kinds import kind_for, kind_of
 from mpi_ps.results.text.fasttext_file import read_classifier
@@ -92,11 +94,21 @@ def load(run_dir: str | os.PathLike[str], *, allow: Sequence[str] = ()) -> Any:
                 raise
 
 
-def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> Any:
+def fit(
+    kind: str,
+    data: Any,
+    overrides: Overrides = (),
+    *,
+    ranks: int = 1,
+    items: Any = None,
+    users: Any = None,
+    nodes: Any = None,
+) -> Any:
     """Trains one of the default configs on data in memory, and returns the model as `load` would.
 
     `data` is a NetworkX graph, a SciPy adjacency matrix or rows of edges; `(x, y)` with a dense or sparse `x`;
     sentences; `(texts, labels)`; or a pandas or Arrow table of any of these.
+    `items`, `users` and `nodes` are tables of attributes, for the keys of those names.
     The run is thrown away unless `overrides` sets run.dir.
     A stop that `overrides` did not ask for is an error.
     """
@@ -106,11 +118,14 @@ def fit(kind: str, data: Any, overrides: Overrides = (), *, ranks: int = 1) -> A
     if launcher.announced().size > 1:
         raise ConfigError("fit starts its own ranks; under mpirun, use mpi_ps.train with data.path")
     log_to_console()
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, ExitStack() as files:
         raw_config = RawConfig(DEFAULT_CONFIGS / f"{kind}.toml", overrides)
         if "run.dir" not in raw_config.overridden:
             raw_config.set("run.dir", Path(scratch, "run"))
         raw_config.set("data.path", Path(scratch, "data"))
+        for key, table in {"items": items, "users": users, "nodes": nodes}.items():
+            if table is not None:
+                raw_config.set(f"data.{key}", files.enter_context(as_file(table)))
         checked = kind_for(raw_config)
         if isinstance(data, str | Path):
             raise DataError("data is for objects in memory; give a file as data.path")

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+MIN_LENGTH = 1e-30  # A vector of zeros is divided by this, and so stays zero.
 CHUNK_BYTES = 4 << 20  # Bulk work on arrays goes in parts of this size, so that temporaries stay small.
 
 
@@ -17,6 +18,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Arra
     raw = np.zeros(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def unit_length(vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.maximum(lengths, MIN_LENGTH)
 
 
 def chunks(count: int, item_bytes: int) -> Iterator[slice]:

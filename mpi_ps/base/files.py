@@ -10,7 +10,7 @@ import re
 import shutil
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
@@ -126,6 +126,29 @@ def user_file(path: Path) -> Iterator[Path]:
         yield temporary
         if path.exists():
             sync(temporary)
+
+
+@contextmanager
+def user_folder(path: Path, names: Sequence[str]) -> Iterator[Path]:
+    """Yields a temporary folder. If the block succeeds, its files of these names take the place of those in `path`.
+
+    They belong together, so the old ones all go before a new one comes. Other files in `path` stay.
+    """
+    if path.exists() and not path.is_dir():
+        raise ConfigError(f"{path} is a file; name a folder")
+    with naming(path):
+        path.mkdir(exist_ok=True)
+    inside = path / names[0]
+    clear_leftovers(inside)
+    with temporary_for(inside) as temporary:
+        temporary.mkdir()
+        yield temporary
+        for name in names:
+            sync(temporary / name)
+        for name in names:
+            (path / name).unlink(missing_ok=True)
+        for name in names:
+            (temporary / name).replace(path / name)
 
 
 def require_writable(path: Path, key: str) -> None:

@@ -1,6 +1,16 @@
 import argparse
 
-from mpi_ps.cli.options import add_count, add_json, add_output, add_run, add_table, print_values
+from mpi_ps.cli.options import (
+    add_count,
+    add_filters,
+    add_json,
+    add_newcomers,
+    add_output,
+    add_reading,
+    add_run,
+    add_table,
+    print_values,
+)
 from mpi_ps.errors import ConfigError
 
 
@@ -12,9 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_table(parser)
     add_output(parser)
     add_json(parser)
+    add_filters(parser)
+    add_newcomers(parser)
+    add_reading(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from mpi_ps.results.view import View
     from mpi_ps.workflows.evaluate import embeddings
     from mpi_ps.workflows.sharing import shared_work
 
@@ -22,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.all == (name is not None) or (arguments.json and (arguments.all or arguments.output)):
         raise ConfigError("give either one id or --all; --json is for one id, without -o")
     with shared_work() as ranks:
-        model = embeddings(arguments.run, "neighbours", ranks).table(arguments.table)
+        model = View.asked_by(arguments).of(embeddings(arguments.run, "neighbours", ranks), arguments.table)
         if arguments.all:
             model.neighbour_lists().write(arguments.output, count)
             return

@@ -22,6 +22,10 @@ def add_overrides(parser: argparse.ArgumentParser, example: str = "model.dim=64"
     )
 
 
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    add_overrides(parser, "data.encoding=cp1252, for reading these files")
+
+
 def add_ranks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--ranks", type=positive, help="start this many ranks on this machine, without mpirun")
 
@@ -69,6 +73,31 @@ def add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--table", metavar="NAME", help=f"of an embedding: {tables} (default: its own vectors)")
 
 
+def add_newcomers(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("ids that came after training")
+    for name in ("items", "users", "nodes"):
+        group.add_argument(f"--new-{name}", type=Path, metavar="FILE", help=f"a table like data.{name}")
+    group.add_argument("--new-edges", type=Path, metavar="FILE", help="the edges of new nodes")
+
+
+def add_filters(parser: argparse.ArgumentParser, *switches: str) -> None:
+    """`switches` names those that the command has."""
+    group = parser.add_argument_group("what a list may hold")
+    group.add_argument("--allow-list", type=Path, metavar="FILE", help="only these ids")
+    group.add_argument("--deny-list", type=Path, metavar="FILE", help="none of these ids")
+    meaning = "such as genre=Comedy, 'genre!=War|Horror' or 'price<20'; may be repeated"
+    group.add_argument("--where", action="append", default=[], metavar="CONDITION", help=meaning)
+    group.add_argument("--attributes", type=Path, metavar="FILE", help="a table for --where, besides the run's own")
+    meanings = {"seen": "also what the user has seen", "typed": "only entities that the relation has been seen with"}
+    for switch in switches:
+        group.add_argument(f"--{switch}", action="store_true", help=meanings[switch])
+
+
+def add_baskets(parser: argparse.ArgumentParser) -> None:
+    meaning = "rows of a basket and an item, or a basket and its items; they take the place of the users"
+    parser.add_argument("--baskets", type=Path, metavar="FILE", help=meaning)
+
+
 def add_sweep(parser: argparse.ArgumentParser, meaning: str) -> None:
     meaning += "; several give every combination"
     parser.add_argument("--sweep", action="append", default=[], metavar="KEY=A,B,...", help=meaning)
@@ -76,17 +105,20 @@ def add_sweep(parser: argparse.ArgumentParser, meaning: str) -> None:
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="examples, text, pairs or triples (default: the run's test data)")
-    meaning = "the length of the lists that are scored (20 for a recommender, and 5 for a text's labels)"
+    meaning = "the length of the scored lists (20 for a recommender, 10 for the next item, 5 for a text's labels)"
     parser.add_argument("-k", "--count", type=positive, help=meaning)
-    parser.add_argument("--labels", type=Path, help="node classification: lines of an id and its labels")
+    parser.add_argument("--labels", type=Path, help="node classification: ids with labels, and perhaps a split")
     parser.add_argument("--train-share", type=float, default=0.5, help="of the labelled nodes (%(default)s)")
     parser.add_argument("--edges", type=Path, help="link prediction: held-out edges (default: those of data.holdout)")
     parser.add_argument("--similarity", type=Path, help="lines of two words and a score")
     parser.add_argument("--analogies", type=Path, help="lines of four words")
     parser.add_argument("--restrict", type=positive, default=30_000, help="analogies use this many words (%(default)s)")
+    add_baskets(parser)
+    add_filters(parser, "seen", "typed")
+    add_newcomers(parser)
     add_backoff(parser)
     add_allow(parser)
-    add_overrides(parser, "data.encoding=cp1252, for reading these files")
+    add_reading(parser)
     add_json(parser)
 
 

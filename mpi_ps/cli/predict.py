@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from mpi_ps.cli.options import add_allow, add_overrides, positive
+from mpi_ps.cli.options import add_allow, add_newcomers, add_overrides, positive
 
 
 def _chance(text: str) -> float:
@@ -17,6 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, help=outputs)
     add_overrides(parser, "data.separator=tab, for reading the data")
     add_allow(parser)
+    parser.add_argument("--labels", type=Path, help="for an embedding: some ids with their labels; all ids get one")
+    add_newcomers(parser)
     texts = parser.add_argument_group("for texts")
     texts.add_argument("-k", "--count", type=positive, help="the most labels of a text (1, or all over a threshold)")
     texts.add_argument("--threshold", type=_chance, help="the least chance that is listed")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpi_ps.cli.options import add_backoff, add_output, add_overrides, add_run
+from mpi_ps.cli.options import add_backoff, add_newcomers, add_output, add_overrides, add_run
 
 if TYPE_CHECKING:
     from mpi_ps.results.language.scorer import TextScorer
@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--ngrams", action="store_true", help="print each word instead: line, n-gram, log10 probability"
     )
     add_backoff(parser)
+    add_newcomers(parser)
     add_overrides(parser, "model.backoff=lm.arpa")
 
 
@@ -41,10 +42,13 @@ def run(arguments: argparse.Namespace) -> None:
     from mpi_ps.workflows.evaluate import embeddings, is_embedding, language_scorer
     from mpi_ps.workflows.sharing import shared_work
 
+    request = Request.of(arguments)
     if is_embedding(arguments.run):
         with shared_work() as ranks:
-            embeddings(arguments.run, "score", ranks).write_scores(arguments.data, arguments.output, arguments.set)
+            vectors = request.view.of(embeddings(arguments.run, "score", ranks))
+            vectors.write_scores(arguments.data, arguments.output, arguments.set)
         return
-    model = language_scorer(Request.of(arguments), "score")
+    request.view.refuse(arguments.run)
+    model = language_scorer(request, "score")
     with text_output(arguments.output) as out:
         out.writelines(_lines(model, arguments.data, arguments.ngrams))

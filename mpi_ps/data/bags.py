@@ -27,6 +27,11 @@ class Bags:
     fields: Array
     weights: Array
 
+    @classmethod
+    def of_one_field(cls, offsets: Array, places: Array, weights: Array) -> "Bags":
+        """For a table that is at hand as a whole."""
+        return cls(np.empty(0, np.int64), offsets, places, np.zeros(len(places), np.uint16), weights)
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.offsets) - 1, len(self.rows)

@@ -104,7 +104,7 @@ def _table(settings: Any) -> Preview:
 
 
 def _labels(settings: Any) -> Preview:
-    head, key, columns = label_head(paths := files_of(settings.path), settings)
+    head, key, columns, _ = label_head(paths := files_of(settings.path), settings)
     rows = [
         [*row[key : key + 1], " ".join(row[1:] if columns is None else [row[i] for i in columns if i < len(row)])]
         for row in head.body[:ROWS]

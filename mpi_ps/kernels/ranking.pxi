@@ -91,6 +91,7 @@ cdef class SoftmaxKernel:
     cdef Py_ssize_t used_slots
     cdef float scale
     cdef float penalty
+    cdef float length
     cdef AdagradTable source, target, hubs, relations
     cdef vec *negatives  # (k, vectors), copies; of unit length for a cosine
     cdef vec *queries  # (batch, vectors)
@@ -115,6 +116,7 @@ cdef class SoftmaxKernel:
         Py_ssize_t k,  # The most negatives in a step.
         float scale,  # Multiplies cosines.
         float penalty,  # Multiplies the sum of the cubed moduli in each sample's rows.
+        float length=0,  # For a cosine: a row is scaled to this before each step. With 0 it may grow.
     ):
         require(
             columns > 0 and columns % ROW_MULTIPLE == 0 and k > 0 and batch > 0,
@@ -127,6 +129,7 @@ cdef class SoftmaxKernel:
         self.k = whole_lines(k)
         self.scale = scale
         self.penalty = penalty
+        self.length = length
         self.stride = odd_lines(self.k + LINE_FLOATS)
 
         cdef Py_ssize_t slots = self.k + SAMPLE_COLUMNS * batch
@@ -395,7 +398,8 @@ cdef class SoftmaxKernel:
         cdef vec *row = slot.row
         cdef vec *squares = row + slot.to_squares
         cdef const vec *grad = self.grads + number * vectors
-        cdef vec scale = splat(slot.inverse_length)
+        cdef vec scale = splat(1 / self.length if self.length else slot.inverse_length)
+        cdef vec resizing = splat(self.length * slot.inverse_length if self.length else 1)
         cdef vec along = splat(0)  # So many times the row is taken from its gradient.
         cdef vec penalty = splat(3 * self.penalty * slot.uses)  # |x|^3 has the slope 3 x |x|.
         cdef bint penalised = self.penalty * slot.uses > 0
@@ -411,7 +415,7 @@ cdef class SoftmaxKernel:
                 size = modulus(row[c]) if is_complex else larger(row[c], -row[c])
                 g = g + penalty * row[c] * size
             squares[c] = squares[c] + g * g
-            row[c] = row[c] - splat(rate) * g * inverse_root(squares[c] + splat(1e-20))
+            row[c] = row[c] * resizing - splat(rate) * g * inverse_root(squares[c] + splat(1e-20))
 
     cdef double train_batch(
         self,

@@ -5,6 +5,7 @@
 #
 #   queries     (queries, dim)
 #   candidates  (candidates, dim)         Their row numbers are the range `rows`.
+#   allowed     (all rows,)               A flag for each row that a list may hold; or None for all.
 #   known       (any number,)             Rows to leave out, sorted for each query.
 #   bounds      (queries, KNOWN_COLUMNS)  The part of `known` that each query leaves out.
 #   scores      (queries, count)          The best scores so far, as a heap with the worst first.
@@ -95,6 +96,8 @@ cdef class Search:
     cdef const float[:, ::1] queries
     cdef const int64_t[:, ::1] bounds
     cdef const int32_t[::1] known
+    cdef const uint8_t[::1] allowed
+    cdef bint allows_all
     cdef float[:, ::1] tile  # (TILE_QUERIES, TILE_STRIDE)
 
     def __init__(
@@ -102,6 +105,7 @@ cdef class Search:
         const float[:, ::1] queries,  # (queries, dim)
         const int64_t[:, ::1] bounds,  # (queries, KNOWN_COLUMNS)
         const int32_t[::1] known,  # (any number,)
+        const uint8_t[::1] allowed=None,
     ):
         require(
             bounds.shape[0] == queries.shape[0] and np.max(bounds, initial=0) <= known.shape[0],
@@ -110,6 +114,8 @@ cdef class Search:
         self.queries = queries
         self.bounds = bounds
         self.known = known
+        self.allowed = allowed
+        self.allows_all = allowed is None
         self.tile = np.empty((TILE_QUERIES, TILE_STRIDE), np.float32)
 
     cdef inline void multiply_into_tile(
@@ -134,11 +140,17 @@ cdef class Search:
         int64_t start,
         int64_t step,
     ) noexcept nogil:
-        """Fills the tile for `count` queries. Known rows and spare columns score LEFT_OUT."""
+        """Fills the tile for `count` queries. Rows that are left out, and spare columns, score LEFT_OUT."""
         cdef Py_ssize_t i, j, at, stop
         cdef int64_t offset
+        cdef int32_t is_allowed[TILE_CANDIDATES]
         self.multiply_into_tile(first, count, candidates, width)
+        for j in range(width):
+            is_allowed[j] = self.allows_all or self.allowed[start + j * step]
         for i in range(count):
+            if not self.allows_all:
+                for j in range(width):
+                    self.tile[i, j] = self.tile[i, j] if is_allowed[j] else LEFT_OUT
             for j in range(width, TILE_CANDIDATES):
                 self.tile[i, j] = LEFT_OUT
             at = self.bounds[first + i, KNOWN_START]
@@ -170,6 +182,7 @@ cdef class Search:
             scores.shape[0] == found.shape[0] == queries and found.shape[1] == columns > 0,
             "the results have another shape",
         )
+        require(self.allows_all or not rows or rows[len(rows) - 1] < self.allowed.shape[0], "each row needs a flag")
         cdef int64_t start = rows.start
         cdef int64_t step = rows.step
         cdef int64_t first_row

@@ -19,6 +19,7 @@ KINDS = {
     "fasttext": "fasttext:Fasttext",
     "node2vec": "node2vec:Node2vec",
     "recommend": "recommend:Recommend",
+    "next-item": "next_item:NextItemKind",
     "triples": "triples:Triples",
     "linear": "linear:LinearKind",
     "fm": "fm:Fm",

@@ -13,6 +13,7 @@ from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.paths import MANIFEST, is_prepared, require_file
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
+from mpi_ps.results.view import View
 from mpi_ps.training.config import Config
 from mpi_ps.training.options import TrainerOptions
 
@@ -40,11 +41,12 @@ class Request:
     tune: Path | None = None
     count: int | None = None
     ranks: Ranks = field(default_factory=Ranks)
+    view: View = field(default_factory=View)
 
     @classmethod
     def of(cls, arguments: Any, ranks: Ranks | None = None) -> "Request":
         given = {name: value for name, value in vars(arguments).items() if name in cls.__dataclass_fields__}
-        return cls(**given, ranks=ranks or Ranks())
+        return cls(**given, ranks=ranks or Ranks(), view=View.asked_by(arguments))
 
     @property
     def names_data(self) -> bool:

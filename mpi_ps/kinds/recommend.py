@@ -1,20 +1,22 @@
 """A recommender: vectors for users and items, from the pairs that were seen."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.base.settings import Formerly
 from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
 from mpi_ps.data.graph.adjacency import load_graph
-from mpi_ps.data.graph.settings import PairSettings
+from mpi_ps.data.graph.settings import DescribedPairs, PairSettings
 from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import RateSettings
-from mpi_ps.kinds.families.graph import some_of
+from mpi_ps.kinds.families.graph import AttributeSettings
 from mpi_ps.kinds.families.ranking import (
     Negatives,
     RankingConfig,
@@ -23,20 +25,30 @@ from mpi_ps.kinds.families.ranking import (
     RankingSettings,
     RankingTraining,
     ranking_task,
+    some_users,
 )
 from mpi_ps.results.embeddings.recommender import Recommender
 from mpi_ps.training.schedule import ScheduleSettings
 
 FIRST_BOUND = 0.1  # Only angles count, so this and the rate together set the size of a step.
+COORDINATE_SIZE = 0.088  # The root mean square within a vector of fixed length.
+# The temperature that suits data with this share of all pairs, and the power by which it follows that share.
+SPARSE_TEMPERATURE = 0.09
+SPARSE_DENSITY = 7e-4
+DENSITY_POWER = 0.17
+TEMPERATURES = (0.08, 0.25)
 
 
-class RecommendSettings(RankingSettings):
+class RecommendSettings(AttributeSettings, RankingSettings):
     kind: Literal["recommend"]
     """A softmax over the cosines of users and items."""
     negatives: Negatives = 512
     """Negatives for each sample. The samples of a group share theirs."""
-    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.09
-    """Cosines are divided by this. A lower one fits the seen pairs more closely."""
+    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] | None = None
+    """Cosines are divided by this. A lower one fits the seen pairs more closely. Unset, it rises with the share of all
+    pairs that the data has."""
+    fixed_length: Annotated[bool, Formerly(False)] = True
+    """Holds the vectors at one length. Otherwise they grow, which slows their learning."""
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
     """Negatives are drawn by the number of an item's users to this power, and count so much less; 0 is uniform."""
     popularity: Annotated[float, Field(ge=-1, le=1)] = 0.02
@@ -49,11 +61,18 @@ class RecommendTraining(RankingTraining):
 
 
 class RecommendConfig(RankingConfig):
-    data: PairSettings
+    data: DescribedPairs
     model: RecommendSettings
     train: RecommendTraining
     optimizer: RateSettings = RateSettings(lr=0.1)
-    schedule: ScheduleSettings = ScheduleSettings()
+    schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=0.05)
+
+
+def _default_temperature(pairs: Prepared) -> float:
+    """Dense data has few items for each of a user's, so a sharp softmax would learn them by heart."""
+    density = pairs.facts["arcs"] / (pairs.facts["users"] * pairs.facts["items"])
+    lowest, highest = TEMPERATURES
+    return round(min(highest, max(lowest, SPARSE_TEMPERATURE * (density / SPARSE_DENSITY) ** DENSITY_POWER)), 3)
 
 
 class RecommendJob(RankingJob):
@@ -64,9 +83,11 @@ class RecommendJob(RankingJob):
     def __init__(self, config: RecommendConfig, inputs: Inputs) -> None:
         model = config.model
         # One week's few values may look like anything, so an update reads them as its run did.
-        earlier_facts = inputs.ranks.on_root(partial(_facts_of, model.init_from))
+        earlier_facts = inputs.ranks.on_root(partial(facts_of, model.init_from))
         config.data = config.data.like(earlier_facts)
         pairs = load_graph(config.data, inputs)
+        if model.temperature is None:
+            model.temperature = _default_temperature(pairs)
         task = ranking_task(
             config,
             pairs,
@@ -75,6 +96,7 @@ class RecommendJob(RankingJob):
             sizes={"user": pairs.facts["users"]},
             scale=1 / model.temperature,
             first_bound=FIRST_BOUND,
+            length=COORDINATE_SIZE * math.sqrt(model.dim) if model.fixed_length else 0,
         )
         super().__init__(config, inputs, pairs, [task], fixed={"model.kind": model.kind})
         self.facts["vectors"] = ["item"]
@@ -84,12 +106,10 @@ class RecommendJob(RankingJob):
         return self.config.data.like(self.data.facts)
 
     def _sample(self, examples: Array) -> Array:
-        users = np.unique(examples[:, 0])
-        chosen = users[some_of(len(users))]
-        return examples[np.isin(examples[:, 0], chosen)]
+        return some_users(examples)
 
 
-def _facts_of(start: str | None) -> dict[str, Any]:
+def facts_of(start: str | None) -> dict[str, Any]:
     """Of the run that an update starts from. Whatever is wrong with that is reported when its vectors are read."""
     if start is None:
         return {}
@@ -105,7 +125,7 @@ class Recommend(RankingKind[RecommendConfig]):
     columns = ("user", "item")
 
     def store(self, data: Any, folder: Path) -> None:
-        self.config.data = self.config.data.like(_facts_of(self.config.model.init_from))
+        self.config.data = self.config.data.like(facts_of(self.config.model.init_from))
         super().store(data, folder)
 
     def job(self, inputs: Inputs) -> RecommendJob:

@@ -22,11 +22,13 @@ from mpi_ps.kinds.families.table import TableKind
 from mpi_ps.results.embeddings.knowledge import KnowledgeGraph
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.links import NodeEmbeddings
-from mpi_ps.results.embeddings.model import Embeddings, ModelSource
+from mpi_ps.results.embeddings.model import Embeddings
+from mpi_ps.results.embeddings.source import ModelSource
 from mpi_ps.results.embeddings.tables import Tables
 from mpi_ps.results.embeddings.words import WordVectors
 from mpi_ps.results.language.scorer import TextScorer
 from mpi_ps.results.text.labelling import Selection
+from mpi_ps.results.view import View
 from mpi_ps.training.report.status import planned_steps
 from mpi_ps.workflows.label import label_with_file, label_with_run
 
@@ -73,15 +75,21 @@ def evaluate(request: Request) -> dict[str, float]:
     if request.run.is_file():
         return _score_file(request)
     checkpoint = open_shared(request)
-    scores = kind_of(checkpoint).score(checkpoint, request)
+    kind = kind_of(checkpoint)
+    if not isinstance(kind, EmbeddingKind):
+        request.view.refuse(request.run)
+    scores = kind.score(checkpoint, request)
     if progress := _unfinished_at(checkpoint, request.run):
         step, _ = progress
         scores["unfinished_at_step"] = step
     return scores
 
 
-def export(run: Path, path: Path, form: str | None, table: str | None = None) -> list[Path]:
+def export(run: Path, path: Path, form: str | None, table: str | None = None, view: View | None = None) -> list[Path]:
     checkpoint = open_model(run)
+    if form == "serving" or (view and view.options):
+        model = kind_in(EmbeddingKind, checkpoint, "this export").open(checkpoint)
+        return list((view or View()).of(model, table).export(path, form))
     return kind_of(checkpoint).export(checkpoint, path, form, table)
 
 
@@ -92,6 +100,12 @@ def predict(request: Request, output: Path | None, selection: Selection | None =
         return
     checkpoint = open_shared(request)
     kind = kind_of(checkpoint)
+    if isinstance(kind, EmbeddingKind) and request.labels:
+        request.view.of(kind.open(checkpoint, request.ranks)).write_labels(request.labels, output, request.set)
+        return
+    if request.labels or isinstance(kind, EmbeddingKind):
+        raise ConfigError("predict labels the ids of an embedding from --labels, and the rows of --data for other runs")
+    request.view.refuse(request.run)
     if isinstance(kind, Classify):
         label_with_run(kind, checkpoint, request, selection or Selection(), output, form)
     elif selection or form:

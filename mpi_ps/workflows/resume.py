@@ -20,7 +20,7 @@ _INCIDENTAL = re.compile(
     r"run\.(?!seed).*|checkpoint\..*|train\.outputs"
     r"|cluster\.(servers|threads|ranks_per_node|timeout|busy_timeout|check_memory|update_log)"
     r"|data\.(path|format|encoding|separator|comments|header|decimal|quotes|memory|bipartite|columns|labels?|errors"
-    r"|day_first|allow_unknown)"
+    r"|day_first|allow_unknown|items|users|nodes)"
 )
 # Of those, the keys that choose what is learnt from a file. A resume keeps them.
 _ROLES = {"data.label", "data.columns", "data.bipartite"}

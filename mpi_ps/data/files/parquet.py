@@ -1,5 +1,7 @@
 """Reading and writing Parquet files, and tables in memory."""
 
+import os
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -121,3 +123,15 @@ def saved_frame(data: Any, folder: Path) -> Iterator[Path]:
         yield path
     except DataError as error:
         raise DataError(str(error).replace(str(path), "the table")) from None
+
+
+@contextmanager
+def as_file(data: Any) -> Iterator[str]:
+    """The name of a file, or of one that holds a table in memory."""
+    if isinstance(data, str | os.PathLike):
+        yield os.fspath(data)
+        return
+    if not is_frame(data):
+        raise DataError(f"a {type(data).__name__} is no table; give a file's name, or a pandas or Arrow table")
+    with tempfile.TemporaryDirectory() as scratch, saved_frame(data, Path(scratch)) as path:
+        yield str(path)

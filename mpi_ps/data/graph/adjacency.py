@@ -13,7 +13,7 @@ from mpi_ps.data.files.paths import files_of, is_prepared
 from mpi_ps.data.graph.arcs import pack
 from mpi_ps.data.graph.build import prepare_graph
 from mpi_ps.data.graph.pairs import prepare_pairs
-from mpi_ps.data.graph.settings import LinkSettings, PairSettings, TripleSettings
+from mpi_ps.data.graph.settings import LinkSettings, PairSettings, SequenceSettings, TripleSettings
 from mpi_ps.data.graph.triples import prepare_triples
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
@@ -71,6 +71,8 @@ def preparer(settings: LinkSettings) -> tuple[str, Callable[[list[Path], Any, St
     """The kind of prepared data that these settings lead to, and what makes it."""
     if isinstance(settings, TripleSettings):
         return "triples", prepare_triples
+    if isinstance(settings, SequenceSettings):
+        return "sequences", prepare_pairs
     return ("pairs", prepare_pairs) if isinstance(settings, PairSettings) else ("graph", prepare_graph)
 
 
@@ -92,6 +94,7 @@ def _check_prepared_as_asked(graph: Prepared, settings: LinkSettings) -> None:
         "directed": graph.facts["directed"],
         "bipartite": graph.facts.get("bipartite"),
         "holdout": "heldout" in graph,
+        "leave_one_out": graph.facts.get("left_out"),
     }
     for key in had:
         if getattr(settings, key, None) and not had[key]:

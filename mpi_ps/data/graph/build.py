@@ -19,6 +19,7 @@ from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.feedback import Dislikes, Feedback
 from mpi_ps.data.graph.holdout import Holdout
 from mpi_ps.data.graph.readers import edge_reader
+from mpi_ps.data.graph.sequences import write_sequences
 from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings
 from mpi_ps.data.graph.sides import users_first, write_sides
 from mpi_ps.data.prepared import split_names
@@ -50,6 +51,7 @@ class Edges:
     two_tables: bool = False  # Whether users and items are numbered apart. Their ids are tagged, and users are sources.
     # For pairs. Collective, once all are read: what their values mean. Without it, they are plain weights.
     feedback: Callable[[], Feedback] | None = None
+    left_out: int | None = None  # For pairs that keep their order: how many of a user's last are not trained on.
 
 
 @dataclass
@@ -195,11 +197,16 @@ def build_graph(staging: Staging, edges: Edges, settings: LinkSettings) -> dict[
     for rows in untrained:
         rows.write(nodes)
 
+    if feedback:
+        facts |= feedback.facts
+    if edges.left_out is not None:
+        facts |= write_sequences(staging, places, nodes, facts["items"], edges.left_out)
+        log.info(f"{edges.place}: {facts['users']:,} users, {facts['items']:,} items and {facts['arcs']:,} events")
+        return facts
     if relations is not None:
         arcs = write_typed_arcs(staging, places, nodes, relations)
     elif feedback:
         arcs = write_unweighted_pairs(staging, places, nodes, facts["items"])
-        facts |= feedback.facts
     else:
         arcs = write_arcs(staging, places, nodes, edges.both_ways)
     log.info(f"{edges.place}: {_sizes(edges, facts, arcs)}")

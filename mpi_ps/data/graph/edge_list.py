@@ -54,7 +54,7 @@ class EdgeList:
             self.notation = notation_of(head, head.profile[columns.weight], settings, dates=False)
         if columns.time is not None:
             head.time = time_column(head, columns.time, settings)
-        self.keeps_times = bool(head.time and settings.holdout)
+        self.keeps_times = bool(head.time and settings.keeps_times)
         ask_about_first_row(head)
 
     def notes(self) -> list[Note]:

@@ -75,14 +75,14 @@ def _list_readings(head: Head) -> list[Reading]:
 
 
 def ask_for_ends(head: Head, doubt: str, choices: list[Ends]) -> Question:
-    readings = _list_readings(head) if len(head.columns) > 3 or _is_ragged(head) else []
+    readings = _list_readings(head) if len(head.columns) > 3 or is_ragged(head) else []
     for first, second in choices:
         meaning = f"Each row links {head.label(first)} to {head.label(second)}, and all count alike"
         readings.append(Reading(meaning, {"columns": [head.reference(first), head.reference(second)]}))
     return head.ask(doubt, readings)
 
 
-def _is_ragged(head: Head) -> bool:
+def is_ragged(head: Head) -> bool:
     """Too many rows differ in length for mistakes."""
     lengths = [len(row) for row in head.body]
     return (
@@ -104,7 +104,7 @@ def _is_grid(head: Head) -> bool:
 def _unnamed_ends(head: Head, two_sides: bool) -> Ends:
     """The first two, where nothing else could be an end."""
     first, second, *others = head.columns
-    if _is_ragged(head) or _is_grid(head):
+    if is_ragged(head) or _is_grid(head):
         raise ask_for_ends(head, "a row seems to hold more than one link", [(first, second)])
     has_dates = is_dates(head.profile[first]) or is_dates(head.profile[second])
     rivals = [
@@ -146,7 +146,7 @@ def find_ends(head: Head, two_sides: bool) -> Ends:
         raise ask_for_ends(head, f"the user and the item could be any of {head.listed(users + items)}", choices)
     if _is_known(head.names):
         raise head.error("the header names only one end of an edge; add the other, or set data.columns")
-    if len(head.columns) > 2 or _is_ragged(head):
+    if len(head.columns) > 2 or is_ragged(head):
         return _unnamed_ends(head, two_sides) if len(head.columns) > 1 else (0, 1)
     return (head.columns[0], head.columns[1]) if len(head.columns) > 1 else (0, 1)
 

@@ -17,7 +17,14 @@ from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.pairs import user_first
 from mpi_ps.data.graph.readers import edge_reader
-from mpi_ps.data.graph.settings import SIDES, GraphSettings, LinkSettings, PairSettings, TripleSettings
+from mpi_ps.data.graph.settings import (
+    SIDES,
+    GraphSettings,
+    LinkSettings,
+    PairSettings,
+    SequenceSettings,
+    TripleSettings,
+)
 from mpi_ps.data.graph.triples import TripleList
 from mpi_ps.data.inputs import Inputs, Recipe
 from mpi_ps.data.prepared import Prepared
@@ -59,6 +66,18 @@ def _edges(paths: list[Path], settings: GraphSettings, tagged: bool) -> Iterator
         yield _names(part, None if part.weights is None else part.weights > 0)
 
 
+def _by_time(parts: list[EdgePart]) -> Iterator[EdgePart]:
+    """All the edges as one part, the earliest first."""
+    if not parts:
+        return
+    names = np.concatenate([_names(part, None) for part in parts])
+    weights = [np.ones(part.edge_count) if part.weights is None else part.weights for part in parts]
+    times = np.concatenate([part.times for part in parts if part.times is not None])
+    order = np.argsort(times, kind="stable")
+    spans = name_spans(names).reshape(-1, 2, 2)[order].reshape(-1, 2)
+    yield EdgePart(names, spans, weights=np.concatenate(weights)[order])
+
+
 def _pairs(paths: list[Path], settings: PairSettings) -> Iterator[tuple[Array, Array]]:
     """The names of the liked pairs, and of those with a low rating."""
     reader = edge_reader(paths, settings.as_graph())
@@ -70,8 +89,10 @@ def _pairs(paths: list[Path], settings: PairSettings) -> Iterator[tuple[Array, A
     feedback = Feedback.of(tally, reader, settings)
     if feedback.liked_above is not None:
         log.info(f"{named(paths)}: {feedback}")
-    for part in _all_parts(reader):
-        part = user_first(part, reader.users)
+    parts: Iterator[EdgePart] = (user_first(part, reader.users) for part in _all_parts(reader))
+    if isinstance(settings, SequenceSettings) and reader.head.time:
+        parts = _by_time(list(parts))
+    for part in parts:
         values = np.ones(part.edge_count) if part.weights is None else part.weights
         if feedback.liked_above is None:
             yield _names(part, values > 0), np.empty(0, np.uint8)
@@ -113,6 +134,22 @@ def numbered(names: Array, ids: Sequence[Array]) -> Array:
         numbers[:, column] = tables[id(own)].number(names, spans[:, column].copy(), True)
         _match_spellings(numbers[:, column], names, spans[:, column], own)
     return numbers
+
+
+def rows_among(ids: Array, names: Array) -> Array:
+    """Both are joined. The row of each name among the ids, or -1."""
+    rows = numbered(names, [ids])[:, 0]
+    return np.where(rows < np.count_nonzero(ids == ord("\n")), rows, -1)
+
+
+def numbered_with_new(names: Array, ids: Array, new_ids: Array) -> tuple[Array, Array]:
+    """The names of some edges as numbers. `new_ids` follow `ids`, and are returned with any others at their end."""
+    known = np.concatenate([ids, new_ids])
+    numbers = rows_among(known, names)
+    unknown = np.flatnonzero(numbers < 0)
+    others = native.NameTable()
+    numbers[unknown] = len(name_spans(known)) + others.number(names, name_spans(names)[unknown], True)
+    return numbers.reshape(-1, 2), np.concatenate([new_ids, others.joined(np.arange(len(others)))])
 
 
 def _prepare(paths: list[Path], settings: LinkSettings, tagged: bool, staging: Staging) -> dict[str, Any]:

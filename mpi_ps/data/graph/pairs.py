@@ -14,7 +14,8 @@ from mpi_ps.data.graph.build import Edges, build_graph
 from mpi_ps.data.graph.edge_parts import EdgePart
 from mpi_ps.data.graph.feedback import Feedback, Tally
 from mpi_ps.data.graph.readers import edge_reader
-from mpi_ps.data.graph.settings import PairSettings
+from mpi_ps.data.graph.sequences import LEFT_OUT
+from mpi_ps.data.graph.settings import PairSettings, SequenceSettings
 from mpi_ps.data.spill.staging import Staging
 
 log = logging.getLogger(__name__)
@@ -46,4 +47,8 @@ def prepare_pairs(paths: list[Path], settings: PairSettings, staging: Staging) -
     edges = Edges(parts, named(paths), False, check_count=reader.check_count, two_tables=True)
     if settings.values != "weights":
         edges.feedback = feedback
+    if isinstance(settings, SequenceSettings):
+        edges.left_out = LEFT_OUT if settings.leave_one_out else 0
+        if not reader.head.time:
+            log.info(f"{named(paths)}: no times are read, so a user's items keep the order of the file (data.time)")
     return build_graph(staging, edges, settings)

@@ -10,9 +10,9 @@ from mpi_ps.data.files.sample import MAX_TITLE_ROWS
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.data.files.text import opening
 from mpi_ps.data.graph.edge_list import AdjacencyList, EdgeList, Grid
-from mpi_ps.data.graph.ends import EDGES
+from mpi_ps.data.graph.ends import EDGES, is_ragged
 from mpi_ps.data.graph.matrix_market import MatrixMarket
-from mpi_ps.data.graph.settings import GraphSettings
+from mpi_ps.data.graph.settings import GraphSettings, OrderedSettings
 from mpi_ps.errors import DataError
 
 _READERS = {"matrix-market": MatrixMarket, "adjacency": AdjacencyList, "grid": Grid}
@@ -30,6 +30,12 @@ def _format(path: Path, settings: GraphSettings) -> str:
     return {".mtx": "matrix-market", ".adjlist": "adjacency", ".adj": "adjacency"}.get(plain_suffix(path), "edges")
 
 
+def _lists_items_in_order(head: Tabular, settings: GraphSettings) -> bool:
+    """Rows of many lengths can be nothing else."""
+    is_open = settings.format == "auto" and not settings.columns
+    return isinstance(settings, OrderedSettings) and is_open and bool(head.body) and is_ragged(head)
+
+
 def edge_reader(paths: list[Path], settings: GraphSettings) -> EdgeList:
     """Decides, from the first rows, how all are read."""
     form = _format(paths[0], settings)
@@ -39,6 +45,8 @@ def edge_reader(paths: list[Path], settings: GraphSettings) -> EdgeList:
         head = Tabular(paths, settings, Form(0, _never), by_name=True)
     else:
         head = Tabular(paths, settings, EDGES, any(isinstance(choice, str) for choice in settings.columns))
+    if form == "edges" and _lists_items_in_order(head, settings):
+        form = "adjacency"
     if form == "adjacency" and settings.header is None:
         later = [field for row in head.sample.rows[MAX_TITLE_ROWS:] for field in row]
         if not (later and all(map(is_number, later))):  # Its rows differ anyway, so only numbers can show up a header.

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from mpi_ps.base.settings import Count, Formerly, NonNegative, Share
+from mpi_ps.data.attributes.settings import ATTRIBUTE_KEYS, AttributeKeys
 from mpi_ps.data.files.times import NO_TIME, TimedSettings
 
 SIDES = "user:", "item:"  # Put before the ids of a graph whose two sides have some in common.
+NO_SPLIT = "none"
 
 
 class LinkSettings(TimedSettings):
@@ -31,6 +33,11 @@ class LinkSettings(TimedSettings):
     def needs_times(self) -> bool:
         return bool(self.split_at or (self.holdout and self.time != NO_TIME))
 
+    @property
+    def keeps_times(self) -> bool:
+        """Whether each row's time is needed after it is read."""
+        return bool(self.holdout)
+
     def for_other_files(self) -> Self:
         """No row of theirs is held out."""
         return super().for_other_files().model_copy(update={"holdout": 0})
@@ -41,7 +48,7 @@ class LinkSettings(TimedSettings):
 
     def deciding(self, *others: str) -> dict[str, Any]:
         """In the order of the first release, by which its runs find their data."""
-        values = super().deciding("valid", "test", "history", "holdout_keeps_ids", *others)
+        values = super().deciding("valid", "test", "history", "holdout_keeps_ids", *ATTRIBUTE_KEYS, *others)
         last: dict[str, Any] = {key: values.pop(key) for key in ("columns", "holdout") if key in values}
         if last.get("holdout") and self.holdout_keeps_ids:
             last["holdout_keeps_ids"] = True
@@ -97,9 +104,46 @@ class PairSettings(EdgeSettings):
         return self.model_copy(update={"values": facts["values"], "liked_above": facts["liked_above"]})
 
     def as_graph(self) -> "GraphSettings":
-        schema = GraphSettings if self.values == "weights" else RatedSettings
-        given = self.model_dump(exclude={"values", "liked_above"}, exclude_unset=True)
+        return self._as(GraphSettings if self.values == "weights" else RatedSettings)
+
+    def _as(self, schema: type["GraphSettings"]) -> "GraphSettings":
+        given = self.model_dump(include=set(schema.model_fields), exclude_unset=True)
         return schema(**given, bipartite=True, directed=True)
+
+
+class DescribedItems(AttributeKeys, PairSettings):
+    items: str | list[str] | None = None
+    """A table with an item's id and its attributes on each row. It may have items that nobody has touched."""
+
+
+class DescribedPairs(DescribedItems):
+    users: str | list[str] | None = None
+    """A table with a user's id and attributes on each row. It may have users who have touched nothing."""
+
+
+class SequenceSettings(DescribedItems):
+    path: str | list[str]
+    """Rows of a user, an item and a time; or a user and its items in order on each line. Without times, the order is
+    that of the file."""
+    leave_one_out: bool = False
+    """Keeps each user's last item to test on, and the one before it to validate on."""
+
+    @model_validator(mode="after")
+    def _require_order(self) -> Self:
+        if self.holdout:
+            raise ValueError("data.holdout would tear holes in the order; use data.leave_one_out or data.split_at")
+        if self.values == "weights":
+            raise ValueError('each row is one event, which has no weight; set data.values = "counts"')
+        if self.leave_one_out and self.valid:
+            raise ValueError("data.leave_one_out and data.valid both give validation data; unset one")
+        return self
+
+    @property
+    def time_decides(self) -> bool:
+        return True
+
+    def as_graph(self) -> "GraphSettings":
+        return self._as(OrderedSettings)
 
 
 class GraphSettings(EdgeSettings):
@@ -124,7 +168,25 @@ class RatedSettings(GraphSettings):
     """For pairs that are read as a graph: a column of ratings or labels is taken as the weight."""
 
 
-class ScoringSettings(GraphSettings):
+class OrderedSettings(RatedSettings):
+    """For pairs whose order counts."""
+
+    @property
+    def needs_times(self) -> bool:
+        return self.time != NO_TIME
+
+    @property
+    def keeps_times(self) -> bool:
+        return True
+
+
+class DescribedGraph(AttributeKeys, GraphSettings):
+    nodes: str | list[str] | None = None
+    """A table with a node's id and its features on each row. It may have nodes without an edge."""
+
+
+class ScoringSettings(AttributeKeys, GraphSettings):
     """For the files that embeddings are scored on."""
 
     label: Count | str | None = None
+    split: Count | str | None = None

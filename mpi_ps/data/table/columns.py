@@ -18,7 +18,7 @@ from mpi_ps.data.prepared import split_names
 from mpi_ps.data.schema.time_role import time_column
 from mpi_ps.data.schema.types import DATE, VALUE_TYPES, notation_of
 from mpi_ps.data.table.bad_cells import bad_cell
-from mpi_ps.data.table.roles import TABLES, TrainingSchema, roles_of, time_role
+from mpi_ps.data.table.roles import TABLES, Roles, TrainingSchema, roles_of, time_role
 from mpi_ps.data.table.schema import TYPE_KEYS, Field, Schema, SchemaMaker
 from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.errors import DataError
@@ -33,25 +33,32 @@ class ColumnReader:
     def __init__(
         self, paths: list[Path], settings: TableSettings, trained: TrainingSchema | None, is_training: bool
     ) -> None:
-        by_name = (settings.names_a_column and not trained) or isinstance(settings.label, str)
-        self.head = head = Tabular(paths, settings, TABLES, by_name)
-        if not head.body:
-            raise DataError(f"{named(paths)}: no examples found; give a file with one on each row")
         self.settings = settings
         self.trained = trained
         self.is_training = is_training
+        self.head = head = self._open(paths)
+        if not head.body:
+            raise DataError(f"{named(paths)}: no examples found; give a file with one on each row")
         self.file_ranges = head.file_ranges
         self.width = len(head.names) or self._written_width()
         head.width = head.width if head.names else self.width
-        self.roles = roles = roles_of(head, self.width, settings, trained)
+        self.roles = roles = self._find_roles()
         if not roles.inputs:
             raise head.error("no column of features; check data.separator")
         if is_training or settings.split_at:
             roles.time = time_role(head, roles, settings)
         if roles.time is not None and (settings.split_at or roles.time not in roles.inputs):
             head.time = time_column(head, roles.time, settings)
-        self.maker = SchemaMaker(head, roles.inputs, settings)
+        self.maker = SchemaMaker(head, roles.inputs, self.settings)
         self.adopt(self.maker.like(trained) if trained else self.maker.for_training(head.profile))
+
+    def _open(self, paths: list[Path]) -> Tabular:
+        settings = self.settings
+        by_name = (settings.names_a_column and not self.trained) or isinstance(settings.label, str)
+        return Tabular(paths, settings, TABLES, by_name)
+
+    def _find_roles(self) -> Roles:
+        return roles_of(self.head, self.width, self.settings, self.trained)
 
     def adopt(self, schema: Schema) -> None:
         self.schema = schema

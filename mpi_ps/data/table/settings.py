@@ -15,7 +15,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int) and value != "all" else value
 
 
-def _texts(value: Any) -> list[str]:
+def as_texts(value: Any) -> list[str]:
     return list(map(str, value if isinstance(value, list) else [value]))
 
 
@@ -52,7 +52,7 @@ class TableSettings(TimedSettings):
     """Columns of dates, times of day or Unix times."""
     text: ColumnList = []
     """Columns of free text, whose words count."""
-    missing: Annotated[list[str], BeforeValidator(_texts)] = []
+    missing: Annotated[list[str], BeforeValidator(as_texts)] = []
     """Further cells that stand for a missing number or date, such as `"unknown"` or `"-999"`."""
     allow_unknown: ColumnList = []
     """Columns in which most values of a later file may be new."""

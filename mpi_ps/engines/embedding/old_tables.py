@@ -22,7 +22,7 @@ def find_old_tables(source: Checkpoint | Prepared, path: Path, tasks: list[Task]
         return _from_vector_file(source, path, tasks)
     if "vectors" not in source.facts:
         raise ConfigError(f"model.init_from: {path} is not an embedding run; give one, or a word2vec file")
-    if isinstance(task, RankingTask) and task.target in source.arrays:
+    if isinstance(task, RankingTask) and set(task.tables) <= source.arrays.keys():
         return _from_ranking_run(source, path, task)
     if isinstance(task, RankingTask) or "user_ids" in source.arrays:
         raise ConfigError(f"model.init_from: {path} is a run of another kind; start from its exported vectors")
@@ -58,13 +58,14 @@ def _from_ranking_run(source: Checkpoint, path: Path, task: RankingTask) -> dict
     if score != task.score:
         raise ConfigError(f'model.init_from: {path} has model.score = "{score}"; set that, or start from its export')
     _require_dim(path, source.shape(task.target)[1], task)
-    states = [name for name in source.arrays if name.startswith("optimizer/")]
+    states = [f"optimizer/{table}/{state}" for table in task.tables for state in task.state]
     return {name: OldTable(name) for name in [*task.tables, *states]}
 
 
 def _from_other_run(source: Checkpoint, path: Path, tasks: list[Task]) -> dict[str, OldTable]:
     """For a run on words, walks or edges, which names the source and target table of each of its tasks."""
-    old_tasks = list(zip(source.facts["vectors"], source.facts["contexts"], strict=True))
+    trained = source.facts.get("unsmoothed", source.facts)
+    old_tasks = list(zip(trained["vectors"], trained["contexts"], strict=True))
     first_source, _ = old_tasks[0]
     _require_dim(path, source.shape(first_source)[1], tasks[0])
     tables = {}

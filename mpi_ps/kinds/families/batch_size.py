@@ -32,6 +32,7 @@ FIXED = BatchRule(128, 128, 1)  # Only its author knows what suits a user's mode
 LINEAR = BatchRule(256, 1 << 16, 200)
 FACTORS = BatchRule(512, 1 << 16, 800)
 FIELDS = BatchRule(256, 1 << 16, 800)
+HISTORIES = BatchRule(256, 1 << 16, 100)
 TEXTS = BatchRule(256, 1 << 14, 200)
 NETWORK = BatchRule(128, 4096, 1000, grows_as_root=True)
 IMAGES = BatchRule(64, 4096, 1000, grows_as_root=True)

@@ -11,8 +11,9 @@ from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Kind, Request
 from mpi_ps.kinds.families.embedding_config import EmbeddingConfig
 from mpi_ps.results.embeddings.links import NodeEmbeddings
-from mpi_ps.results.embeddings.model import Embeddings, ModelSource
+from mpi_ps.results.embeddings.model import Embeddings
 from mpi_ps.results.embeddings.picture import draw_vectors
+from mpi_ps.results.embeddings.source import ModelSource
 from mpi_ps.results.embeddings.tables import SavedTables
 
 C = TypeVar("C", bound=EmbeddingConfig)
@@ -42,7 +43,7 @@ class EmbeddingKind(Kind[C]):
     def load_whole(self, checkpoint: Checkpoint) -> Embeddings:
         model = self.open(checkpoint)
         model.origin.tables.hold()
-        _ = model.origin.graph
+        _ = model.origin.graph, model.origin.attributes
         return model
 
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
@@ -58,9 +59,9 @@ class EmbeddingKind(Kind[C]):
 def score_vectors(model: Embeddings, request: Request) -> dict[str, float]:
     if request.data and request.edges:
         raise ConfigError("--data and --edges both name the rows to score; give one")
-    return model.evaluate(
+    return request.view.of(model).evaluate(
         request.data or request.edges,
-        k=request.count or 20,
+        k=request.count,
         overrides=request.set,
         labels=request.labels,
         train_share=request.train_share,

@@ -139,6 +139,8 @@ class EmbeddingJob(Job):
             task.rows += added.get("ids", 0)
             task.sizes = {table: rows + added.get(ids_of(table), 0) for table, rows in task.sizes.items()}
             for table in task.tables:
+                if table in task.frozen:
+                    task.frozen[table] = np.pad(task.frozen[table], (0, added.get(ids_of(table), 0)))
                 if table in frozen:
                     is_frozen = np.isin(np.arange(task.rows_of(table)), frozen[table])
                     task.frozen[table] = is_frozen.view(np.uint8)

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import xxhash
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.base.settings import NonNegative, Settings
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.ranks import Ranks
+from mpi_ps.data.attributes.store import ATTRIBUTES
 from mpi_ps.data.batches import shuffled
 from mpi_ps.data.files.paths import all_matches
 from mpi_ps.data.graph.adjacency import preparer
@@ -22,23 +24,27 @@ from mpi_ps.data.graph.examples import load_examples
 from mpi_ps.data.graph.settings import GraphSettings, LinkSettings
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.engines.contract import Engine
+from mpi_ps.engines.attributes import AttributeEngine
+from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.engines.embedding.task import Task
+from mpi_ps.engines.embedding.warm_start import ids_of
+from mpi_ps.engines.regression import DescribedTable
+from mpi_ps.engines.wrappers import WrappedStrategy
 from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.kinds.families.described import TABLES, described_tables, load_descriptions
 from mpi_ps.kinds.families.embedding import EmbeddingKind
 from mpi_ps.kinds.families.embedding_config import EmbeddingConfig, EngineSettings, StepSettings
 from mpi_ps.kinds.families.embedding_job import EmbeddingJob, noise_from
 from mpi_ps.kinds.families.updates import history_facts, load_history
 from mpi_ps.kinds.families.validation import Validating
-from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
+from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_attributes, training_graph
 from mpi_ps.results.embeddings.links import NodeEmbeddings
-from mpi_ps.results.embeddings.model import ModelSource
+from mpi_ps.results.embeddings.source import ModelSource
 from mpi_ps.results.embeddings.tables import LiveTables
 from mpi_ps.training.options import Evaluation, TrainerOptions
 
 log = logging.getLogger(__name__)
 
-LIST_LENGTH = 20  # Unless train.monitor names another.
 VALIDATIONS = 10
 VALIDATED = 5000  # The most edges, triples or users in one validation.
 
@@ -50,6 +56,11 @@ class LinkTraining(Validating, StepSettings):
 class GraphTraining(LinkTraining, EngineSettings):
     monitor: str = "link_auc"
     """The validation score that picks the best model."""
+
+
+class AttributeSettings(Settings):
+    attribute_worth: NonNegative = 1.0
+    """An id's attributes weigh as much as so many of its links. With 0, they only give untouched ids their vectors."""
 
 
 class LinkConfig(EmbeddingConfig):
@@ -76,6 +87,13 @@ class LinkJob(EmbeddingJob):
         self.resumes = False
         self.files: dict[str, Prepared] = {}  # By split, examples that name their ids.
         self.splits: dict[str, Array] = {}  # By split, examples as numbers of rows.
+
+        self.descriptions = load_descriptions(config.data, inputs)
+        fingerprints = {description.key: description.prepared.fingerprint for description in self.descriptions}
+        for key in TABLES.keys() & type(config.data).model_fields.keys():
+            self.identity[f"the data (data.{key} and how it is read)"] = fingerprints.get(key)
+        if self.descriptions:
+            self.facts[ATTRIBUTES] = {ids_of(own.table): own.facts for own in self.descriptions}
 
         reading = self._reading()
         tagged = self.facts.get("tagged", False)
@@ -118,20 +136,48 @@ class LinkJob(EmbeddingJob):
     def inherit(self, saved: Checkpoint | None) -> None:
         super().inherit(saved)
         self.resumes = saved is not None
-        if history := load_history(self, self.result, saved):
+        if history := self._history(saved):
             self.graph = history
             self.facts[HISTORY] = history_facts(history)
             for task in self.tasks:
                 task.noise = noise_from(history, "degree", task.rows, self.config.model.noise_power)
             length = self._train_on(history)
             log.info(f"the update trains on the old and the new data together; {length}")
+        for description in self.descriptions:
+            ids_name = ids_of(description.table)
+            untouched, description.bag_of = self.inputs.ranks.on_root(
+                partial(description.match, self.id_lists[ids_name])
+            )
+            self._carry_over({ids_name: untouched}, {})
+
+    def _history(self, saved: Checkpoint | None) -> Prepared | None:
+        return load_history(self, self.result, saved)
+
+    def _engine_strategy(self, allocation: Allocation) -> Strategy:
+        """Of the engine that takes the steps."""
+        return super().strategy(allocation)
+
+    def strategy(self, allocation: Allocation) -> Strategy:
+        tables = described_tables(self.descriptions, self.tasks[0], self.graph)
+        return self._wrapped(self._engine_strategy(allocation), tables, allocation.size)
+
+    def _wrapped(self, strategy: Strategy, tables: list[DescribedTable], ranks: int) -> Strategy:
+        """With what the attributes add to the engine."""
+        if not tables:
+            return strategy
+        wrap = partial(AttributeEngine, tables, cast(AttributeSettings, self.config.model).attribute_worth)
+        rank_bytes = sum(table.working_bytes(ranks) for table in tables)
+        return WrappedStrategy(strategy, wrap, rank_bytes, sum(table.saved_bytes for table in tables))
 
     def _train_on(self, history: Prepared) -> str:
         """Draws samples from old and new data, as the new alone would make the model forget. Says for how long."""
         raise NotImplementedError
 
     def constants(self) -> dict[str, Array]:
-        return super().constants() | self.splits
+        constants = super().constants() | self.splits
+        for description in self.descriptions:
+            constants |= description.arrays
+        return constants
 
     def trainer_options(self, engine: Engine, world: World) -> TrainerOptions:
         live_model = partial(self._live_model, engine, world)
@@ -217,18 +263,20 @@ class LinkJob(EmbeddingJob):
         _, _, digits = self.config.train.monitor.rpartition("_at_")
         if digits.isascii() and digits.isdigit() and len(digits) < 8:
             return int(digits)
-        return LIST_LENGTH
+        return self.result.list_length
 
 
 class LinkKind(EmbeddingKind[C]):
     def data_paths(self) -> list[Path]:
         data = self.config.data
-        return all_matches(data.path, data.valid, data.test)
+        return all_matches(data.path, data.valid, data.test, *(getattr(data, key, None) for key in TABLES))
 
     def origin(self, checkpoint: Checkpoint, ranks: Ranks) -> ModelSource:
         data_kind, _ = preparer(self.config.data)
         find = partial(training_graph, checkpoint, data_kind)
-        return replace(super().origin(checkpoint, ranks), find_graph=find)
+        return replace(
+            super().origin(checkpoint, ranks), find_graph=find, find_attributes=partial(training_attributes, checkpoint)
+        )
 
     def store(self, data: Any, folder: Path) -> None:
         from mpi_ps.data.graph.from_objects import store_graph

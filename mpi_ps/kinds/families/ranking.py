@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, cast
 
+import numpy as np
 from pydantic import Field
 
 from mpi_ps.base.arrays import Array
@@ -14,7 +15,7 @@ from mpi_ps.engines.embedding.ranking import RankingTask
 from mpi_ps.engines.embedding.samples.epochs import EpochSamples
 from mpi_ps.kinds.families.embedding_config import VectorSettings
 from mpi_ps.kinds.families.embedding_job import noise_from
-from mpi_ps.kinds.families.graph import LinkConfig, LinkJob, LinkKind, LinkTraining
+from mpi_ps.kinds.families.graph import LinkConfig, LinkJob, LinkKind, LinkTraining, some_of
 from mpi_ps.kinds.families.updates import update_rounds
 from mpi_ps.results.embeddings.model import Embeddings
 
@@ -45,7 +46,7 @@ class RankingConfig(LinkConfig):
     train: RankingTraining
 
 
-C = TypeVar("C", bound=RankingConfig)
+C = TypeVar("C", bound=LinkConfig)
 
 
 def _default_batch(task: RankingTask, arcs: int) -> int:
@@ -73,6 +74,12 @@ def ranking_task(
         train.batch = _default_batch(task, arcs)
     samples.batch = train.batch
     return task
+
+
+def some_users(examples: Array) -> Array:
+    """All the examples of few enough users to score while the ranks wait."""
+    users = np.unique(examples[:, 0])
+    return examples[np.isin(examples[:, 0], users[some_of(len(users))])]
 
 
 class RankingJob(LinkJob):

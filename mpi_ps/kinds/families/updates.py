@@ -15,7 +15,7 @@ from mpi_ps.engines.embedding.warm_start import Match
 from mpi_ps.errors import DataError
 from mpi_ps.kinds.families.embedding_job import EmbeddingJob
 from mpi_ps.results.embeddings.linked import HISTORY, Linked, training_graph
-from mpi_ps.results.embeddings.model import ModelSource
+from mpi_ps.results.embeddings.source import ModelSource
 from mpi_ps.results.embeddings.tables import SavedTables
 
 # An update trains for so many times as long as its new data alone would take,

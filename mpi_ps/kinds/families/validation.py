@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _FALLING = re.compile(
     r"(.*[^a-z])?(.*loss|.*error|err|perplexity|ppl|r?msl?e|s?map?e|nll|.*entropy|cost|[wc]er)([^a-z].*)?"
 )
-_RISING = re.compile(r"(.*[^a-z])?(acc|accuracy|auc|f1|precision|recall|r2|ndcg|mrr|hits|bleu)([^a-z].*)?")
+_RISING = re.compile(r"(.*[^a-z])?(acc|accuracy|auc|f1|precision|recall|r2|ndcg|mrr|hits?|bleu)([^a-z].*)?")
 
 
 def _direction_by_name(score: str) -> str | None:

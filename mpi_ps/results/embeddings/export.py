@@ -61,8 +61,12 @@ def _require_format(vectors: VectorStream, path: Path, form: str) -> None:
         raise ConfigError(f"{path}: vectors go to word2vec text, .bin, .npy, .h5, .tsv or .parquet; choose one of them")
     if form in ("hdf5", "parquet"):
         require_uncompressed(path, form)
-        if bad := _first_match(NOT_UTF8, vectors.ids):
-            raise DataError(f"the id {shown(bad)} is not UTF-8, which {form} needs; export to word2vec text or .npy")
+        require_utf8(vectors.ids, form)
+
+
+def require_utf8(ids: list[str], form: str) -> None:
+    if bad := _first_match(NOT_UTF8, ids):
+        raise DataError(f"the id {shown(bad)} is not UTF-8, which {form} needs; export to word2vec text or .npy")
 
 
 def _refuse_separators(ids: list[str], separators: re.Pattern[str], form: str) -> None:

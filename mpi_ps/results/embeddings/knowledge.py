@@ -9,14 +9,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.raw_config import Overrides, data_settings
-from mpi_ps.data.graph.arcs import pack
+from mpi_ps.data.graph.arcs import pack, unpack
 from mpi_ps.data.graph.settings import LinkSettings, TripleSettings
 from mpi_ps.errors import ConfigError
 from mpi_ps.results.embeddings.linked import Linked
 from mpi_ps.results.embeddings.lists import ScoredIds, scored_ids
-from mpi_ps.results.embeddings.model import Embeddings, ModelSource
+from mpi_ps.results.embeddings.model import Embeddings
 from mpi_ps.results.embeddings.search import (
     NO_ROW,
     Exclusions,
@@ -25,6 +25,7 @@ from mpi_ps.results.embeddings.search import (
     exclude_by_key,
     exclude_nothing,
 )
+from mpi_ps.results.embeddings.source import ModelSource
 from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import NamedVectors, dots
 from mpi_ps.results.parts import collect_parts
@@ -56,6 +57,7 @@ class KnowledgeGraph(Linked):
     _column_names = ("head", "relation", "tail")
     _example_columns = (0, 2, 1)
     _examples_noun = "triples"
+    _switches = ("typed",)
 
     def __init__(self, origin: ModelSource) -> None:
         super().__init__(origin)
@@ -127,7 +129,7 @@ class KnowledgeGraph(Linked):
     def _exclude_true_answers(self, answered: Array, queries: Array) -> Exclusions:
         """Each query leaves out its answers in the training graph, and those that `answered` has."""
         graph = self._graph
-        arc_sources, arcs = arcs_from(graph, queries[:, ENTITY])
+        arc_sources, arcs = arcs_from(graph["offsets"], queries[:, ENTITY])
         arc_keys = pack(arc_sources, graph["relations"][arcs])
         answer_keys = np.append(arc_keys, _query_keys(answered))
         answers = np.append(graph["targets"][arcs], answered[:, ANSWER])
@@ -143,7 +145,28 @@ class KnowledgeGraph(Linked):
             target_vectors=self._target_vectors,
             exclusions=exclusions,
             ranks=self._ranks,
+            allowed=self._allowed,
         )
+
+    @cached_property
+    def _seen_answers(self) -> Array:
+        """Each directed relation with each entity that answers it in training, packed and sorted."""
+        graph = self._graph
+        parts = [
+            np.unique(pack(graph["relations"][part], graph["targets"][part])) for part in chunks(graph.facts["arcs"], 8)
+        ]
+        return np.unique(np.concatenate(parts))
+
+    def _for_relation(self, ranker: Ranker, directed_relation: int) -> Ranker:
+        """With `typed`, it keeps to the entities that have been answers to this relation."""
+        if not self._list_rules.typed:
+            return ranker
+        start, stop = np.searchsorted(self._seen_answers, [directed_relation << 32, directed_relation + 1 << 32])
+        fits = np.zeros(len(self), bool)
+        fits[unpack(self._seen_answers[start:stop])[:, 1]] = True
+        typed = ranker.asked_by(ranker.query_vectors, ranker.exclusions)
+        typed.allowed = self._list_rules.narrowed(fits).allowed
+        return typed
 
     @cached_property
     def _ranker_of_all(self) -> Ranker:
@@ -173,7 +196,7 @@ class KnowledgeGraph(Linked):
         query = np.array([[entity, directed_relation]])
 
         ranker = self._ranker_of_new if new else self._ranker_of_all
-        rows, _ = ranker.best(query, count)
+        rows, _ = self._for_relation(ranker, directed_relation).best(query, count)
         answers = rows[rows != NO_ROW]
         # The ranker's dot products have the order of the distances, but not their values.
         scores = self._score_answers(query.repeat(len(answers), axis=0), answers)
@@ -206,10 +229,13 @@ class KnowledgeGraph(Linked):
         """Means over the heads and the tails. A triple with an id that training never saw is a miss."""
 
         def find_positions(part: Array) -> Array:
-            return ranker.positions(part, part[:, ANSWER])
+            return self._for_relation(ranker, int(part[0, RELATION])).positions(part, part[:, ANSWER])
 
         queries = _answered_queries(examples[self._are_known(examples)])
-        parts = ranker.parts(queries)
+        groups = [queries]
+        if self._list_rules.typed:
+            groups = [queries[queries[:, RELATION] == relation] for relation in np.unique(queries[:, RELATION])]
+        parts = [part for group in groups for part in ranker.parts(group)]
         positions = np.concatenate(collect_parts(self._ranks, find_positions, parts, "ranking"))
         sums = {"mrr": (1 / positions).sum()}
         for limit in HITS_AT:

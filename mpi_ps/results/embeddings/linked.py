@@ -2,33 +2,39 @@
 
 import logging
 import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.raw_config import Overrides
 from mpi_ps.checkpoint.reader import Checkpoint
-from mpi_ps.data.files.parquet import saved_frame
+from mpi_ps.data.attributes.features import AttributeFeatures
+from mpi_ps.data.attributes.reader import AttributeTable
+from mpi_ps.data.attributes.store import ATTRIBUTES
+from mpi_ps.data.files.parquet import as_file
 from mpi_ps.data.files.paths import MANIFEST, is_prepared
 from mpi_ps.data.graph.adjacency import has_arcs
 from mpi_ps.data.graph.examples import numbered
 from mpi_ps.data.graph.from_objects import as_frame
 from mpi_ps.data.prepared import Prepared, open_prepared
-from mpi_ps.errors import DataError
-from mpi_ps.results.embeddings.lists import RankedLists, ScoredIds
-from mpi_ps.results.embeddings.model import Embeddings
+from mpi_ps.engines.regression import attribute_table
+from mpi_ps.errors import ConfigError, DataError
+from mpi_ps.results.embeddings.lists import RankedLists, Recommendations, ScoredIds
+from mpi_ps.results.embeddings.model import Embeddings, File
+from mpi_ps.results.embeddings.newcomers import from_attributes
 from mpi_ps.results.embeddings.search import Ranker, constant_queries
-from mpi_ps.results.embeddings.tables import RowNumbers
+from mpi_ps.results.embeddings.serving import export_for_serving
+from mpi_ps.results.embeddings.tables import Derived, DerivedTables, RowNumbers
 
 log = logging.getLogger(__name__)
 
 HISTORY = "history"  # The kind of prepared data with all that an updated model has seen, and the fact that names it.
+STORED_SPLITS = ("valid", "valid_disliked", "test")
 
 
 def training_graph(checkpoint: Checkpoint, kind: str) -> Prepared | None:
@@ -47,6 +53,17 @@ def training_graph(checkpoint: Checkpoint, kind: str) -> Prepared | None:
     return None
 
 
+def training_attributes(checkpoint: Checkpoint) -> dict[str, Prepared]:
+    """By list of ids. Those that are gone are left out."""
+    found = {}
+    for manifest in checkpoint.folder.parents[1].glob(f"prepared/{ATTRIBUTES}-*/{MANIFEST}"):
+        table = open_prepared(manifest.parent, ATTRIBUTES)
+        for ids_name, facts in checkpoint.facts.get(ATTRIBUTES, {}).items():
+            if facts["fingerprint"] == table.fingerprint:
+                found[ids_name] = table
+    return found
+
+
 class Linked(Embeddings):
     """A model of edges, pairs or triples.
 
@@ -55,6 +72,7 @@ class Linked(Embeddings):
     """
 
     _examples_noun: str  # What scores and messages call the examples.
+    _extensions: Sequence[str] = ()  # What `extended` takes.
     _example_columns: tuple[int, ...] = (0, 1)  # Where an example's numbers stand among `_column_names`.
 
     # Each subclass has these.
@@ -135,15 +153,64 @@ class Linked(Embeddings):
                 return examples
         return heldout
 
+    def _names_in(self, data: Any, overrides: Overrides) -> Array:
+        """The joined names of the pairs or triples of a file, or of data in memory, to which the same rules apply."""
+        source = data if isinstance(data, str | os.PathLike) else as_frame(data, self._column_names)
+        with as_file(source) as pattern:
+            return np.concatenate(list(self._read_names(pattern, self._file_settings(overrides))))
+
     def _read_examples(self, data: Any, overrides: Overrides) -> Array:
-        settings = self._file_settings(overrides)
-        if isinstance(data, str | os.PathLike):
-            names = list(self._read_names(data, settings))
-            return self.examples(np.concatenate(names))
-        # Data in memory goes through a file, so that the same rules apply to both.
-        frame = as_frame(data, self._column_names)
-        with tempfile.TemporaryDirectory() as scratch, saved_frame(frame, Path(scratch)) as path:
-            return self._read_examples(path, overrides)
+        return self.examples(self._names_in(data, overrides))
+
+    # Ids that came after training
+
+    def extended(
+        self, *, items: Any = None, users: Any = None, nodes: Any = None, edges: Any = None, overrides: Overrides = ()
+    ) -> Self:
+        """The same model, with vectors for the new ids of some tables of attributes, or of a graph's new edges."""
+        if self._list_rules.allowed is not None or self.origin.baskets:
+            raise ConfigError("the filters and baskets do not know the new ids; call extended first")
+        given = {"items": items, "users": users, "nodes": nodes, "edges": edges}
+        given = {name: table for name, table in given.items() if table is not None}
+        if unfit := [name for name in given if name not in self._extensions]:
+            raise ConfigError(f"this kind of model has no {unfit[0]}; leave --new-{unfit[0]} out")
+        return self._extended(given, overrides) if given else self
+
+    def _extended(self, given: Mapping[str, Any], overrides: Overrides) -> Self:
+        raise NotImplementedError
+
+    def _described(
+        self, vectors: Embeddings, given: Any, key: str, overrides: Overrides
+    ) -> tuple[AttributeTable, Array, Array]:
+        """Reads a table of attributes. Returns it, its ids that the vectors lack, and their directions."""
+        ids_name = vectors.ids_name
+        facts = self.origin.facts.get(ATTRIBUTES, {}).get(ids_name)
+        if not facts:
+            raise ConfigError(f"the run has learnt nothing about attributes of {key}; train it with data.{key}")
+        arrays = [self._tables.whole(f"{ids_name}_{name}") for name in AttributeFeatures.ARRAYS]
+        features = AttributeFeatures.from_json(facts, *arrays)
+        table = self._read_attributes(given, key.removesuffix("s"), overrides, features.encoding)
+        weights = self._tables.whole(attribute_table(facts["table"]))
+        return table, *from_attributes(vectors.joined_ids, table, features, weights)
+
+    def _with_rows(self, ids_name: str, ids: Array, rows: Mapping[str, Array], table: AttributeTable | None) -> Self:
+        """With new ids, and their rows of some tables. `table` has their attributes."""
+        origin = self.origin
+        old_ids = self._tables.whole(ids_name)
+        replaced = {ids_name: np.concatenate([old_ids, ids])}
+        count = len(next(iter(rows.values())))
+        for split in filter(self._tables.__contains__, STORED_SPLITS):
+            # The numbers of unknown ids must stay past the end.
+            replaced[split] = examples = self._tables.whole(split).copy()
+            for column, vectors in enumerate(self._column_vectors()):
+                if vectors.ids_name == ids_name:
+                    examples[examples[:, column] >= len(vectors), column] += count
+        tables = DerivedTables(self._tables, replaced, {name: Derived.appended(own) for name, own in rows.items()})
+        later = dict(origin.later_attributes)
+        if table:
+            later[ids_name] = [*later.get(ids_name, []), table]
+        log.info(f"{count:,} new ids have vectors")
+        return self._from(origin.changed(tables=tables, later_attributes=later))
 
     # Which examples are fit to score
 
@@ -151,7 +218,7 @@ class Linked(Embeddings):
         """Marks the examples that have no unknown id."""
         vectors = self._column_vectors()
         sizes = np.array([len(vectors[column]) for column in self._example_columns])
-        return np.all(examples < sizes, axis=1)
+        return np.all(examples[:, : len(sizes)] < sizes, axis=1)
 
     def _are_seen(self, examples: Array) -> Array:
         """Marks the examples that the model has met. Finding those proves nothing."""
@@ -206,23 +273,37 @@ class Linked(Embeddings):
 class Recommending(Linked):
     """A model that lists new targets for a source: items for a user, or links for a node."""
 
+    _switches = ("seen",)
+
     def recommendation_lists(self) -> RankedLists:
         raise NotImplementedError
 
-    def row_to_recommend_for(self, user: object) -> Array:
-        """The user's row, as an array of one query."""
-        sources, _ = self._column_vectors()
-        return np.array([sources.require(user)])
+    def lists_for(self, user: object, basket: Iterable[object] | None) -> tuple[RankedLists, Array, str]:
+        """For one user or one basket: lists, its row among their queries, and what its list rests on."""
+        if basket is not None:
+            raise ConfigError("baskets are for a run on users and items; a graph's new nodes take --new-edges")
+        return self._lists, np.array([self.require(user)]), "user"
 
-    def recommend(self, user: object, count: int = 20) -> ScoredIds:
-        """The best targets that the user has no link to yet, best first."""
-        lists = self._lists.each(count, self.row_to_recommend_for(user))
-        _, best = next(lists)
+    def recommend(
+        self, user: object = None, count: int = 20, *, basket: Iterable[object] | None = None
+    ) -> Recommendations:
+        """The best targets that the user has no link to yet, best first. `basket` has the items of any visitor."""
+        if (user is None) == (basket is None):
+            raise ConfigError("give either a user or a basket")
+        lists, rows, basis = self.lists_for(user, basket)
+        [(_, found)] = lists.each(count, rows)
+        best = Recommendations(found)
+        best.basis = basis
         return best
 
     def recommend_all(self, count: int = 20) -> Iterator[tuple[str, ScoredIds]]:
         """Each user, with what `recommend` gives."""
         return self._lists.each(count)
+
+    def export(self, path: File, format: str | None = None) -> list[Path]:
+        if format == "serving":
+            return export_for_serving(self._lists, Path(path))
+        return super().export(path, format)
 
     @cached_property
     def _lists(self) -> RankedLists:

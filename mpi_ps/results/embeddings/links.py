@@ -5,20 +5,26 @@ weights, which are fitted on other edges than those that are scored.
 """
 
 import logging
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.arrays import Array, chunks, unit_length
+from mpi_ps.base.raw_config import Overrides
+from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.graph.arcs import pack
+from mpi_ps.data.graph.examples import numbered_with_new
 from mpi_ps.data.prepared import Prepared
-from mpi_ps.errors import DataError
+from mpi_ps.errors import ConfigError, DataError
 from mpi_ps.kernels import native
 from mpi_ps.models.scores import auc
 from mpi_ps.results.embeddings.linked import Recommending
 from mpi_ps.results.embeddings.lists import RankedLists
-from mpi_ps.results.embeddings.search import Exclusions, Ranker, arcs_from, exclude_by_key
+from mpi_ps.results.embeddings.newcomers import from_neighbours
+from mpi_ps.results.embeddings.search import Exclusions, Ranker, arcs_from, exclude_by_key, exclude_itself
 from mpi_ps.results.embeddings.tables import RowNumbers
 from mpi_ps.results.embeddings.vectors import dots
 from mpi_ps.results.parts import collect_parts
@@ -27,6 +33,7 @@ log = logging.getLogger(__name__)
 
 MAX_LINKS = 200_000  # More would not move the third decimal.
 FEWEST_TO_FIT = 20
+SMOOTHED_WEIGHT = 12  # Smoothed vectors have the length 1. Fits on held-out edges give their product about this.
 MIN_DEVIATION = 1e-12  # A constant feature is divided by this.
 TIE_DECIMALS = 9  # Sums of log degrees are rounded, so that equal products of degrees tie.
 
@@ -112,6 +119,31 @@ class NodeEmbeddings(Recommending):
 
     _column_names = ("source", "target")
     _examples_noun = "links"
+    _extensions = ("nodes", "edges")
+
+    def _extended(self, given: Mapping[str, Any], overrides: Overrides) -> Self:
+        facts = self.origin.facts
+        table = None
+        ids = np.empty(0, np.uint8)
+        described = np.empty((0, self.dim), np.float32)
+        if "nodes" in given:
+            table, ids, described = self._described(self, given["nodes"], "nodes", overrides)
+        edges = np.empty((0, 2), np.int32)
+        if "edges" in given:
+            names = self._names_in(given["edges"], overrides)
+            edges, ids = numbered_with_new(names, self.joined_ids, ids)
+
+        rows = {}
+        for name in dict.fromkeys([*facts["vectors"], *facts["contexts"]]):
+            own = np.zeros((len(name_spans(ids)), self._tables.shape(name)[1]), np.float32)
+            if name in facts["vectors"] and len(described):
+                own[: len(described)] = described
+            rows[name] = from_neighbours(self._tables, name, edges, own)
+            if "unsmoothed" in facts:
+                rows[name] = unit_length(rows[name])
+        extended = self._with_rows(self.ids_name, ids, rows, table)
+        extended.origin.later_links = np.concatenate([self.origin.later_links, edges])
+        return extended
 
     # The features of a pair
 
@@ -186,7 +218,7 @@ class NodeEmbeddings(Recommending):
     def _default_weights(self) -> Array:
         """The weights that negative sampling implies, for when there are no edges to fit on."""
         noise_power = self.origin.config.get("model", {}).get("noise_power", 0)
-        product_weight = 1 / len(self._table_pairs)
+        product_weight = (SMOOTHED_WEIGHT if "unsmoothed" in self.origin.facts else 1) / len(self._table_pairs)
         degree_weight = (1 + noise_power) / 2
         return np.array([product_weight, degree_weight, 0])
 
@@ -234,13 +266,15 @@ class NodeEmbeddings(Recommending):
 
     def recommendation_lists(self) -> RankedLists:
         graph = self._graph
-        held = self.validation_examples()
+        held = np.concatenate([self.validation_examples(), self.origin.later_links])
         if not graph.facts["directed"]:
             held = np.concatenate([held, held[:, ::-1]])
 
         def exclusions(nodes: Array) -> Exclusions:
             """A node leaves out its links of training, itself, and its links of validation."""
-            arc_sources, arcs = arcs_from(graph, nodes)
+            if self._list_rules.seen:
+                return exclude_itself(nodes)
+            arc_sources, arcs = arcs_from(graph["offsets"], nodes)
             held_links = held[np.isin(held[:, 0], nodes)]
             sources = np.concatenate([arc_sources, nodes, held_links[:, 0]])
             targets = np.concatenate([graph["targets"][arcs], nodes, held_links[:, 1]])
@@ -254,6 +288,7 @@ class NodeEmbeddings(Recommending):
             target_vectors=self._target_vectors,
             exclusions=exclusions,
             ranks=self._ranks,
+            allowed=self._allowed,
         )
         return RankedLists(ranker, ("source", "target", "score"), self.ids, self.ids)
 
@@ -271,12 +306,17 @@ class NodeEmbeddings(Recommending):
             return heldout
         return self._split("valid")
 
+    def _are_seen(self, examples: Array) -> Array:
+        return super()._are_seen(examples) | _are_among(examples, self.origin.later_links)
+
     @staticmethod
     def score_names(k: int) -> list[str]:
         return ["link_auc", "link_auc_cosine"]
 
     def measure(self, examples: Array, k: int = 20) -> dict[str, float]:
         """Areas under the ROC curve, of the links against random pairs that are not edges."""
+        if self._list_rules.are_set:
+            raise ConfigError("filters choose what lists hold, and a graph's links are scored without lists")
         links = examples[self._are_known(examples)]
         link_features, non_link_features = self._sampled_features(links)
         return {

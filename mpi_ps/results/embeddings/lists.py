@@ -1,6 +1,6 @@
 """The best targets of each id, by name: for Python, and for a file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,12 @@ from mpi_ps.results.embeddings.search import NO_ROW, Ranker
 from mpi_ps.results.listing import NamedColumns, write_listing
 
 ScoredIds = list[tuple[str, float]]
+
+
+class Recommendations(ScoredIds):
+    """A list of (item, score), best first. `basis` says what it rests on: "user", "basket" or "popular"."""
+
+    basis = "user"
 
 
 def scored_ids(ids: list[str], rows: Array, scores: Array) -> ScoredIds:
@@ -28,6 +34,7 @@ class RankedLists:
     headings: tuple[str, str, str]  # Of the columns with the query, the target and the score.
     query_ids: list[str]
     target_ids: list[str]
+    bases: Callable[[Array], list[str]] | None = None  # Of some queries, where a file has a column for that.
 
     def each(self, count: int, rows: Array | None = None) -> Iterator[tuple[str, ScoredIds]]:
         """Each query's id, with its list."""
@@ -50,12 +57,15 @@ class RankedLists:
         rows, scores = self.ranker.best(queries, count)
         query_numbers, positions = np.nonzero(rows != NO_ROW)
         query_heading, target_heading, score_heading = self.headings
-        return {
+        columns = {
             query_heading: _ids_of(self.query_ids, queries[query_numbers]),
             "rank": positions + 1,
             target_heading: _ids_of(self.target_ids, rows[query_numbers, positions]),
             score_heading: scores[query_numbers, positions],
         }
+        if self.bases:
+            columns["basis"] = _ids_of(self.bases(queries), query_numbers)
+        return columns
 
 
 def _ids_of(ids: list[str], rows: Array) -> list[str]:

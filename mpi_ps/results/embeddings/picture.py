@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, unit_length
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.data.prepared import split_names
-from mpi_ps.results.embeddings.vectors import unit_length
 
 MAX_POINTS = 2000
 MAX_LABELS = 25

@@ -7,6 +7,7 @@ A model turns both into vectors whose dot product is its score, and says which t
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +16,6 @@ import numpy as np
 
 from mpi_ps.base.arrays import Array, as_slice, even_part, runs_from
 from mpi_ps.cluster.ranks import Ranks
-from mpi_ps.data.prepared import Prepared
 from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 from mpi_ps.results.embeddings.tables import FLOAT_BYTES, RowNumbers, Tables
@@ -56,9 +56,8 @@ def exclude_nothing(queries: Array) -> Exclusions:
     return Exclusions(np.zeros((len(queries), 2), np.int64), np.empty(0, np.int32))
 
 
-def arcs_from(graph: Prepared, sources: Array) -> tuple[Array, Array]:
+def arcs_from(offsets: Array, sources: Array) -> tuple[Array, Array]:
     """The source and the number of each arc that leaves one of these nodes."""
-    offsets = graph["offsets"]
     sources = np.unique(sources)
     sources = sources[sources < len(offsets) - 1]  # A model may have ids that its graph lacks.
     starts = offsets[sources]
@@ -86,6 +85,7 @@ class Ranker:
     exclusions: Callable[[Array], Exclusions]
     ranks: Ranks
     max_count: int = MAX_COUNT
+    allowed: Array | None = None  # Marks the targets that any list may hold. None for all.
 
     @classmethod
     def in_memory(
@@ -94,6 +94,7 @@ class Ranker:
         query_vectors: Callable[[Array], Array],
         exclusions: Callable[[Array], Exclusions],
         ranks: Ranks,
+        allowed: Array | None = None,
     ) -> "Ranker":
         """Ranks the rows of an array. A list may hold all of them."""
         tables = Tables({"targets": targets})
@@ -105,7 +106,16 @@ class Ranker:
             exclusions=exclusions,
             ranks=ranks,
             max_count=len(targets),
+            allowed=allowed,
         )
+
+    def asked_by(self, query_vectors: Callable[[Array], Array], exclusions: Callable[[Array], Exclusions]) -> "Ranker":
+        """For other queries. The two rankers share the targets that they keep."""
+        _ = self._kept_targets
+        other = copy(self)
+        other.query_vectors = query_vectors
+        other.exclusions = exclusions
+        return other
 
     def parts(self, queries: Array, count: int = 1) -> list[Array]:
         """Cuts queries into parts to search at once, for lists of `count`. Every rank cuts them alike."""
@@ -137,7 +147,8 @@ class Ranker:
     def positions(self, queries: Array, answers: Array) -> Array:
         """Where each query's answer stands in its list, from 1. Targets that tie share their mean position.
 
-        Each query must leave out its answer, which would otherwise tie with itself.
+        Each query must leave out its answer, which would otherwise tie with itself. An answer that is not allowed
+        is in no list, and so infinitely far down.
         """
         vectors = _for_kernel(self.query_vectors(queries))
         answer_vectors = _for_kernel(self.target_vectors(answers))
@@ -148,14 +159,16 @@ class Ranker:
         counts = np.zeros((len(queries), 2), np.int64)
         self._scan(native.Search.count, queries, vectors, answer_scores, counts)
         better, equal = np.sum(self.tables.gather_searches(counts), axis=0).T
-        return 1 + better + equal / 2
+        positions = 1 + better + equal / 2
+        return positions if self.allowed is None else np.where(self.allowed[answers], positions, np.inf)
 
     def _scan(self, kernel: Callable[..., None], queries: Array, vectors: Array, scores: Array, found: Array) -> None:
         """Runs a method of `native.Search` over this process's targets. It updates `found`, and perhaps `scores`."""
         excluded = self.exclusions(queries)
         threads = min(self.ranks.threads, math.ceil(len(queries) / THREAD_QUERIES))
         shares = [as_slice(even_part(len(queries), i, threads)) for i in range(threads)]
-        searches = [native.Search(vectors[share], excluded.bounds[share], excluded.rows) for share in shares]
+        allowed = None if self.allowed is None else self.allowed.view(np.uint8)
+        searches = [native.Search(vectors[share], excluded.bounds[share], excluded.rows, allowed) for share in shares]
         target_parts = self._kept_targets or self._read_targets()
 
         if threads == 1:  # Starting a thread would take longer than a small search does.

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, unit_length
 from mpi_ps.base.files import binary_output
 from mpi_ps.data.prepared import join_names
 from mpi_ps.kernels import native
 from mpi_ps.results.embeddings.fasttext_file import write_subwords
 from mpi_ps.results.embeddings.model import File
 from mpi_ps.results.embeddings.search import NO_ROW
-from mpi_ps.results.embeddings.vectors import UnknownId, dots, unit_length
+from mpi_ps.results.embeddings.vectors import UnknownId, dots
 from mpi_ps.results.embeddings.words import WordVectors
 
 

@@ -1,6 +1,7 @@
 """An embedding's arrays by name, wherever they lie: in memory, in a checkpoint, or on the ranks that train them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -142,3 +143,77 @@ class LiveTables(Tables):
                 columns = slice(first_column, first_column + values.shape[1])
                 result[result_rows, columns] = values
         return result
+
+
+@dataclass
+class Derived:
+    """Rows that are computed when they are taken."""
+
+    count: int
+    dim: int
+    take: Callable[[Array], Array]  # Given their numbers among themselves.
+    follows: bool = False  # Whether they come after the stored rows of the same name, and not in their place.
+
+    @classmethod
+    def appended(cls, vectors: Array) -> "Derived":
+        return cls(len(vectors), vectors.shape[1], vectors.__getitem__, follows=True)
+
+
+class DerivedTables(Tables):
+    """Other tables, with some arrays replaced, and with some rows that they do not store."""
+
+    def __init__(self, stored: Tables, replaced: Mapping[str, Array], derived: Mapping[str, Derived]) -> None:
+        super().__init__(replaced)
+        self.stored = stored
+        self.derived = derived
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.held or name in self.derived or name in self.stored
+
+    def _stored_count(self, name: str) -> int:
+        return self.stored.shape(name)[0] if self.derived[name].follows else 0
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        if name in self.derived:
+            return self._stored_count(name) + self.derived[name].count, self.derived[name].dim
+        return super().shape(name) if name in self.held else self.stored.shape(name)
+
+    def whole(self, name: str) -> Array:
+        if name in self.derived and name not in self.held:
+            self.held[name] = np.concatenate([self.take(name, rows) for rows in self._in_order(name)])
+        return super().whole(name) if name in self.held else self.stored.whole(name)
+
+    def _in_order(self, name: str) -> list[range]:
+        count, dim = self.shape(name)
+        return [range(count)[part] for part in chunks(count, FLOAT_BYTES * dim)]
+
+    def take(self, name: str, rows: RowNumbers) -> Array:
+        if name in self.held:
+            return super().take(name, rows)
+        if name not in self.derived:
+            return self.stored.take(name, rows)
+        first = self._stored_count(name)
+        numbers = np.asarray(rows, np.int64)
+        is_stored = numbers < first
+        if first and is_stored.all():
+            return self.stored.take(name, rows)
+        values = np.empty((len(numbers), self.derived[name].dim), np.float32)
+        values[~is_stored] = self.derived[name].take(numbers[~is_stored] - first)
+        if is_stored.any():
+            values[is_stored] = self.stored.take(name, numbers[is_stored])
+        return values
+
+    def parts(self, name: str) -> list[range]:
+        if name not in self.derived:
+            return self.stored.parts(name)
+        stored_parts = self.stored.parts(name) if self.derived[name].follows else []
+        return stored_parts + super().parts(name)
+
+    def _stored_ranges(self, name: str) -> Iterable[range]:
+        return [range(self._stored_count(name), self.shape(name)[0])]
+
+    def gather_searches(self, result: T) -> list[T]:
+        return self.stored.gather_searches(result)
+
+    def hold(self) -> None:
+        self.stored.hold()

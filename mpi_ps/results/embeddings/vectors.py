@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, chunks
+from mpi_ps.base.arrays import MIN_LENGTH, Array, chunks, unit_length
 from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.prepared import split_names
 from mpi_ps.errors import DataError
@@ -16,13 +16,7 @@ from mpi_ps.results.embeddings.lists import ScoredIds, scored_ids
 from mpi_ps.results.embeddings.search import NO_ROW, Ranker, constant_queries, exclude_itself
 from mpi_ps.results.embeddings.tables import RowNumbers, Tables
 
-MIN_LENGTH = 1e-30  # A vector of zeros is divided by this, and so stays zero.
 IDS_TO_SUGGEST = 100_000  # Only the commonest are compared with a misspelt id, since comparing is slow.
-
-
-def unit_length(vectors: Array) -> Array:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / np.maximum(lengths, MIN_LENGTH)
 
 
 def dots(first: Array, second: Array) -> Array:
@@ -59,17 +53,19 @@ class VectorStream:
 class NamedVectors:
     """`ids` and the rows of `vectors` run from the commonest word or best-connected node down."""
 
+    _allowed: Array | None = None  # Marks the ids that lists may hold. None for all.
+
     def __init__(self, tables: Tables, table_names: Sequence[str], ids_name: str = "ids") -> None:
         """With several tables, a vector is their rows end to end, each at unit length."""
         self._tables = tables
         self._table_names = table_names
-        self._ids_name = ids_name
+        self.ids_name = ids_name
         self.dim = sum(tables.shape(name)[1] for name in table_names)
 
     @property
     def joined_ids(self) -> Array:
         """The ids as they are stored, in one array of bytes."""
-        return self._tables.whole(self._ids_name)
+        return self._tables.whole(self.ids_name)
 
     @cached_property
     def ids(self) -> list[str]:
@@ -136,7 +132,7 @@ class NamedVectors:
         count = min(count, len(self))
         if count < 1:
             return []
-        ranker = Ranker.in_memory(cosines[:, None], constant_queries, exclude_itself, Ranks(threads=1))
+        ranker = Ranker.in_memory(cosines[:, None], constant_queries, exclude_itself, Ranks(threads=1), self._allowed)
         rows, scores = ranker.best(self.rows_of([name]), count)
         return scored_ids(self.ids, rows[0], scores[0])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array, runs_from, starts_of
+from mpi_ps.base.arrays import Array, runs_from, starts_of, unit_length
 from mpi_ps.cluster.ranks import Ranks
 from mpi_ps.data.files.dialect import DelimitedSettings
 from mpi_ps.data.files.header import Form
@@ -18,7 +18,7 @@ from mpi_ps.data.files.rows import is_number
 from mpi_ps.data.files.tabular import Tabular
 from mpi_ps.errors import DataError
 from mpi_ps.results.embeddings.search import NO_ROW, Exclusions, Ranker, exclude_by_key
-from mpi_ps.results.embeddings.vectors import NamedVectors, dots, unit_length
+from mpi_ps.results.embeddings.vectors import NamedVectors, dots
 from mpi_ps.results.parts import collect_parts
 
 MIN_PAIRS = 3  # The correlation of two pairs is always 1 or -1.

@@ -17,6 +17,7 @@ _SCORES = {
     "perplexity": (False, "word frequencies alone"),
     "precision_at_": (True, "the commonest labels"),
     "recall_at_": (True, "ranking by popularity"),
+    "hit_rate_at_": (True, "ranking by popularity"),
     "mrr": (True, "ranking by popularity"),
     "link_auc": (True, "the product of the degrees"),
     "micro_f1": (True, "the commonest labels"),

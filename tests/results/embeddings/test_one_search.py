@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from mpi_ps.data.prepared import join_names
-from mpi_ps.results.embeddings.model import Embeddings, ModelSource
+from mpi_ps.results.embeddings.model import Embeddings
 from mpi_ps.results.embeddings.search import MAX_COUNT
+from mpi_ps.results.embeddings.source import ModelSource
 from mpi_ps.results.embeddings.tables import Tables
 
 

@@ -1,0 +1,1 @@
+"""Tables that describe ids: the attributes of items and users, and the features of nodes."""
