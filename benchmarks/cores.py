@@ -99,6 +99,7 @@ JOBS = {
     "deepwalk": Job("deepwalk", "edges.txt"),
     "node2vec": Job("node2vec", "edges.txt"),
     "recommend": Job("recommend", "edges.txt"),
+    "next-item": Job("next-item", "edges.txt"),
     "triples": Job("triples", "triples.txt"),
     "word2vec": Job("word2vec", "text.txt"),
     "cbow": Job("word2vec", "text.txt", {"model.mode": "cbow"}),

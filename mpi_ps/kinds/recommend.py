@@ -18,6 +18,7 @@ from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.contract import RateSettings
 from mpi_ps.kinds.families.graph import AttributeSettings
 from mpi_ps.kinds.families.ranking import (
+    Group,
     Negatives,
     RankingConfig,
     RankingJob,
@@ -47,6 +48,8 @@ class RecommendSettings(AttributeSettings, RankingSettings):
     temperature: Annotated[float, Field(ge=1e-3, le=1e3)] | None = None
     """Cosines are divided by this. A lower one fits the seen pairs more closely. Unset, it rises with the share of all
     pairs that the data has."""
+    group: Group = 128
+    """The most samples that share their negatives, and make one update."""
     fixed_length: Annotated[bool, Formerly(False)] = True
     """Holds the vectors at one length. Otherwise they grow, which slows their learning."""
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -64,8 +67,8 @@ class RecommendConfig(RankingConfig):
     data: DescribedPairs
     model: RecommendSettings
     train: RecommendTraining
-    optimizer: RateSettings = RateSettings(lr=0.1)
-    schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=0.05)
+    optimizer: RateSettings = RateSettings(lr=0.16)
+    schedule: ScheduleSettings = ScheduleSettings(kind="linear", final=0.2)
 
 
 def _default_temperature(pairs: Prepared) -> float:

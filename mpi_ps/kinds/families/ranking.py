@@ -23,6 +23,7 @@ LEAST_STEP = 1 << 10
 LARGE_STEP = 1 << 20
 
 Negatives = Annotated[Count, Field(le=1 << 14)]
+Group = Annotated[Count, Field(le=1 << 14)]
 
 
 class RankingSettings(VectorSettings):
@@ -30,7 +31,7 @@ class RankingSettings(VectorSettings):
     """Negatives for each sample. The samples of a group share theirs."""
     ramp_epochs: Annotated[int, Field(ge=0)] = 16
     """The first half of these epochs has a quarter of the negatives, the second half. Early on, more do little good."""
-    group: Annotated[Count, Field(le=1 << 14)] = 256
+    group: Group = 256
     """The most samples that share their negatives, and make one update."""
 
 
