@@ -47,13 +47,13 @@ class NextItemSettings(AttributeSettings, VectorSettings):
     """A softmax over the cosines of items with a weighted sum of the user's last ones."""
     last: Annotated[Count, Field(le=1024)] = 10
     """How many of a user's last items count."""
-    negatives: Negatives = 512
+    negatives: Negatives = 256
     """Negatives for each example. Groups of 1,024 examples share theirs."""
-    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.08
+    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 0.085
     """Cosines are divided by this. A lower one fits the seen events more closely."""
-    dropout: Share = 0.15
+    dropout: Share = 0.2
     """The share of the coordinates of its last items' sum that a training example does without."""
-    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
+    noise_power: Annotated[float, Field(ge=0, le=1)] = 0.3
     """Negatives are drawn by the number of an item's users to this power, and count so much less; 0 is uniform."""
     popularity: Annotated[float, Field(ge=-1, le=1)] = 0.0
     """An item's score is its cosine, plus this times the log of its number of users. Training does not use it."""

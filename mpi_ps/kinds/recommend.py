@@ -38,6 +38,7 @@ SPARSE_TEMPERATURE = 0.09
 SPARSE_DENSITY = 7e-4
 DENSITY_POWER = 0.17
 TEMPERATURES = (0.08, 0.25)
+POPULARITY_PER_TEMPERATURE = 0.25
 
 
 class RecommendSettings(AttributeSettings, RankingSettings):
@@ -54,8 +55,9 @@ class RecommendSettings(AttributeSettings, RankingSettings):
     """Holds the vectors at one length. Otherwise they grow, which slows their learning."""
     noise_power: Annotated[float, Field(ge=0, le=1)] = 0.5
     """Negatives are drawn by the number of an item's users to this power, and count so much less; 0 is uniform."""
-    popularity: Annotated[float, Field(ge=-1, le=1)] = 0.02
-    """An item's score is its cosine, plus this times the log of its number of users. Training does not use it."""
+    popularity: Annotated[float, Field(ge=-1, le=1)] | None = None
+    """An item's score is its cosine, plus this times the log of its number of users. Training does not use it. Unset,
+    a quarter of the temperature."""
 
 
 class RecommendTraining(RankingTraining):
@@ -91,6 +93,8 @@ class RecommendJob(RankingJob):
         pairs = load_graph(config.data, inputs)
         if model.temperature is None:
             model.temperature = _default_temperature(pairs)
+        if model.popularity is None:
+            model.popularity = round(min(1, POPULARITY_PER_TEMPERATURE * model.temperature), 3)
         task = ranking_task(
             config,
             pairs,

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,10 @@ class NodeLabels:
 
 
 def read_labels(
-    path: str, model: NamedVectors, settings: ScoringSettings, features: Collection[str] = ()
+    path: str | Path, model: NamedVectors, settings: ScoringSettings, features: Collection[str] = ()
 ) -> NodeLabels:
     """Of the nodes that the model knows. An id may come again, with more labels. `features` names the model's."""
-    paths = files_of(path)
+    paths = files_of(str(path))
     head, id_column, label_columns, split_column = label_head(paths, settings, model)
     log.info(summary(paths, head.notes()))
     for column in label_columns or ():

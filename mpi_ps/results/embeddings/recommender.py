@@ -34,8 +34,8 @@ log = logging.getLogger(__name__)
 
 USER_IDS = "user_ids"
 NO_PAIRS = np.empty((0, 2), np.int32)
-SAMPLED_USERS = 2048  # Their mean stands for the usual taste.
-USUAL_TASTE = 0.7  # Its weight beside the direction of a basket.
+SAMPLED_USERS = 2048  # They show which tastes are usual.
+USUAL_TASTE = 0.7  # The weight of their mean beside the direction of a basket.
 
 
 class Recommender(Recommending):
@@ -109,19 +109,24 @@ class Recommender(Recommending):
     # Visitors that training never saw
 
     @cached_property
-    def _usual_taste(self) -> Array:
+    def _usual_tastes(self) -> tuple[Array, Array]:
+        """The users' mean, and a matrix that damps the directions in which most users lie."""
         count = len(self.users)
         sample = shuffled(count, np.arange(min(count, SAMPLED_USERS)), "usual taste")
-        return self.users.unit_rows(np.sort(sample)).mean(axis=0)
+        tastes = self.users.unit_rows(np.sort(sample)).astype(float)
+        spreads, directions = np.linalg.eigh(tastes.T @ tastes)
+        damping = directions / np.sqrt(spreads + spreads.mean()) @ directions.T
+        return tastes.mean(axis=0), damping
 
     def _basket_vectors(self, baskets: Baskets, numbers: Array) -> Array:
-        """The direction of a basket's items. A few items overstate a taste, so the usual one is added."""
+        """The usual taste, plus the direction in which a basket's items differ from what everyone likes."""
         starts = baskets.offsets[numbers]
         counts = baskets.offsets[numbers + 1] - starts
         items, places = distinct_rows(baskets.items[runs_from(starts, counts)])
         bags = Bags.of_one_field(starts_of(counts), places, np.ones(len(places), np.float32))
-        directions = unit_length(native.sum_bags(np.ascontiguousarray(self.unit_rows(items)), bags))
-        return directions + USUAL_TASTE * self._usual_taste * (counts[:, None] > 0)
+        sums = native.sum_bags(np.ascontiguousarray(self.unit_rows(items)), bags)
+        usual, damping = self._usual_tastes
+        return unit_length(sums @ damping) + USUAL_TASTE * usual * (counts[:, None] > 0)
 
     def _for_visitors(self, ids: Array, owners: Array, item_names: Array) -> Self:
         """`owners` has each item's visitor, as a place among `ids`."""

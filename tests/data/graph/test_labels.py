@@ -16,7 +16,8 @@ def read(save):
     def read(header, row, **settings):
         rows = (row.format(node=node, kind=kind, i=i, odd=i % 2) + "\n" for i, (node, kind) in enumerate(KINDS.items()))
         path = save(header + "".join(rows), "labels")
-        return read_labels(path, Nodes(KINDS), ScoringSettings(path="", **settings))
+        found = read_labels(path, Nodes(KINDS), ScoringSettings(path="", **settings))
+        return dict(zip(found.nodes, found.labels, strict=True))
 
     return read
 
