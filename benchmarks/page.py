@@ -13,9 +13,9 @@ PAGE = ROOT / "docs/benchmarks.md"
 README = ROOT / "README.md"
 PICTURE = ROOT / "docs/speed.svg"
 HEADLINES = {  # The name of a table on the benchmark page, and the title of its row in the README.
-    "second_order": "LINE",
-    "deepwalk": "DeepWalk",
-    "recommend": "Recommendations",
+    "node_vectors": "Node vectors",
+    "graph_filter": "Recommendations",
+    "next_item": "The next item",
     "wn18rr": "Triples, WN18RR",
     "codex": "Triples, CoDEx-M",
     "neighbours": "All neighbours",

@@ -5,7 +5,7 @@ import gzip
 import json
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,8 @@ from mpi_ps.cluster.mpi.launcher import mpirun
 from mpi_ps.data.graph.generate import write_communities
 from mpi_ps.results.embeddings.tables import Tables
 
+LENGTHS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 30, 40)  # In epochs.
+GOWALLA_LENGTHS = {"implicit's ALS": LENGTHS, "GF-CF": LENGTHS[LENGTHS.index(12) :]}
 KNOWLEDGE_GRAPHS = {"WN18RR": "wn18rr", "CoDEx-M": "codex-m"}
 # The best of several settings on the validation data. Negatives from the batch cost it MRR.
 BIGGRAPH = {"dimension": 200, "num_uniform_negs": 1000, "num_batch_negs": 0}
@@ -44,9 +46,11 @@ def _ours(kind: str, run: Path, settings: dict, test: Path, score: str, seed: in
     return Trial(status["process_seconds"], [evaluate(run, "--data", test)[score]], status["rate"])
 
 
-def _to_reach(goal: float, trial: Callable[[int, int], Trial]) -> tuple[int, list[Trial]]:
+def _to_reach(
+    goal: float, trial: Callable[[int, int], Trial], lengths: Sequence[int] = LENGTHS
+) -> tuple[int, list[Trial]]:
     """The fewest epochs whose median score is the goal's, and those runs."""
-    for epochs in (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 30):
+    for epochs in lengths:
         if (first := trial(epochs, SEEDS[0])).quality[0] >= goal:
             trials = [first, *(trial(epochs, seed) for seed in SEEDS[1:])]
             if np.median([own.quality for own in trials]) >= goal:
@@ -63,25 +67,47 @@ def _replayed(trials: dict[str, list[Trial]]) -> dict[str, Callable[[int], Trial
     return {name: own.__getitem__ for name, own in trials.items()}
 
 
-def recommend(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    (settings, test), run, theirs, whole, ranking = gowalla(arguments), scratch / "run", [], [], []
+def _lists_by(script: str, arguments: argparse.Namespace, scratch: Path) -> tuple[list[Trial], str]:
+    """A peer's runs on Gowalla, and its seconds to rank for all users."""
+    settings, test = gowalla(arguments)
+    trials = []
+    ranking = []
     for seed in SEEDS:
-        peer = json_output(
-            [arguments.peer_python, PEERS / "implicit_als.py", settings["data.path"], seed, scratch / "als.npy"], 2
-        )
-        theirs.append(Trial(peer["train"], [_recall(np.load(scratch / "als.npy"), test)]))
-        whole.append(_ours("recommend", run, settings, test, "recall_at_20", seed))
-        ranking.append(
-            (output([*mpirun(2), *MPI_PS, "recommend", run, "-o", scratch / "all.parquet"], 2)[1], peer["rank"])
-        )
-    epochs, short = _to_reach(
-        np.median([trial.quality for trial in theirs]),
-        lambda epochs, seed: _ours("recommend", run, settings | {"train.epochs": epochs}, test, "recall_at_20", seed),
+        command = [arguments.peer_python, PEERS / script, settings["data.path"], seed, scratch / "lists.npy"]
+        peer = json_output(command, 2)
+        trials.append(Trial(peer["train"], [_recall(np.load(scratch / "lists.npy"), test)]))
+        ranking.append(peer["rank"])
+    return trials, spread(ranking)
+
+
+def _against(peer: str, script: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
+    settings, test = gowalla(arguments)
+    run = scratch / "run"
+    theirs, their_ranking = _lists_by(script, arguments, scratch)
+    goal = np.median([trial.quality for trial in theirs])
+
+    def ours(epochs: int, seed: int) -> Trial:
+        return _ours("recommend", run, settings | {"train.epochs": epochs}, test, "recall_at_20", seed)
+
+    epochs, short = _to_reach(goal, ours, GOWALLA_LENGTHS[peer])
+    ranking = spread(
+        output([*mpirun(2), *MPI_PS, "recommend", run, "-o", scratch / "all.parquet"], 2)[1] for _ in SEEDS
     )
-    tools = {f"mpi_ps, {epochs} epochs": short, "mpi_ps, as shipped": whole, "implicit's ALS": theirs}
-    ours, peers = map(spread, zip(*ranking, strict=True))
-    rows = race("recall@20", ".3f", "pairs", _replayed(tools))
-    return ((*row, last) for row, last in zip(rows, ["seconds to rank for all users", "", ours, peers], strict=True))
+    rows = race("recall@20", ".3f", "pairs", _replayed({f"mpi_ps, {epochs} epochs": short, peer: theirs}))
+    last_column = ["seconds to rank for all users", ranking, their_ranking]
+    return ((*row, last) for row, last in zip(rows, last_column, strict=True))
+
+
+def recommend(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    yield from _against("implicit's ALS", "implicit_als.py", arguments, scratch)
+    settings, test = gowalla(arguments)
+    shipped = partial(_ours, "recommend", scratch / "run", settings, test, "recall_at_20")
+    _, row = race("", ".3f", "", {"mpi_ps, as shipped": shipped})
+    yield *row, ""
+
+
+def graph_filter(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    return _against("GF-CF", "gf_cf.py", arguments, scratch)
 
 
 def _biggraph_model(ours: mpi_ps.KnowledgeGraph, folder: Path, epoch: int) -> mpi_ps.KnowledgeGraph:

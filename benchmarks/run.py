@@ -17,6 +17,7 @@ import language
 import line
 import many_nodes
 import network
+import node_labels
 import nodes
 import page
 import pass_work
@@ -24,6 +25,7 @@ import preparing
 import rank_quality
 import ranking
 import scaling
+import shop
 import small_tables
 import words
 
@@ -36,12 +38,14 @@ PARTS = [
     *(dense.mlp, language.cslm, language.rnnlm),
     *(
         ranking.recommend,
+        ranking.graph_filter,
         ranking.wn18rr,
         ranking.codex,
         ranking.neighbours,
         ranking.link_ranking,
         ranking.ranking_ranks,
     ),
+    *(shop.next_item, shop.shop_lists, node_labels.node_vectors, node_labels.node_features),
     *(nodes.second_node, nodes.replica_quality, nodes.dedicated_server, nodes.table_loop),
     *(many_nodes.many_nodes, many_nodes.predicted_nodes, scaling.many_ranks, scaling.span_work),
     *(rank_quality.rank_quality, pass_work.pass_work),
@@ -58,6 +62,8 @@ def main() -> None:
     parser.add_argument("--clicks", type=Path, help="a click log in LIBSVM format")
     parser.add_argument("--click-log", type=Path, help="the common name of a .csv, a .libsvm and a .vw of 2.2M clicks")
     parser.add_argument("--frappe", type=Path, help="a folder with Frappe's valid.libsvm and test.libsvm")
+    parser.add_argument("--movielens", type=Path, help="a folder with ml-100k.inter and ml-100k.item")
+    parser.add_argument("--groceries", type=Path, help="transactions.parquet of The Complete Journey")
     parser.add_argument("--line-binary", type=Path, help="the original C++ LINE")
     parser.add_argument("--grape-python", type=Path, help="a Python that has grape installed")
     parser.add_argument("--pecanpy", type=Path, help="the pecanpy program")
@@ -72,6 +78,7 @@ def main() -> None:
         "deepwalk": ["pecanpy"],
         "libsvm": ["clicks"],
         "frappe": ["frappe"],
+        "shop_lists": ["movielens", "groceries"],
     }
     needs |= dict.fromkeys(["second_order", "first_order"], ("line_binary", "grape_python"))
     needs |= dict.fromkeys(["logistic_one_core", "logistic", "factors", "two_servers"], ("click_log",))

@@ -193,3 +193,53 @@ def classify(tmp_path, questions):
 @pytest.fixture
 def fasttext(word2vec):
     return Run("fasttext", word2vec.dir, **word2vec.settings, model__buckets=5000, model__min_n=2)
+
+
+@pytest.fixture(scope="session")
+def catalogue(tmp_path_factory):
+    """Attributes of the items and users of `tastes`, and of 20 more of each. A shelf or a club is a remainder."""
+    folder = tmp_path_factory.mktemp("catalogue")
+    items = [f"{i},s{i % 20},{'sale|' * (i % 3 == 0)}{'ab'[i % 2]},{i % 7 + 0.5}\n" for i in range(420)]
+    (folder / "items.csv").write_text("item_id,shelf,tags,price\n" + "".join(items))
+    (folder / "users.csv").write_text("club,user_id\n" + "".join(f"c{i % 20},{i}\n" for i in range(520)))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def events(tmp_path_factory):
+    """300 users each have 4 to 9 of 100 items. An item is the one before it plus 1 or 2. The rows are shuffled."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("events") / "events.csv"
+    rows = []
+    for user in range(300):
+        items = (random.integers(100) + random.integers(1, 3, 4 + user % 6).cumsum()) % 100
+        rows += [f"{user},{item},2024-03-{day + 1:02}\n" for day, item in enumerate(items)]
+    path.write_text("user,item,date\n" + "".join(random.permutation(rows)))
+    return path
+
+
+@pytest.fixture
+def next_item(tmp_path, events):
+    settings = {"model__dim": 20, "model__last": 3, "model__negatives": 32, "train__epochs": 20, "train__batch": 200}
+    return Run("next-item", tmp_path / "run", data__path=events, **settings)
+
+
+@pytest.fixture(scope="session")
+def profiles(tmp_path_factory, communities):
+    """For each node of `communities`: its label, a split, and 8 words, of which 3 are its label's."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("profiles") / "nodes.csv"
+    rows = []
+    for place, (node, label) in enumerate(map(str.split, (communities / "labels.txt").read_text().splitlines())):
+        words = [
+            *(f"w{label}x{n}" for n in random.integers(12, size=3)),
+            *map("w{}".format, random.integers(50, size=5)),
+        ]
+        split = "train" if place < 30 else "valid" if place < 100 else "test"
+        rows.append(f"{node},{label},{split},{' '.join(words)}\n")
+    path.write_text("id,label,split,words\n" + "".join(rows))
+    return path
+
+
+@pytest.fixture
+def nodes(tmp_path, communities, profiles):
+    settings = {"model__dim": 20, "model__length": 19, "train__batch": 4000, "data__nodes": profiles}
+    return Run("nodes", tmp_path / "run", data__path=communities / "edges.txt", **settings)

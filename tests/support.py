@@ -179,6 +179,15 @@ def assert_same_bits(first, second):
         np.testing.assert_array_equal(first[name], second[name], err_msg=name)
 
 
+def finite_differences(function, values, step=1e-5):
+    gradient = np.zeros_like(values)
+    for at in np.ndindex(values.shape):
+        move = np.zeros_like(values)
+        move[at] = step
+        gradient[at] = (function(values + move) - function(values - move)) / (2 * step)
+    return gradient
+
+
 def errors(process):
     return [line for line in process.err.splitlines() if line.startswith("mpi-ps: error")]
 

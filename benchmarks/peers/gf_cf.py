@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 RANK = 256
 LOW_PASS_WEIGHT = 0.3
-POWER_ITERATIONS = 4  # Several times quicker than an exact decomposition.
+POWER_ITERATIONS = 2  # More take longer, and give the same recall.
 USERS_AT_ONCE = 512
 LIST_LENGTH = 20
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import finite_differences
 
 from mpi_ps.engines.embedding.copies import TableRows
 from mpi_ps.kernels import SUPPORTED, build_for
@@ -59,15 +60,6 @@ def penalty(score, sources, targets, relations):
     return PENALTY * (abs(as_numbers(score, np.vstack(rows))) ** 3).sum()
 
 
-def finite_differences(function, values, step=1e-5):
-    gradient = np.zeros_like(values)
-    for at in np.ndindex(values.shape):
-        move = np.zeros_like(values)
-        move[at] = step
-        gradient[at] = (function(values + move) - function(values - move)) / (2 * step)
-    return gradient
-
-
 @pytest.mark.parametrize("isa", SUPPORTED)
 @pytest.mark.parametrize("score", ["cosine", "distmult", "complex", "transe", "rotate"])
 def test_a_step_is_adagrad_on_the_gradient_of_the_loss(isa, score):
@@ -106,3 +98,18 @@ def test_a_step_is_adagrad_on_the_gradient_of_the_loss(isa, score):
     np.testing.assert_allclose(tables[:, 1, :, :DIM], squares, rtol=1e-3)
     np.testing.assert_allclose(tables[:, 0, :, :DIM], stepped, atol=1e-4)
     assert not tables[..., DIM:].any()
+
+
+def test_a_row_of_fixed_length_takes_the_step_that_it_would_at_that_length():
+    length = 1.5
+    values = np.random.default_rng(0).normal(size=(2, ROWS, COLUMNS)).astype(np.float32)
+    scaled = length * values / np.linalg.norm(values, axis=2, keepdims=True)
+    results = []
+    for first_values, fixed_length in [(values, length), (scaled, 0)]:
+        tables = np.stack([first_values, np.full_like(values, FIRST_SQUARES)], axis=1)
+        users, items = (TableRows(range(ROWS), layers, None) for layers in tables)
+        none = TableRows(range(0), tables[0, :, :0].copy(), None)
+        kernel = build_for(SUPPORTED[0]).SoftmaxKernel("cosine", COLUMNS, 8, 5, SCALE, 0, fixed_length)
+        kernel.train(users, items, none, none, SAMPLES[:, :2].copy(), NEGATIVES, WEIGHTS, RATE)
+        results.append(np.hstack([tables[0][:, SAMPLES[:, 0]], tables[1][:, SAMPLES[:, 1]]]))
+    np.testing.assert_allclose(*results, atol=1e-5)

@@ -10,6 +10,8 @@ from support import Run, assert_same_bits, cli, errors
 
 import mpi_ps
 
+POPULARITY = 0.02
+
 
 def by_user(*paths):
     found = defaultdict(set)
@@ -20,7 +22,7 @@ def by_user(*paths):
 
 def unseen_in_order(model, user, seen, counts):
     cosines = model.vectors @ model.users[user] / np.linalg.norm(model.vectors, axis=1)
-    scores = cosines / np.linalg.norm(model.users[user]) + 0.02 * np.log([counts[item] for item in model.ids])
+    scores = cosines / np.linalg.norm(model.users[user]) + POPULARITY * np.log([counts[item] for item in model.ids])
     return [model.ids[row] for row in np.argsort(-scores) if model.ids[row] not in seen[user]]
 
 
@@ -46,7 +48,7 @@ def test_tastes_are_found_and_a_stop_changes_no_bit(recommend, tastes, ranks, pe
 
 
 def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tastes, tmp_path):
-    recommend.train(2, train__epochs=1)
+    recommend.train(2, train__epochs=1, model__popularity=POPULARITY)
     model, seen = mpi_ps.load(recommend.dir), by_user(tastes / "train.tsv")
     assert (len(model.users), len(model.items)) == (500, 400)
     (tmp_path / "test.tsv").write_text((tastes / "test.tsv").read_text() + "7\tnew\nnew\t7\nnew\t8\n")
@@ -76,7 +78,7 @@ def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tast
     assert model.score([(7, next(iter(listed))), (7, "new")]) == pytest.approx(
         [max(listed.values()), np.nan], nan_ok=True
     )
-    assert "'7x' has no vector; did you mean '7'" in errors(cli("recommend", recommend.dir, "7x", code=65, ranks=2))[0]
+    assert "'7x' has no vector; did you mean '7'" in errors(cli("neighbours", recommend.dir, "7x", code=65, ranks=2))[0]
 
 
 def test_held_out_pairs_validate_end_the_run_by_patience_and_are_not_recommended(recommend, tastes):

@@ -5,7 +5,6 @@ categories. The weights of one column have squares that add up to 1, so a long t
 a column, rare categories weigh more, as in tf-idf.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,20 +94,19 @@ class AttributeFeatures:
     ARRAYS = ("vocabulary", "rarities")  # Those that `as_json` leaves out.
 
     @classmethod
-    def of(cls, table: AttributeTable, ignored: Collection[str]) -> "AttributeFeatures":
+    def of(cls, table: AttributeTable, used: list[str]) -> "AttributeFeatures":
         encoding = Encoding.from_json(table.encoding.as_json())
-        columns = [place for place, name in enumerate(encoding.number_names) if name not in ignored]
+        columns = [place for place, name in enumerate(encoding.number_names) if name in used]
         numbers = [NumberRule.of(column, table.numbers[:, column], len(columns) <= MOST_BINNED) for column in columns]
 
         spans = name_spans(table.names)
         counts = np.bincount(table.entries, minlength=len(spans))
-        is_ignored = np.array([name in ignored for name in encoding.category_columns], bool)
+        is_ignored = np.array([name not in used for name in encoding.category_columns], bool)
         counts[is_ignored[columns_of_names(table.names, spans)]] = 0
         commonest = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
         kept = commonest[counts[commonest] >= LEAST_COUNT]
         encoding.vocabulary, _ = native.join_spans(table.names, spans[kept])
         encoding.categories = len(kept)
-        used = [name for name in encoding.names if name not in ignored]
         return cls(encoding, numbers, used, np.log((1 + len(table)) / counts[kept]).astype(np.float32))
 
     @classmethod

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from mpi_ps.data.schema import names
 from mpi_ps.data.schema.types import CATEGORY_TYPES
 from mpi_ps.data.table.columns import ColumnReader
 from mpi_ps.data.table.encoding import ROW_END, Encoding
-from mpi_ps.data.table.roles import Roles, TrainingSchema
+from mpi_ps.data.table.roles import Roles, TrainingSchema, picked
+from mpi_ps.data.table.schema import TYPE_KEYS
 from mpi_ps.data.table.settings import COLUMN_KEYS, Column, TableSettings
 from mpi_ps.errors import DataError
 from mpi_ps.kernels import native
@@ -71,11 +73,23 @@ def id_column(head: Head, side: str) -> int:
 
 
 class AttributeReader(ColumnReader):
-    def __init__(self, paths: list[Path], settings: TableSettings, side: str, trained: Encoding | None) -> None:
-        """With `trained`, it reads those columns alone, and with those types."""
+    """The columns that give features come first, so that a later file may lack the others."""
+
+    def __init__(
+        self,
+        paths: list[Path],
+        settings: TableSettings,
+        side: str,
+        earlier: Encoding | None = None,
+        required: Collection[str] = (),
+    ) -> None:
+        """With `earlier`, it reads those columns alone, and with those types. The file must have the `required`."""
         self.side = side
-        schema = TrainingSchema(len(trained.names), trained.names, trained) if trained else None
-        super().__init__(paths, settings, schema, is_training=False)
+        self.earlier = earlier
+        self.required = required
+        self.labels: list[int] = []  # The columns that would give labels away.
+        self.used: list[str] = []  # The columns that give features.
+        super().__init__(paths, settings, None, is_training=False)
 
     def _open(self, paths: list[Path]) -> Tabular:
         head = Tabular(paths, self.settings, ATTRIBUTES)
@@ -102,16 +116,32 @@ class AttributeReader(ColumnReader):
     def name(self, column: int) -> str:
         return column_name(super().name(column))
 
-    def _find_roles(self) -> Roles:
+    def _give_labels_away(self, columns: list[int]) -> list[int]:
+        """A file of nodes often has their labels. A key that gives one a type makes it a feature all the same."""
+        if self.side != "node":
+            return []
         head = self.head
-        columns = [column for column in head.columns if column != self.id_column and column < self.width]
-        if self.trained:
-            by_name = {self.name(column): column for column in columns}
-            wanted = self.trained.columns or []
-            if missing := [name for name in wanted if name not in by_name]:
-                raise head.error(f"no column {shown(missing[0])}, which the run's attributes have; add or rename it")
-            columns = [by_name[name] for name in wanted]
-        return Roles(columns, None, self.id_column, None)
+        told = {column for key in TYPE_KEYS for column in picked(head, self.settings, key)}
+        patterns = (names.LABEL, names.NODE_LABEL, names.SPLIT)
+        return sorted({column for pattern in patterns for column in head.columns_named(pattern, columns)} - told)
+
+    def _like_earlier(self, columns: list[int], earlier: Encoding) -> list[int]:
+        by_name = {self.name(column): column for column in columns}
+        if missing := [name for name in self.required if name not in by_name]:
+            raise self.head.error(f"no column {shown(missing[0])}, which the run's attributes have; add or rename it")
+        types = {name: role for name, role in zip(earlier.names, earlier.roles, strict=True) if name in by_name}
+        encoding = replace(earlier, names=list(types), roles=list(types.values()))
+        self.trained = TrainingSchema(len(types), list(types), encoding)
+        return [by_name[name] for name in types]
+
+    def _find_roles(self) -> Roles:
+        columns = [column for column in self.head.columns if column != self.id_column and column < self.width]
+        if self.earlier:
+            return Roles(self._like_earlier(columns, self.earlier), None, self.id_column, None)
+        self.labels = self._give_labels_away(columns)
+        ignored = {*self.labels, *picked(self.head, self.settings, "ignore")}
+        self.used = [self.name(column) for column in columns if column not in ignored]
+        return Roles(sorted(columns, key=ignored.__contains__), None, self.id_column, None)
 
     def _ids(self, rows: AnyRows) -> tuple[Array, Array]:
         ids = rows.texts([self.id_column])

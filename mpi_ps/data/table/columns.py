@@ -50,7 +50,7 @@ class ColumnReader:
         if roles.time is not None and (settings.split_at or roles.time not in roles.inputs):
             head.time = time_column(head, roles.time, settings)
         self.maker = SchemaMaker(head, roles.inputs, self.settings)
-        self.adopt(self.maker.like(trained) if trained else self.maker.for_training(head.profile))
+        self.adopt(self.maker.like(self.trained) if self.trained else self.maker.for_training(head.profile))
 
     def _open(self, paths: list[Path]) -> Tabular:
         settings = self.settings

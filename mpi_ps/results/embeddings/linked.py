@@ -189,7 +189,7 @@ class Linked(Embeddings):
             raise ConfigError(f"the run has learnt nothing about attributes of {key}; train it with data.{key}")
         arrays = [self._tables.whole(f"{ids_name}_{name}") for name in AttributeFeatures.ARRAYS]
         features = AttributeFeatures.from_json(facts, *arrays)
-        table = self._read_attributes(given, key.removesuffix("s"), overrides, features.encoding)
+        table = self._read_attributes(given, key.removesuffix("s"), overrides, features)
         weights = self._tables.whole(attribute_table(facts["table"]))
         return table, *from_attributes(vectors.joined_ids, table, features, weights)
 

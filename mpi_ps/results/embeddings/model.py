@@ -12,6 +12,7 @@ import numpy as np
 from mpi_ps.base.arrays import Array, chunks
 from mpi_ps.base.raw_config import Overrides, data_settings
 from mpi_ps.data.attributes.conditions import Condition
+from mpi_ps.data.attributes.features import AttributeFeatures
 from mpi_ps.data.attributes.reader import AttributeReader, AttributeTable
 from mpi_ps.data.attributes.settings import AttributeKeys, attribute_reading
 from mpi_ps.data.attributes.store import ATTRIBUTES, table_in
@@ -20,7 +21,6 @@ from mpi_ps.data.files.paths import files_of
 from mpi_ps.data.graph.examples import named_rows
 from mpi_ps.data.graph.settings import DescribedGraph, LinkSettings, ScoringSettings
 from mpi_ps.data.prepared import split_names
-from mpi_ps.data.table.encoding import Encoding
 from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.errors import ConfigError, DataError, suggestion
 from mpi_ps.results.embeddings import node_scores, word_scores
@@ -147,10 +147,14 @@ class Embeddings(NamedVectors):
         return attribute_reading(data_settings(DescribedGraph, {"path": "", **keys}, overrides))
 
     def _read_attributes(
-        self, table: Any, side: str, overrides: Overrides, trained: Encoding | None = None
+        self, table: Any, side: str, overrides: Overrides, features: AttributeFeatures | None = None
     ) -> AttributeTable:
         with as_file(table) as pattern:
-            return AttributeReader(files_of(pattern), self._attribute_reading(overrides), side, trained).read()
+            paths = files_of(pattern)
+            reading = self._attribute_reading(overrides)
+            if features is None:
+                return AttributeReader(paths, reading, side).read()
+            return AttributeReader(paths, reading, side, features.encoding, features.used).read()
 
     # Neighbours
 
