@@ -14,7 +14,7 @@ from common import PEERS, SEEDS, Rows, evaluate, json_output, spread, train
 from language import splits
 from line import blogcatalog
 from network import across, planned, two_nodes
-from ranking import gowalla, knowledge_graph
+from ranking import FIXED_PAIRS, FIXED_TRIPLES, gowalla, knowledge_graph
 from words import corpus
 
 from mpi_ps.cluster.mpi.launcher import mpirun
@@ -40,12 +40,12 @@ def jobs(arguments: argparse.Namespace, scratch: Path) -> dict[str, Job]:
     words = ["--similarity", arguments.data / "text/wordsim353.tsv"]
     words += ["--analogies", arguments.data / "text/questions-words.txt"]
     clicks = {"data.path": split_log(arguments.click_log.with_suffix(".libsvm"), scratch)[0]}
-    triples = {"data.path": knowledge_graph(arguments, "codex-m")[0]["data.path"]}
+    triples = FIXED_TRIPLES | {"data.path": knowledge_graph(arguments, "codex-m")[0]["data.path"]}
     return {
         "LINE": Job("line", graph, 16),
         "DeepWalk": Job("deepwalk", graph, 16),
         "Skip-gram": Job("word2vec", text, 64),
-        "Recommendations": Job("recommend", gowalla(arguments)[0], 16),
+        "Recommendations": Job("recommend", FIXED_PAIRS | gowalla(arguments)[0], 16),
         "Triples": Job("triples", triples, 12),
         "Subwords": Job("fasttext", text, 160, "similarity analogy", words),
         "CBOW": Job("word2vec", text | {"model.mode": "cbow"}, 96, "similarity analogy", words),

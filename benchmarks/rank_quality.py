@@ -8,7 +8,7 @@ from typing import Any
 
 from common import Rows, evaluate, train
 from line import blogcatalog
-from ranking import gowalla, knowledge_graph
+from ranking import FIXED_PAIRS, FIXED_TRIPLES, gowalla, knowledge_graph
 from words import corpus
 
 SHAPES = {  # The ranks, and how many of them count as one node.
@@ -42,12 +42,13 @@ def cases(arguments: argparse.Namespace, scratch: Path) -> dict[str, Case]:
     found = {}
     for name, folder in [("WN18RR", "wn18rr"), ("CoDEx-M", "codex-m")]:
         settings, test = knowledge_graph(arguments, folder)
-        found[name] = Case("triples", {"data.path": settings["data.path"], "model.dim": 64}, "mrr", ["--data", test])
+        narrow = FIXED_TRIPLES | {"data.path": settings["data.path"], "model.dim": 64}
+        found[name] = Case("triples", narrow, "mrr", ["--data", test])
     settings, test = gowalla(arguments)
-    found["Gowalla"] = Case("recommend", settings | SMALL, "recall_at_20", ["--data", test])
+    found["Gowalla"] = Case("recommend", FIXED_PAIRS | settings | SMALL, "recall_at_20", ["--data", test])
     tenth = {"data.path": _first_users(settings["data.path"], scratch)}
     tenth_test = _first_users(test, scratch)
-    found["A tenth of Gowalla"] = Case("recommend", tenth | SMALL, "recall_at_20", ["--data", tenth_test])
+    found["A tenth of Gowalla"] = Case("recommend", FIXED_PAIRS | tenth | SMALL, "recall_at_20", ["--data", tenth_test])
     edges, labels = blogcatalog(arguments)
     found["LINE, BlogCatalog"] = Case("line", {"data.path": edges} | SMALL, "micro_f1", ["--labels", labels])
     text = {"data.path": corpus(arguments, scratch)}

@@ -14,7 +14,6 @@ import h5py
 import numpy as np
 import pandas as pd
 from common import MPI_PS, PEERS, SEEDS, Rows, Trial, evaluate, json_output, output, race, spread, train
-from tqdm import tqdm
 
 import mpi_ps
 from mpi_ps.cluster.mpi.launcher import mpirun
@@ -24,6 +23,11 @@ from mpi_ps.results.embeddings.tables import Tables
 LENGTHS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 30, 40)  # In epochs.
 GOWALLA_LENGTHS = {"implicit's ALS": LENGTHS, "GF-CF": LENGTHS[LENGTHS.index(12) :]}
 KNOWLEDGE_GRAPHS = {"WN18RR": "wn18rr", "CoDEx-M": "codex-m"}
+# Settings that do not follow the data, for short runs and for comparing numbers of ranks.
+FIXED_TRIPLES = {"model.dim": 512, "model.negatives": 512, "model.penalty": 0.055, "optimizer.lr": 0.4}
+FIXED_TRIPLES |= {"model.noise_power": 0.5, "model.ramp_epochs": 16}
+FIXED_PAIRS = {"model.temperature": 0.09, "model.popularity": 0.02, "model.group": 256, "model.fixed_length": "false"}
+FIXED_PAIRS |= {"optimizer.lr": 0.1, "schedule.kind": "fixed", "train.epochs": 40}
 # The best of several settings on the validation data. Negatives from the batch cost it MRR.
 BIGGRAPH = {"dimension": 200, "num_uniform_negs": 1000, "num_batch_negs": 0}
 BIGGRAPH_BY_DATA = {
@@ -145,8 +149,8 @@ def biggraph(python: Path, ours: mpi_ps.KnowledgeGraph, data: Path, scratch: Pat
 def _triples(name: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
     (settings, test), run, theirs = knowledge_graph(arguments, name), scratch / "run", []
     settings |= {"train.validate_every": 10**9}
-    whole, model = _ours("triples", run, settings, test, "mrr", 0), mpi_ps.load(run)
-    print(f"As shipped on {name}: {whole}", file=sys.stderr)
+    train("triples", run, 2, settings | {"train.epochs": 1})
+    model = mpi_ps.load(run)  # For its ids and its scorer.
     for _ in SEEDS:
         epochs = biggraph(arguments.peer_python, model, settings["data.path"], scratch, *BIGGRAPH_BY_DATA[name])
         print(f"PyTorch-BigGraph's epochs on {name}: {np.round(epochs, 3).tolist()}", file=sys.stderr)
@@ -155,21 +159,14 @@ def _triples(name: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
 
     def brief(epochs: int, seed: int) -> Trial:
         """With no validation in the time, like the peer's."""
-        own = {"data.path": settings["data.path"], "train.epochs": epochs, "run.seed": seed}
+        own = FIXED_TRIPLES | {"data.path": settings["data.path"], "train.epochs": epochs, "run.seed": seed}
         status, tables = train("triples", scratch / "brief", 2, own), mpi_ps.load(scratch / "brief").origin.tables
         scores = mpi_ps.KnowledgeGraph(replace(model.origin, tables=tables)).evaluate(test)
         return Trial(status["process_seconds"], [scores["mrr"]], status["rate"])
 
     count, trials = _to_reach(np.median([trial.quality for trial in theirs]), brief)
     tools = {f"mpi_ps, {count} epochs": trials, "PyTorch-BigGraph": theirs}
-    yield from race("filtered MRR", ".3f", "samples", _replayed(tools))
-    yield (
-        "mpi_ps, as shipped; one run",
-        f"{whole.seconds:.1f}",
-        f"{whole.quality[0]:.3f}",
-        "",
-        tqdm.format_sizeof(whole.rate),
-    )
+    return race("filtered MRR", ".3f", "samples", _replayed(tools))
 
 
 def wn18rr(arguments: argparse.Namespace, scratch: Path) -> Rows:
@@ -180,11 +177,21 @@ def codex(arguments: argparse.Namespace, scratch: Path) -> Rows:
     return _triples("codex-m", arguments, scratch)
 
 
-def ranking_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    jobs = {"Gowalla": ("recommend", *gowalla(arguments), "recall_at_20", 16)}
+def shipped_triples(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    yield "graph", "seconds", "filtered MRR"
     for name, folder in KNOWLEDGE_GRAPHS.items():
         settings, test = knowledge_graph(arguments, folder)
-        jobs[name] = "triples", {"data.path": settings["data.path"]}, test, "mrr", 8
+        settings |= {"train.validate_every": 10**9}
+        trials = [_ours("triples", scratch / "run", settings, test, "mrr", seed) for seed in SEEDS]
+        yield name, spread(trial.seconds for trial in trials), spread((trial.quality[0] for trial in trials), ".4f")
+
+
+def ranking_ranks(arguments: argparse.Namespace, scratch: Path) -> Rows:
+    settings, test = gowalla(arguments)
+    jobs = {"Gowalla": ("recommend", FIXED_PAIRS | settings, test, "recall_at_20", 16)}
+    for name, folder in KNOWLEDGE_GRAPHS.items():
+        settings, test = knowledge_graph(arguments, folder)
+        jobs[name] = "triples", FIXED_TRIPLES | {"data.path": settings["data.path"]}, test, "mrr", 8
     yield "data", "thousands a second, 1 rank", "2 ranks", "gain", "score", "epochs", "1 rank", "8 ranks"
     for name, (kind, settings, test, score, epochs) in jobs.items():
         brief, run = settings | {"run.stop_at_step": 10}, scratch / "run"

@@ -41,6 +41,7 @@ PARTS = [
         ranking.graph_filter,
         ranking.wn18rr,
         ranking.codex,
+        ranking.shipped_triples,
         ranking.neighbours,
         ranking.link_ranking,
         ranking.ranking_ranks,

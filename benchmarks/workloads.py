@@ -50,6 +50,7 @@ def workloads(folder: Path) -> dict[str, tuple[str, dict[str, Any]]]:
         "subwords": ("fasttext", text | {"model.dim": 16}),
         "subwords, replicas": ("fasttext", text | {"model.dim": 16, "cluster.ranks_per_node": 1}),
         "recommend": ("recommend", {"data.path": folder / "edges.txt", "model.dim": 16, **epochs}),
+        "next item": ("next-item", {"data.path": folder / "edges.txt", "model.dim": 16, **epochs}),
         "triples": ("triples", {"data.path": folder / "triples.txt", "model.dim": 16, **epochs}),
         "factorisation machine": (
             "fm",

@@ -157,7 +157,16 @@ class BagRounds:
 # ranking.pxi
 class SoftmaxKernel:
     def __init__(
-        self, score: str, columns: int, batch: int, k: int, scale: float, penalty: float, length: float = 0
+        self,
+        score: str,
+        columns: int,
+        batch: int,
+        k: int,
+        scale: float,
+        penalty: float,
+        length: float = 0,
+        relation_weight: float = 0,
+        relations: int = 0,
     ) -> None: ...
     def train(
         self,

@@ -53,7 +53,9 @@ def anchors(page):
 
 
 @pytest.fixture
-def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, visits, questions):
+def folder(
+    tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, visits, questions, catalogue, events, profiles
+):
     for source in (ROOT / "configs", ROOT / "examples"):
         shutil.copytree(source, tmp_path / source.name)
     copies = {"corpus.txt": topics, "train.libsvm": clicks}
@@ -62,6 +64,7 @@ def folder(tmp_path, communities, topics, clicks, chain, blobs, tastes, facts, v
     copies |= {"pairs.csv": tastes / "train.tsv", "pairs-test.csv": tastes / "test.tsv"}
     copies |= {f"triples-{path.name}".replace("-train", ""): path for path in facts.iterdir()}
     copies |= {"labelled.txt": questions / "train.txt", "labelled-test.txt": questions / "test.txt"}
+    copies |= {path.name: path for path in [*catalogue.iterdir(), events, profiles]}
     (tmp_path / "shards").mkdir()
     copies |= {f"shards/part-{number}.txt": questions / "test.txt" for number in range(3)}
     for name, source in copies.items():

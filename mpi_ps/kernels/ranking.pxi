@@ -3,6 +3,7 @@
 # A sample is (source, target), or (head, tail, relation). Its source and relation make a query,
 # which is scored against candidates by a dot product or a distance. The candidates are its target
 # and some negatives that the batch shares, so most scores come from one matrix product.
+# A second softmax may rank each sample's relation among all, from its source and its target.
 # All gradients come from the values before the batch. Each row then takes one step on their sum.
 #
 #   layers     (2, rows, columns)      A table's values, and their sums of squared gradients.
@@ -92,6 +93,8 @@ cdef class SoftmaxKernel:
     cdef float scale
     cdef float penalty
     cdef float length
+    cdef float relation_weight
+    cdef Py_ssize_t ranked_relations
     cdef AdagradTable source, target, hubs, relations
     cdef vec *negatives  # (k, vectors), copies; of unit length for a cosine
     cdef vec *queries  # (batch, vectors)
@@ -102,6 +105,8 @@ cdef class SoftmaxKernel:
     cdef float *log_weights  # (k,), added to the negatives' scores
     cdef float *squared_lengths  # (k,), of the negatives
     cdef float *pulls  # (k + batch,), for each negative and each query; see `to_slopes`
+    cdef float *relation_scores  # (batch, ranked_relations), each row padded
+    cdef vec *relation_grads  # (ranked_relations, vectors), from those scores
     cdef RowSlot *slots
     cdef int32_t[::1] slot_at  # (2^slot_bits,), a hash table from a row's address to its slot
     cdef int32_t[:, ::1] sample_slots  # (batch, SAMPLE_COLUMNS)
@@ -117,6 +122,8 @@ cdef class SoftmaxKernel:
         float scale,  # Multiplies cosines.
         float penalty,  # Multiplies the sum of the cubed moduli in each sample's rows.
         float length=0,  # For a cosine: a row is scaled to this before each step. With 0 it may grow.
+        float relation_weight=0,  # Of the softmax over the relations, for DistMult and ComplEx.
+        Py_ssize_t relations=0,  # Their rows.
     ):
         require(
             columns > 0 and columns % ROW_MULTIPLE == 0 and k > 0 and batch > 0,
@@ -130,9 +137,12 @@ cdef class SoftmaxKernel:
         self.scale = scale
         self.penalty = penalty
         self.length = length
+        self.relation_weight = relation_weight
+        self.ranked_relations = relations if relation_weight else 0
+        require(not relation_weight or self.score in (DISTMULT, COMPLEX), "only a product ranks relations")
         self.stride = odd_lines(self.k + LINE_FLOATS)
 
-        cdef Py_ssize_t slots = self.k + SAMPLE_COLUMNS * batch
+        cdef Py_ssize_t slots = self.k + SAMPLE_COLUMNS * batch + self.ranked_relations
         self.arrays = []
         self.negatives = <vec *>self.allocate(self.k * columns)
         self.grads = <vec *>self.allocate(slots * columns)
@@ -143,6 +153,8 @@ cdef class SoftmaxKernel:
         self.log_weights = self.allocate(self.k)
         self.squared_lengths = self.allocate(self.k)
         self.pulls = self.allocate(self.k + batch)
+        self.relation_scores = self.allocate(batch * odd_lines(self.ranked_relations))
+        self.relation_grads = <vec *>self.allocate(self.ranked_relations * columns)
         self.slots = <RowSlot *>self.allocate(slots * sizeof(RowSlot) // sizeof(float))
         self.slot_bits = int(4 * slots).bit_length()  # The hash table stays under a quarter full.
         self.slot_at = np.empty(1 << self.slot_bits, np.int32)
@@ -390,6 +402,56 @@ cdef class SoftmaxKernel:
                 tangent = rotation_grad - rotation * sum_of_pairs(rotation * rotation_grad)
                 r_grad[c] = r_grad[c] + tangent / nonzero_modulus(r[c])
 
+    cdef inline vec product(self, vec a, vec b) noexcept nogil:
+        return complex_product(a, b) if self.score == COMPLEX else a * b
+
+    cdef inline vec mirrored(self, vec a) noexcept nogil:
+        return conjugate(a) if self.score == COMPLEX else a
+
+    cdef void rank_relations(
+        self,
+        const int32_t *samples,  # (count, SAMPLE_COLUMNS)
+        Py_ssize_t count,
+    ) noexcept nogil:
+        """Adds the gradients of the second softmax. A relation's score is its dot product with conj(h) t."""
+        cdef Py_ssize_t vectors = self.vectors
+        cdef Py_ssize_t columns = self.columns
+        cdef Py_ssize_t relations = self.ranked_relations
+        cdef Py_ssize_t stride = odd_lines(relations)
+        cdef Matrix scores = by_rows(self.relation_scores, stride)
+        cdef Matrix pairs = by_rows(<float *>self.queries, columns)
+        cdef const float *values = <float *>self.relations.values
+        cdef vec weight = splat(self.relation_weight)
+        cdef Py_ssize_t i, c, source, target, slot
+        cdef vec pair_grad
+        for i in range(count):
+            source = self.sample_slots[i, SAMPLE_SOURCE]
+            target = self.sample_slots[i, SAMPLE_TARGET]
+            for c in range(vectors):
+                self.queries[i * vectors + c] = self.product(
+                    self.mirrored(self.slots[source].row[c]), self.slots[target].row[c]
+                )
+
+        multiply(scores, from_zero(), pairs, transposed(values, columns), count, columns, relations)
+        for i in range(count):
+            softmax_slopes(self.relation_scores + i * stride, relations, samples[i * SAMPLE_COLUMNS + SAMPLE_RELATION])
+        cdef Matrix pair_grads = by_rows(<float *>self.query_grads, columns)
+        cdef Matrix relation_grads = by_rows(<float *>self.relation_grads, columns)
+        multiply(pair_grads, from_zero(), scores, by_rows(values, columns), count, relations, columns)
+        multiply(relation_grads, from_zero(), transposed(self.relation_scores, stride), pairs, relations, count, columns)
+
+        for i in range(count):
+            source = self.sample_slots[i, SAMPLE_SOURCE]
+            target = self.sample_slots[i, SAMPLE_TARGET]
+            for c in range(vectors):
+                pair_grad = weight * self.query_grads[i * vectors + c]
+                self.grads[source * vectors + c] += self.product(self.mirrored(pair_grad), self.slots[target].row[c])
+                self.grads[target * vectors + c] += self.product(pair_grad, self.slots[source].row[c])
+        for i in range(relations):
+            slot = self.slot_of(&self.relations, i)
+            for c in range(vectors):
+                self.grads[slot * vectors + c] += weight * self.relation_grads[i * vectors + c]
+
     cdef void update_row(self, Py_ssize_t number, float rate) noexcept nogil:
         """Completes the gradient of a slot's row, and takes an AdaGrad step."""
         cdef const RowSlot *slot = &self.slots[number]
@@ -437,6 +499,8 @@ cdef class SoftmaxKernel:
         cdef Matrix negative_grads = by_rows(<float *>self.grads, columns)
         cdef double loss = 0
 
+        for i in range(self.ranked_relations):
+            self.slot_of(&self.relations, i)
         self.make_queries(samples, width, count)
         multiply(scores, from_zero(), queries, negatives_transposed, count, columns, k)
         memset(self.pulls, 0, k * sizeof(float))
@@ -450,6 +514,8 @@ cdef class SoftmaxKernel:
         memset(self.grads + k * self.vectors, 0, (self.used_slots - k) * columns * sizeof(float))
         for i in range(count):
             self.pass_back(i)
+        if self.ranked_relations:
+            self.rank_relations(samples, count)
 
         for i in range(self.used_slots):
             ahead = min(i + ROWS_AHEAD, self.used_slots - 1)
@@ -504,6 +570,7 @@ cdef class SoftmaxKernel:
             weights.shape[0] == steps and weights.shape[1] == negatives.shape[1],
             "each negative needs a weight",
         )
+        require(self.ranked_relations in (0, len(relations.rows)), "the relations have another number")
         cdef Py_ssize_t hub_count = len(hubs.rows)
         self.source = self.table_of(source, hub_count if has_relations else 0)
         self.target = self.table_of(target, hub_count)

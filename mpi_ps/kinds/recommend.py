@@ -1,16 +1,14 @@
 """A recommender: vectors for users and items, from the pairs that were seen."""
 
 import math
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.base.settings import Formerly
-from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
 from mpi_ps.data.graph.adjacency import load_graph
 from mpi_ps.data.graph.settings import DescribedPairs, PairSettings
 from mpi_ps.data.inputs import Inputs
@@ -25,6 +23,8 @@ from mpi_ps.kinds.families.ranking import (
     RankingKind,
     RankingSettings,
     RankingTraining,
+    earlier_run,
+    fill_unset,
     ranking_task,
     some_users,
 )
@@ -91,17 +91,17 @@ class RecommendJob(RankingJob):
         earlier_facts = inputs.ranks.on_root(partial(facts_of, model.init_from))
         config.data = config.data.like(earlier_facts)
         pairs = load_graph(config.data, inputs)
-        if model.temperature is None:
-            model.temperature = _default_temperature(pairs)
-        if model.popularity is None:
-            model.popularity = round(min(1, POPULARITY_PER_TEMPERATURE * model.temperature), 3)
+        fill_unset(config, inputs, {"model.temperature": _default_temperature(pairs)})
+        temperature = cast(float, model.temperature)
+        popularity = round(min(1, POPULARITY_PER_TEMPERATURE * temperature), 3)
+        fill_unset(config, inputs, {"model.popularity": popularity}, alike_in=("temperature",))
         task = ranking_task(
             config,
             pairs,
             tables=("user", "item"),
             rows=pairs.facts["items"],
             sizes={"user": pairs.facts["users"]},
-            scale=1 / model.temperature,
+            scale=1 / temperature,
             first_bound=FIRST_BOUND,
             length=COORDINATE_SIZE * math.sqrt(model.dim) if model.fixed_length else 0,
         )
@@ -117,13 +117,8 @@ class RecommendJob(RankingJob):
 
 
 def facts_of(start: str | None) -> dict[str, Any]:
-    """Of the run that an update starts from. Whatever is wrong with that is reported when its vectors are read."""
-    if start is None:
-        return {}
-    for folder in [*checkpoint_folders(Path(start)), Path(start)]:
-        with suppress(Damaged, OSError):
-            return Checkpoint(folder).facts
-    return {}
+    run = earlier_run(start)
+    return run.facts if run else {}
 
 
 class Recommend(RankingKind[RecommendConfig]):

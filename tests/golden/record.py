@@ -32,6 +32,10 @@ LANGUAGE = {"data.path": DATA / "text.txt", "model.dim": 3, "train.epochs": 2, "
 CSLM = LANGUAGE | {"model.order": 3, "model.hidden": [4], "model.activation": "tanh", "train.batch": 160}
 LABELLED = {"data.path": DATA / "labelled.txt", "model.dim": 4, "model.buckets": 50}
 RANKING = GRAPH | {"model.negatives": 16, "train.epochs": 3, "train.batch": 100}
+GROWING = RANKING | {"model.ramp_epochs": 2, "model.fixed_length": False, "model.temperature": 0.09, "model.group": 256}
+GROWING |= {"optimizer.lr": 0.1, "schedule.kind": "fixed"}
+TRIPLES = RANKING | {"data.path": DATA / "triples.txt", "optimizer.lr": 0.05, "model.penalty": 0.055}
+TRIPLES |= {"model.noise_power": 0.5, "model.ramp_epochs": 16}
 FOUR_EPOCHS = {"train.epochs": 4, "optimizer.epsilon": 0.02}
 LOCAL_STEPS = {"cluster.ranks_per_node": 1, "cluster.consistency": "local", "cluster.local_steps": 2}
 COLUMNS = {"train.engine": "columns", "train.column_batch": 128}
@@ -50,9 +54,13 @@ CASES = {
     "cbow": ("word2vec", CBOW),
     "cbow-columns": ("word2vec", CBOW | COLUMNS),
     "fasttext": ("fasttext", WORDS | {"model.min_n": 2, "model.buckets": 100}),
-    "recommend": ("recommend", RANKING | {"model.ramp_epochs": 2, "data.values": "weights"}),
-    "recommend-counts": ("recommend", RANKING | {"model.ramp_epochs": 2}),
-    "triples": ("triples", RANKING | {"data.path": DATA / "triples.txt", "optimizer.lr": 0.05}),
+    "recommend": ("recommend", GROWING | {"data.values": "weights"}),
+    "recommend-counts": ("recommend", GROWING),
+    "recommend-fixed-length": ("recommend", RANKING),
+    "recommend-attributes": ("recommend", RANKING | {"data.items": DATA / "attributes.csv"}),
+    "next-item": ("next-item", RANKING | {"model.last": 3, "data.items": DATA / "attributes.csv"}),
+    "nodes": ("nodes", WALKS | {"data.nodes": DATA / "attributes.csv"}),
+    "triples": ("triples", TRIPLES),
     "fm": ("fm", CLICKS | {"data.valid_share": 0, "train.patience": None, "optimizer.kind": "ftrl", "model.rank": 3}),
     "deepfm": ("deepfm", TABLE | {"model.dim": 3, "model.hidden": [5], "model.cross": 1, "data.valid_share": 0.2}),
     "classify": ("classify", LABELLED | {"train.batch": 20, "train.epochs": 3, "optimizer.epsilon": 1e-3}),

@@ -31,8 +31,8 @@ def test_losses_and_final_arrays_are_the_recorded_ones(trained, ranks, case):
         {key: run[key] for key in run if key.startswith(f"{case}/")} for run in (trained(ranks), RECORDED[ranks])
     )
     assert now.keys() == then.keys()
-    # The kernels alone decide an embedding's bits; BLAS and NumPy's own SIMD have a say in the other models'.
-    exact = platform.machine() == "x86_64" and not any("/weights/" in key for key in then)
+    # The kernels alone decide a plain embedding's bits; BLAS and NumPy's own SIMD have a say in the others'.
+    exact = platform.machine() == "x86_64" and not any("/weights/" in key or "_attribute" in key for key in then)
     for key, expected in then.items():
         if exact and not key.endswith("/losses"):
             np.testing.assert_array_equal(now[key], expected, err_msg=key)

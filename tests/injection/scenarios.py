@@ -195,6 +195,9 @@ SCENARIOS = {
         "fasttext", True, data__path=TEXT, model__sample=0, model__buckets=20, train__batch=200, **SMALL
     ),
     "train recommend": Training("recommend", data__path=GRAPH, **RANKING | {"train__batch": 90}),
+    "resume the next item": Training(
+        "next-item", True, data__path=GRAPH, data__items=DATA / "attributes.csv", **RANKING | {"train__batch": 90}
+    ),
     "resume triples": Training("triples", True, data__path=DATA / "triples.txt", **RANKING | {"train__batch": 50}),
     "train a factorisation machine": Training(
         "fm", data__path=CLICKS, model__rank=2, data__valid_share=0, train__patience="", **EPOCHS

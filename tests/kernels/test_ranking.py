@@ -60,9 +60,20 @@ def penalty(score, sources, targets, relations):
     return PENALTY * (abs(as_numbers(score, np.vstack(rows))) ** 3).sum()
 
 
+def relation_loss(score, sources, targets, relations):
+    loss = 0.0
+    for head, tail, relation in SAMPLES:
+        scores = np.array([score_of(score, sources[head], r, targets[tail]) for r in relations])
+        loss += np.log(np.exp(scores).sum()) - scores[relation]
+    return loss
+
+
 @pytest.mark.parametrize("isa", SUPPORTED)
-@pytest.mark.parametrize("score", ["cosine", "distmult", "complex", "transe", "rotate"])
-def test_a_step_is_adagrad_on_the_gradient_of_the_loss(isa, score):
+@pytest.mark.parametrize(
+    ("score", "relation_weight"),
+    [("cosine", 0), ("distmult", 0), ("complex", 0), ("transe", 0), ("rotate", 0), ("distmult", 0.3), ("complex", 0.3)],
+)
+def test_a_step_is_adagrad_on_the_gradient_of_the_loss(isa, score, relation_weight):
     values = np.random.default_rng(0).normal(0, 0.7, (2, ROWS, DIM))
     values = values.astype(np.float32).astype(float)
     tables = np.zeros((2, 2, ROWS, COLUMNS), np.float32)
@@ -83,12 +94,13 @@ def test_a_step_is_adagrad_on_the_gradient_of_the_loss(isa, score):
     source, target, relations = (parts[i] for i in roles)
     hubs = TableRows(range(HUBS), target.layers[:, :HUBS].copy(), None)
     negatives = np.where(NEGATIVES < HUBS, ~NEGATIVES, NEGATIVES)
-    kernel = build_for(isa).SoftmaxKernel(score, COLUMNS, 8, 5, SCALE, penalty_factor)
+    kernel = build_for(isa).SoftmaxKernel(score, COLUMNS, 8, 5, SCALE, penalty_factor, 0, relation_weight, ROWS)
     loss = kernel.train(source, target, hubs, relations, samples, negatives, WEIGHTS, RATE)
     target.layers[:, :HUBS] = hubs.layers
 
     def objective(moved):
-        return softmax_loss(score, *moved[roles]) + penalty(score, *moved[roles])
+        second_softmax = relation_weight * relation_loss(score, *moved[roles])
+        return softmax_loss(score, *moved[roles]) + penalty(score, *moved[roles]) + second_softmax
 
     gradient = finite_differences(objective, values)
     gradient[0, FROZEN_ROW] = 0

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from gensim.models import KeyedVectors
-from support import assert_same_bits, cli, errors
+from support import Run, assert_same_bits, cli, errors
 
 import mpi_ps
+from mpi_ps.checkpoint.reader import Checkpoint
 
 
 def rows_of(*paths):
@@ -106,3 +107,40 @@ def test_fit_takes_rows_and_holds_some_out(facts):
         "triples", rows_of(facts / "train.tsv"), {"model.dim": 32, "train.epochs": 8, "data.holdout": 0.1}, ranks=2
     )
     assert model.relations.ids == ["r0", "r1", "r2"] and model.evaluate()["hits_at_10"] > 0.9
+
+
+def settings_of(run):
+    return Checkpoint(run.checkpoints()[0]).config
+
+
+def test_a_sparse_graph_gets_a_higher_penalty_and_more_negatives_and_an_update_keeps_its_runs(facts, tmp_path):
+    few_triples = tmp_path / "few.tsv"
+    few_triples.write_text("".join((facts / "train.tsv").read_text().splitlines(keepends=True)[:300]))
+    starts = {
+        "dense": {"data__path": facts / "train.tsv"},
+        "sparse": {"data__path": few_triples},
+        "update": {"data__path": few_triples, "model__init_from": tmp_path / "dense"},
+    }
+    chosen = {}
+    for name, settings in starts.items():
+        run = Run("triples", tmp_path / name, model__dim=8, train__epochs=1, **settings)
+        run.train(0)
+        model = settings_of(run)["model"]
+        chosen[name] = model["penalty"], model["negatives"]
+    assert chosen == {"dense": (0.013, 256), "sparse": (0.13, 1024), "update": (0.013, 256)}
+
+
+@pytest.mark.parametrize(("score", "rate"), [("transe", 0.15), ("rotate", 0.7)])
+def test_a_distance_has_its_own_rate_and_almost_no_penalty(triples, score, rate):
+    triples.train(0, model__score=score, train__epochs=1)
+    settings = settings_of(triples)
+    assert (settings["optimizer"]["lr"], settings["model"]["penalty"]) == (rate, 0.0005)
+
+
+def test_predicting_the_relation_too_tells_the_relations_apart_on_two_ranks(triples, facts):
+    triples.train(2, model__relation_weight=1)
+    model = mpi_ps.load(triples.dir)
+    rows = rows_of(facts / "test.tsv")
+    scores = np.array([model.score([(h, relation, t) for h, _, t in rows]) for relation in model.relations.ids])
+    likeliest = np.array(model.relations.ids)[scores.argmax(axis=0)]
+    assert np.mean(likeliest == [relation for _, relation, _ in rows]) > 0.9

@@ -41,6 +41,7 @@ class RankingTask(Task):
     scale: float = 1.0
     penalty: float = 0.0
     length: float = 0.0  # For cosines: that to which a row is scaled before each step. With 0, rows may grow.
+    relation_weight: float = 0.0  # Of a second softmax, over the relations.
     ramp: int = 0  # The first half of so many samples has a quarter of the negatives, and the second has half.
     first_bound: float = 1e-3 * math.sqrt(3)  # The values start uniform between this and its negative.
     state = ("squares",)
@@ -146,7 +147,15 @@ class SampledSoftmax(CellTrainer):
         if negatives not in self.kernels:
             self.kernels.clear()  # First, so that two never take memory at once.
             self.kernels[negatives] = native.SoftmaxKernel(
-                task.score, padded(task.dim), task.group, negatives, task.scale, task.penalty, task.length
+                task.score,
+                padded(task.dim),
+                task.group,
+                negatives,
+                task.scale,
+                task.penalty,
+                task.length,
+                task.relation_weight,
+                len(self.relations.rows),
             )
         return self.kernels[negatives]
 

@@ -1,5 +1,6 @@
 """What recommenders and knowledge graphs share: a softmax over shared negatives, for some epochs."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, cast
 
@@ -7,8 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.base.raw_config import flattened
 from mpi_ps.base.settings import Count
-from mpi_ps.checkpoint.reader import Checkpoint
+from mpi_ps.checkpoint.reader import Checkpoint, Damaged, checkpoint_folders
+from mpi_ps.data.inputs import Inputs
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.engines.embedding.capacity import largest_default_step
 from mpi_ps.engines.embedding.ranking import RankingTask
@@ -54,6 +57,37 @@ def _default_batch(task: RankingTask, arcs: int) -> int:
     """A power of two that makes 8 to 16 steps of an epoch, up to a limit."""
     wanted = max(LEAST_STEP, 1 << (arcs // 16).bit_length())
     return min(wanted, largest_default_step(task, LARGE_STEP))
+
+
+def earlier_run(start: str | None) -> Checkpoint | None:
+    """The run that an update starts from. Whatever is wrong with it is reported when its vectors are read."""
+    if start is None:
+        return None
+    for folder in [*checkpoint_folders(Path(start)), Path(start)]:
+        with suppress(Damaged, OSError):
+            return Checkpoint(folder)
+    return None
+
+
+def fill_unset(config: LinkConfig, inputs: Inputs, suited: dict[str, Any], alike_in: tuple[str, ...] = ()) -> None:
+    """Collective. Writes the settings that suit the data, such as "model.penalty", into the config where it has none.
+
+    An update takes its run's instead, if the two models are alike in the given keys: one week is sparser than all.
+    """
+    model = config.model
+
+    def config_of_earlier_run() -> dict[str, Any]:
+        run = earlier_run(model.init_from)
+        return dict(flattened(run.config)) if run else {}
+
+    earlier = inputs.ranks.on_root(config_of_earlier_run)
+    if any(earlier.get(f"model.{key}") != getattr(model, key) for key in ("kind", *alike_in)):
+        earlier = {}
+    for name, value in suited.items():
+        section, key = name.split(".")
+        settings = getattr(config, section)
+        if getattr(settings, key) is None:
+            setattr(settings, key, value if earlier.get(name) is None else earlier[name])
 
 
 def ranking_task(
