@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mpi_ps.data.files.cells import Cell
 from mpi_ps.data.files.head import Head, plain
 from mpi_ps.data.graph.ends import Ends, find_ends, side_of_users
-from mpi_ps.data.graph.settings import GraphSettings, RatedSettings
+from mpi_ps.data.graph.settings import GraphSettings, OrderedSettings, RatedSettings
 from mpi_ps.data.questions import Question, Reading
 from mpi_ps.data.schema import names
 from mpi_ps.data.schema.time_role import find_time
@@ -111,7 +111,8 @@ def edge_columns(head: Head, settings: GraphSettings) -> EdgeColumns:
     time = None
     if settings.needs_times:
         free = [column for column in head.columns if column not in (*ends, *told)]
-        time = find_time(head, settings, free, unnamed=not head.names and not settings.weighted)
+        unnamed = not head.names and not settings.weighted
+        time = find_time(head, settings, free, unnamed, for_order=isinstance(settings, OrderedSettings))
     if settings.weighted is False:
         weight = None
     else:

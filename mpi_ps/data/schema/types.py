@@ -84,6 +84,11 @@ def is_named_time(column: ColumnProfile, name: str) -> bool:
     return is_named and (is_time(column) or ("date" in name.lower() and is_serial_days(column)))
 
 
+def is_named_clock(column: ColumnProfile, name: str) -> bool:
+    """Numbers in any unit and from any start, under a time's name."""
+    return 0 < column.numbers == column.present and names.TIME.fullmatch(plain(name)) is not None
+
+
 def is_far_from_zero(column: ColumnProfile) -> bool:
     return 0 < FAR_FROM_ZERO * (column.high - column.low) < abs(column.low)
 

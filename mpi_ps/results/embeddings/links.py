@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 MAX_LINKS = 200_000  # More would not move the third decimal.
 FEWEST_TO_FIT = 20
-SMOOTHED_WEIGHT = 12  # Smoothed vectors have the length 1. Fits on held-out edges give their product about this.
+SMOOTHED_WEIGHT = 7  # Smoothed vectors have the length 1. Fits on held-out edges give their product about this.
 MIN_DEVIATION = 1e-12  # A constant feature is divided by this.
 TIE_DECIMALS = 9  # Sums of log degrees are rounded, so that equal products of degrees tie.
 

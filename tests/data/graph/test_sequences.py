@@ -3,6 +3,7 @@ from functools import partial
 
 import hypothesis.strategies as st
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from support import on_threads
 
@@ -33,3 +34,12 @@ def test_items_follow_their_times_and_then_the_file_on_any_ranks(tmp_path_factor
     assert data.facts["examples"] == sum(len(items) - 1 for items in trained)
     users_of = Counter(item for items in trained for item in set(items))
     assert data["degree"].tolist() == [users_of[item] for item in ids]
+
+
+@pytest.mark.parametrize("times", [(45364.7, 45360.1, 45372.6), (7, 2, 11)], ids=["spreadsheet days", "counted days"])
+def test_any_numbers_under_the_name_of_a_time_give_the_order(tmp_path, times):
+    lines = [f"u,{item},{time}\n" for item, time in zip("bac", times, strict=True)]
+    (tmp_path / "log.csv").write_text("user,item,timestamp\n" + "".join(lines))
+    build = partial(prepare_pairs, [tmp_path / "log.csv"], SequenceSettings(path=""))
+    data = on_threads(1, lambda job_ranks: write_prepared(tmp_path / "data", "sequences", build, job_ranks))
+    assert list(np.array(split_names(data["ids"]))[data["targets"]]) == ["a", "b", "c"]
