@@ -5,7 +5,7 @@ import gzip
 import json
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,6 @@ from mpi_ps.data.graph.generate import write_communities
 from mpi_ps.results.embeddings.tables import Tables
 
 LENGTHS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 30, 40)  # In epochs.
-GOWALLA_LENGTHS = {"implicit's ALS": LENGTHS, "GF-CF": LENGTHS[LENGTHS.index(12) :]}
 KNOWLEDGE_GRAPHS = {"WN18RR": "wn18rr", "CoDEx-M": "codex-m"}
 # Settings that do not follow the data, for short runs and for comparing numbers of ranks.
 FIXED_TRIPLES = {"model.dim": 512, "model.negatives": 512, "model.penalty": 0.055, "optimizer.lr": 0.4}
@@ -50,11 +49,9 @@ def _ours(kind: str, run: Path, settings: dict, test: Path, score: str, seed: in
     return Trial(status["process_seconds"], [evaluate(run, "--data", test)[score]], status["rate"])
 
 
-def _to_reach(
-    goal: float, trial: Callable[[int, int], Trial], lengths: Sequence[int] = LENGTHS
-) -> tuple[int, list[Trial]]:
+def _to_reach(goal: float, trial: Callable[[int, int], Trial]) -> tuple[int, list[Trial]]:
     """The fewest epochs whose median score is the goal's, and those runs."""
-    for epochs in lengths:
+    for epochs in LENGTHS:
         if (first := trial(epochs, SEEDS[0])).quality[0] >= goal:
             trials = [first, *(trial(epochs, seed) for seed in SEEDS[1:])]
             if np.median([own.quality for own in trials]) >= goal:
@@ -84,34 +81,31 @@ def _lists_by(script: str, arguments: argparse.Namespace, scratch: Path) -> tupl
     return trials, spread(ranking)
 
 
-def _against(peer: str, script: str, arguments: argparse.Namespace, scratch: Path) -> Rows:
-    settings, test = gowalla(arguments)
-    run = scratch / "run"
-    theirs, their_ranking = _lists_by(script, arguments, scratch)
-    goal = np.median([trial.quality for trial in theirs])
-
-    def ours(epochs: int, seed: int) -> Trial:
-        return _ours("recommend", run, settings | {"train.epochs": epochs}, test, "recall_at_20", seed)
-
-    epochs, short = _to_reach(goal, ours, GOWALLA_LENGTHS[peer])
-    ranking = spread(
-        output([*mpirun(2), *MPI_PS, "recommend", run, "-o", scratch / "all.parquet"], 2)[1] for _ in SEEDS
-    )
-    rows = race("recall@20", ".3f", "pairs", _replayed({f"mpi_ps, {epochs} epochs": short, peer: theirs}))
-    last_column = ["seconds to rank for all users", ranking, their_ranking]
+def _with_ranking(trials: dict[str, list[Trial]], run: Path, their_ranking: str) -> Rows:
+    command = [*mpirun(2), *MPI_PS, "recommend", run, "-o", run.parent / "all.parquet"]
+    last_column = ["seconds to rank for all users", spread(output(command, 2)[1] for _ in SEEDS), their_ranking]
+    rows = race("recall@20", ".3f", "pairs", _replayed(trials))
     return ((*row, last) for row, last in zip(rows, last_column, strict=True))
 
 
 def recommend(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    yield from _against("implicit's ALS", "implicit_als.py", arguments, scratch)
     settings, test = gowalla(arguments)
-    shipped = partial(_ours, "recommend", scratch / "run", settings, test, "recall_at_20")
-    _, row = race("", ".3f", "", {"mpi_ps, as shipped": shipped})
-    yield *row, ""
+    run = scratch / "run"
+    theirs, their_ranking = _lists_by("implicit_als.py", arguments, scratch)
+
+    def ours(epochs: int, seed: int) -> Trial:
+        return _ours("recommend", run, settings | {"train.epochs": epochs}, test, "recall_at_20", seed)
+
+    epochs, short = _to_reach(np.median([trial.quality for trial in theirs]), ours)
+    return _with_ranking({f"mpi_ps, {epochs} epochs": short, "implicit's ALS": theirs}, run, their_ranking)
 
 
 def graph_filter(arguments: argparse.Namespace, scratch: Path) -> Rows:
-    return _against("GF-CF", "gf_cf.py", arguments, scratch)
+    settings, test = gowalla(arguments)
+    run = scratch / "run"
+    theirs, their_ranking = _lists_by("gf_cf.py", arguments, scratch)
+    shipped = [_ours("recommend", run, settings, test, "recall_at_20", seed) for seed in SEEDS]
+    return _with_ranking({"mpi_ps": shipped, "GF-CF": theirs}, run, their_ranking)
 
 
 def _biggraph_model(ours: mpi_ps.KnowledgeGraph, folder: Path, epoch: int) -> mpi_ps.KnowledgeGraph:

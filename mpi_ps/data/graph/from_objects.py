@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.data.files.parquet import is_frame, saved_frame
@@ -25,6 +24,8 @@ def _whole(node: Any) -> Any:
 
 def _edges_of(data: Any, bipartite: bool | None) -> tuple[list[Any], Array, Array, bool]:
     """The nodes, the pairs of their numbers, the weights, and whether the object itself says that it is directed."""
+    from scipy import sparse  # Slow to import, which training from files should not pay.
+
     if sparse.issparse(data):
         if bipartite or (data.shape[0] != data.shape[1] and bipartite is None):
             entries, nodes = (
@@ -73,6 +74,7 @@ def _write_graph(data: Any, settings: GraphSettings, staging: Staging) -> dict[s
 def as_frame(data: Any, names: Sequence[str]) -> Any:
     """Rows or a sparse matrix as a table with these columns of ids, and any weights after them."""
     import pyarrow as pa
+    from scipy import sparse
 
     if is_frame(data):
         return data
