@@ -56,15 +56,20 @@ def two_nodes() -> Iterator[None]:
             subprocess.run(["ip", "netns", "delete", host], check=False)
 
 
+def on_both_sides(words: list[Any], gigabits: int) -> list[Any]:
+    """Sets the link's speed. Returns the command that runs these words as one rank on each side."""
+    for host in HOSTS:
+        inside(host, f"tc qdisc replace dev wire root tbf rate {gigabits}gbit burst 128kb latency 50ms")
+    first, second = (["ip", "netns", "exec", host, "env", *OVER_TCP.split(), *words] for host in HOSTS)
+    return [*mpirun(1), *first, ":", "-n", 1, *second]
+
+
 def across(kind: str, run_dir: Path, settings: dict[str, Any], gigabits: int) -> int:
     """Trains with one rank on each side of the link, and returns the bytes that crossed it."""
     forget_training(run_dir)
-    for host in HOSTS:
-        inside(host, f"tc qdisc replace dev wire root tbf rate {gigabits}gbit burst 128kb latency 50ms")
-    words = ["env", *OVER_TCP.split(), *MPI_PS, "train", *train_words(kind, run_dir, settings)]
-    first, second = (["ip", "netns", "exec", host, *words] for host in HOSTS)
+    command = on_both_sides([*MPI_PS, "train", *train_words(kind, run_dir, settings)], gigabits)
     before = bytes_on_the_wire()
-    output([*mpirun(1), *first, ":", "-n", 1, *second], 2)
+    output(command, 2)
     return bytes_on_the_wire() - before
 
 

@@ -27,6 +27,7 @@ import ranking
 import scaling
 import shop
 import small_tables
+import torch_jobs
 import words
 
 PARTS = [
@@ -46,6 +47,7 @@ PARTS = [
         ranking.link_ranking,
         ranking.ranking_ranks,
     ),
+    *(torch_jobs.own_loop, torch_jobs.own_loop_nodes, torch_jobs.lora, torch_jobs.dlrm),
     *(shop.next_item, shop.shop_lists, node_labels.node_vectors, node_labels.node_features),
     *(nodes.second_node, nodes.replica_quality, nodes.dedicated_server, nodes.table_loop),
     *(many_nodes.many_nodes, many_nodes.predicted_nodes, scaling.many_ranks, scaling.span_work),

@@ -7,4 +7,4 @@ import lazy_loader
 
 __version__ = "0.1.0"
 __getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__all__.remove("TorchModel")  # It needs PyTorch, which `import *` must not.
+__all__ = sorted(set(__all__) - {"TorchJob", "TorchModel", "distribute"})  # They need PyTorch; `import *` must not.

@@ -3,9 +3,11 @@ from .api import load as load
 from .api import train as train
 from .data.batches import Batch as Batch
 from .data.batches import DataInfo as DataInfo
+from .data.items.shards import Shards as Shards
 from .engines.ps.consistency import Consistency as Consistency
 from .engines.ps.tables.client import Client as Client
-from .engines.ps.tables.client import Table as Table
+from .engines.ps.tables.connection import Pending as Pending
+from .engines.ps.tables.table import Table as Table
 from .errors import ConfigError as ConfigError
 from .errors import DataError as DataError
 from .errors import Error as Error
@@ -24,6 +26,8 @@ from .results.embeddings.recommender import Recommender as Recommender
 from .results.language.model import LanguageModel as LanguageModel
 from .results.predictor import Predictor as Predictor
 from .results.text.classifier import TextClassifier as TextClassifier
+from .workflows.script.job import TorchJob as TorchJob
+from .workflows.script.job import distribute as distribute
 from .workflows.serve import serve as serve
 from .workflows.train import Result as Result
 

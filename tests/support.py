@@ -34,7 +34,9 @@ from mpi_ps.data.prepared import split_names, write_prepared
 
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 240
-os.environ["MPI_PS_ALLOW"] = "plugins,torch_plugins,examples.own_model"  # For stored runs of the tests' own models.
+os.environ["MPI_PS_ALLOW"] = (
+    "plugins,torch_plugins,torch_items,examples.own_model"  # For stored runs of the tests' own models.
+)
 FRESH_RANKS = bool(os.environ.get("MPI_PS_TEST_FRESH"))  # Each then has its own hash seed, and is bound to a core.
 ENVIRONMENT = {
     **os.environ,
@@ -84,11 +86,12 @@ def python(*words, code=0, **options):
 
 
 @cache
-def zygote():
+def zygote(with_torch=False):
     """The folder and the process are returned to keep them alive."""
     folder, pipes = TemporaryDirectory(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     words = [ROOT / "tests/zygote.py", Path(folder.name, "socket")]
-    server = subprocess.Popen([sys.executable, *words], env=ENVIRONMENT, **pipes)
+    environment = ENVIRONMENT | ({"WITH_TORCH": "1"} if with_torch else {})
+    server = subprocess.Popen([sys.executable, *words], env=environment, **pipes)
     assert select.select([server.stdout], [], [], TIMEOUT)[0] and server.stdout.readline() == b"ready\n"
     return words, folder, server
 
@@ -98,8 +101,16 @@ def cli(*words, code=0, ranks=0, env=None, cwd=None):
     if FRESH_RANKS and ranks > 1:
         env = {"HYDRA_BINDING": "core", "PYTHONHASHSEED": "random"} | (env or {})
     fresh = env or not words or (ranks and code not in (0, 75))
-    program = ["-m", "mpi_ps"] if fresh else ["-S", *zygote()[0]]
+    with_torch = any("=torch_" in str(word) for word in words)
+    program = ["-m", "mpi_ps"] if fresh else ["-S", *zygote(with_torch)[0]]
     return python(*program, *words, code=code, ranks=ranks, env=env, cwd=cwd)
+
+
+def torch_script(path, *words, code=0, ranks=0, cwd=None):
+    """Like `cli`, for a script that uses PyTorch."""
+    fresh = FRESH_RANKS or (ranks and code not in (0, 75, None))
+    program = [] if fresh else ["-S", *zygote(True)[0]]
+    return python(*program, path, *words, code=code, ranks=ranks, cwd=cwd)
 
 
 def wait_for(condition, seconds=60):

@@ -3,6 +3,8 @@
     python zygote.py SOCKET             serves until its input closes
     python -S zygote.py SOCKET WORDS    stands in for `mpi-ps WORDS`, also as a rank under mpirun
 
+WORDS may also be a script and its arguments. With WITH_TORCH in its environment, the server imports PyTorch too.
+
 The fork gets the stand-in's environment, folder, streams and line to the launcher, and dies with it.
 """
 
@@ -36,6 +38,8 @@ def warm_up():
         import_module(name)
     for name in KINDS:
         kind_named(name)
+    if "WITH_TORCH" in os.environ:
+        import_module("torch._dynamo")  # The first optimiser would.
     assert "mpi4py.MPI" not in sys.modules, "MPI does not survive a fork"
     gc.freeze()
 
@@ -82,6 +86,12 @@ def serve(address):
     os.environ.update(environment | ({"PMI_FD": str(descriptors[3])} if "PMI_FD" in environment else {}))
     for number, own in enumerate(descriptors[:3]):
         os.dup2(own, number)
+    if sys.argv[1].endswith(".py"):
+        import runpy
+
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        return 0
     return sys.modules["mpi_ps.cli"].main()
 
 

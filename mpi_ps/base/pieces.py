@@ -21,6 +21,7 @@ class Piece:
     first_column: int = 0
     copy: bool = False  # Another rank holds the same values: it is loaded, but not saved.
     otherwise: str | None = None  # The array to load, or ZEROS, where a checkpoint has none of this name.
+    fixed: bool = False  # Training never changes it, so checkpoints share one file. Only rank 0 saves such pieces.
 
     def of_replica(self, number: int) -> "Piece":
         """For state that each replica keeps for itself. Where a checkpoint has none, it starts as the first's."""

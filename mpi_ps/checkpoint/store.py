@@ -21,6 +21,7 @@ from pydantic import Field
 from mpi_ps.base.files import refresh, sync
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.settings import Count, Settings, StepsOrDuration
+from mpi_ps.checkpoint.fixed import store_fixed
 from mpi_ps.checkpoint.index import write_index
 from mpi_ps.checkpoint.reader import (
     LAST_COMMITTED,
@@ -53,10 +54,11 @@ class Store:
         self.settings = settings
         self.world = world
         self.committed: int | None = None  # The step of the newest checkpoint.
+        self.last_used: Path | None = None  # The checkpoint that was last saved or opened.
 
         # The save in progress.
         self.background = ThreadPoolExecutor(max_workers=1, thread_name_prefix="checkpoint")
-        self.sealing: Future[ShardRecord] | None = None
+        self.sealing: Future[list[ShardRecord]] | None = None
         self.committing: Future[None] | None = None
         self.header: dict[str, Any] = {}
         self.save_start = 0.0
@@ -73,6 +75,7 @@ class Store:
         with self.world.together():
             refresh(folder)
             checkpoint.verify(self.world.rank, self.world.size)
+        self.last_used = folder
         return checkpoint
 
     def newest(self) -> Checkpoint | None:
@@ -129,11 +132,20 @@ class Store:
         with self._abandoning_on_error():
             if self.world.is_root:
                 self.begin(self._saving_step)
+        changing = [piece for piece in pieces if not piece.fixed]
+        fixed = [piece for piece in pieces if piece.fixed and not piece.copy]
         with self._abandoning_on_error():
-            record = write_shard(folder / f"shard-{self.world.rank}.h5", pieces)
-        self.sealing = self.background.submit(seal_shard, folder, record)
+            record = write_shard(folder / f"shard-{self.world.rank}.h5", changing)
+        self.sealing = self.background.submit(self._seal, folder, record, fixed)
         self._count_stall(self.save_start, waited_before)
         self.copy_seconds = time.perf_counter() - self.save_start
+
+    def _seal(self, folder: Path, record: ShardRecord, fixed: list[Piece]) -> list[ShardRecord]:
+        """This rank alone. Training need not wait for the fixed pieces, since it leaves them as they are."""
+        records = [seal_shard(folder, record)]
+        if fixed:
+            records.append(store_fixed(folder, fixed, self.last_used))
+        return records
 
     def advance(self, wait: bool) -> None:
         """Moves a save on if all ranks have finished its stage. With `wait`, completes the save."""
@@ -141,8 +153,8 @@ class Store:
         waited_before = self.world.waited
         if self.sealing and self._done_on_all_ranks(self.sealing, wait):
             with self._abandoning_on_error():
-                record = self.sealing.result()
-            records = self.world.gather(record)
+                own_records = self.sealing.result()
+            records = [record for theirs in self.world.gather(own_records) for record in theirs]
             self.committing = self.background.submit(self._commit_if_root, records)
             self.sealing = None
         if self.committing and self._done_on_all_ranks(self.committing, wait):
@@ -150,6 +162,7 @@ class Store:
                 self.committing.result()
             self.committing = None
             self.committed = self._saving_step
+            self.last_used = checkpoint_folder(self.run_dir, self.committed)
             self.longest_save = max(self.longest_save, time.perf_counter() - self.save_start)
         self._count_stall(start, waited_before)
 

@@ -22,9 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
             "safetensors",
             "onnx",
             "serving",
+            "pretrained",
         ],
         help="unset, it follows the suffix (.bin is binary, .h5 is hdf5), and is otherwise word2vec text; "
-        "serving writes a folder from which an inner-product search gives the lists of recommend",
+        "serving writes a folder from which an inner-product search gives the lists of recommend, "
+        "and pretrained one that Hugging Face's from_pretrained loads",
     )
     add_table(parser)
     add_allow(parser)

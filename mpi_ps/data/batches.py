@@ -11,6 +11,8 @@ from mpi_ps.base.arrays import Array, as_slice, even_part, starts_of
 from mpi_ps.data.targets import TargetScaling
 from mpi_ps.kernels import native
 
+ENDLESS = 1 << 60  # The length of a stream that starts again whenever it ends.
+
 
 @dataclass
 class DataInfo:
@@ -38,6 +40,7 @@ class Batch:
     size: int  # How many terms the loss sums: examples, or the words in them.
     weight: Array | None = None  # Of each example, where data.weight is set. Over all the data their mean is 1.
     fields: Any = None  # For a table with categories or dates, its columns kept apart.
+    parts: "list[Batch] | None" = None  # Micro-batches. They have the examples, and `x` and `y` are then None.
 
 
 def shuffled(count: int, places: Array, *purpose: int | str) -> Array:
@@ -52,6 +55,7 @@ class Dataset:
     mapped_bytes = 0
     uneven = False  # Whether an example can be several rows, as a sentence is.
     weighted = False
+    in_lanes = False  # Whether an epoch is read as some streams side by side; see `lanes_at`.
     fingerprint = ""  # Changes with the content, where that can be known.
 
     def __len__(self) -> int:
@@ -83,6 +87,17 @@ class Dataset:
     def in_epoch(self, places: Array, seed: int, epoch: int) -> Array:
         """The examples at these places of an epoch."""
         return shuffled(len(self), places, seed, "order", epoch)
+
+    def lanes_at(self, places: Array, seed: int, epoch: int) -> Array:
+        """Where `in_lanes`: that of each place. One worker reads all of a lane."""
+        raise NotImplementedError
+
+    def take_in_parts(self, examples: Array, size: int | None) -> Batch:
+        """In micro-batches of up to this size."""
+        if not size or len(examples) <= size:
+            return self.take(examples)
+        parts = [self.take(examples[start : start + size]) for start in range(0, len(examples), size)]
+        return Batch(None, None, examples, sum(part.size for part in parts), parts=parts)
 
 
 class Subset(Dataset):
@@ -143,6 +158,7 @@ class Batches:
         self.data, self.size, self.largest, self.seed = data, size, min(size, data.epoch_size), seed
         self.steps_per_epoch = -(-data.epoch_size // size)
         self.total_steps = epochs * self.steps_per_epoch
+        self.micro_size: int | None = None  # The most examples that a worker computes on at once.
 
     def _places(self, step: int) -> range:
         return range(self.data.epoch_size)[step % self.steps_per_epoch * self.size :][: self.size]
@@ -156,6 +172,8 @@ class Batches:
 
     def share(self, step: int, index: int, parts: int) -> tuple[Array, int]:
         """One of some nearly equal parts of a batch, and the rows before it."""
+        if self.data.in_lanes:
+            return self._share_of_lanes(step, index, parts)
         part = even_part(count := self.count(step), index, parts)
         if not self.data.uneven:
             return self.examples(step, as_slice(part)), part.start
@@ -166,3 +184,9 @@ class Batches:
             cuts = np.maximum.accumulate(np.minimum(cuts - turns, count - parts)) + turns
             part = range(cuts[index], cuts[index + 1])
         return examples[as_slice(part)], int(rows[part.start])
+
+    def _share_of_lanes(self, step: int, index: int, parts: int) -> tuple[Array, int]:
+        epoch = step // self.steps_per_epoch
+        places = np.array(self._places(step))
+        readers = self.data.lanes_at(places, self.seed, epoch) % parts
+        return self.data.in_epoch(places[readers == index], self.seed, epoch), int(np.sum(readers < index))

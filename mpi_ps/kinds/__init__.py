@@ -53,7 +53,8 @@ def kind_for(raw_config: RawConfig) -> Kind[Config]:
 def kind_of(checkpoint: Checkpoint) -> Kind[Config]:
     if not checkpoint.config:
         raise ConfigError(
-            f"{checkpoint.folder} holds the tables of mpi_ps.serve, not a model; read its index.h5 with h5py"
+            f"{checkpoint.folder} holds {checkpoint.identity['model.kind']}, not a model of a config; "
+            "read its index.h5 with h5py"
         )
     kind = kind_named(checkpoint.config["model"]["kind"])
     raw_config = stored_config(checkpoint, kind.schema)

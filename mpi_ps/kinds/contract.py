@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+from mpi_ps.base.arrays import Array
 from mpi_ps.base.pieces import Piece
 from mpi_ps.base.raw_config import Overrides, RawConfig
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders
@@ -79,6 +80,13 @@ class Job:
 
     def require_samples(self) -> None:
         """Called on rank 0. Refuses a run that would train nothing."""
+
+    def fixed_arrays(self) -> dict[str, Array]:
+        """The weights that the model holds itself, and no engine does."""
+        return {}
+
+    def started(self, fixed_arrays: dict[str, Array]) -> None:
+        """The engine has its first values, and those weights have moved to these arrays."""
 
     def warm_start(self, pieces: list[Piece]) -> None:
         """Collective. Overwrites fresh weights with those of `model.init_from`, where that is set."""

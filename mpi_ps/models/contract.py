@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from mpi_ps.base import rng
 from mpi_ps.base.arrays import Array, as_slice
 from mpi_ps.data.batches import Batch
+from mpi_ps.errors import ConfigError
 from mpi_ps.kernels import native
 from mpi_ps.models.kernel_forms import KernelForm
 from mpi_ps.models.scores import Score
@@ -35,6 +37,13 @@ class Param:
     optimizer: OptimizerName | None = None  # In place of optimizer.kind.
     optional: bool = False  # A batch may give it no gradient; see `Step.skip`.
     epsilon: float | None = None  # In place of optimizer.epsilon.
+    whole: bool = False  # One server holds all of it.
+    local: bool = False  # The model keeps the array of `init`, of any type, and never changes it; see `Model.hold`.
+    zero_row: int | None = None  # It starts as zeros, whatever the initialiser.
+
+    @property
+    def is_local(self) -> bool:
+        return self.local and isinstance(self.init, np.ndarray)
 
     @property
     def width(self) -> int:
@@ -42,6 +51,11 @@ class Param:
 
     def first_values(self, out: Array, rows: range, stream: int) -> None:
         """Fills some rows, flattened to (rows, width), with values that do not depend on who holds them."""
+        self._initialise(out, rows, stream)
+        if self.zero_row is not None and self.zero_row in rows:
+            out[rows.index(self.zero_row)] = 0
+
+    def _initialise(self, out: Array, rows: range, stream: int) -> None:
         init = self.init
         if isinstance(init, np.ndarray):
             out[:] = init.reshape(-1, self.width)[as_slice(rows)]
@@ -120,6 +134,7 @@ class Model:
     directions: Mapping[str, Literal["min", "max"]] = {}  # By score, whether it should fall or rise.
     uses_weights = False  # Whether it heeds `Batch.weight`.
     works_on_bags = False  # Whether its gradient is compiled, and comes from bags of rows.
+    takes_micro_batches = False  # Whether it heeds `Batch.parts`.
 
     def lookups(self, batch: Batch) -> Mapping[str, Array]:
         """The rows that a batch needs of each sparse parameter. `weights` and `grads` then hold `table[rows]`."""
@@ -140,6 +155,13 @@ class Model:
     def exported(self, weights: Weights) -> Weights:
         """The arrays that `mpi-ps export` writes."""
         return weights
+
+    def write_pretrained(self, weights: Weights, folder: Path) -> None:
+        """Fills an empty folder with what Hugging Face's `from_pretrained` loads."""
+        raise ConfigError("--format pretrained is for a Hugging Face or PEFT model; export to a .safetensors file")
+
+    def hold(self, local_weights: Weights) -> None:
+        """Before training: the local parameters are now in these arrays. `weights` will not have them."""
 
 
 class BuiltInModel(Model):

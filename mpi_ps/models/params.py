@@ -50,11 +50,16 @@ def resolve_params(model: Model, changes: Mapping[str, ParamSettings]) -> dict[s
         if param.tied_to:
             base = params.get(param.tied_to)
             shape = param.shape[::-1] if param.transposed else param.shape
-            if not base or base.tied_to or base.sparse or param.sparse or base.shape != shape:
+            if not base or base.tied_to or base.is_local or base.sparse or param.sparse or base.shape != shape:
                 raise ConfigError(
                     f"{name} cannot be tied to {param.tied_to}; name a dense, untied parameter of shape {shape}"
                 )
     return {name: param for name, param in params.items() if not param.tied_to}
+
+
+def served(params: Mapping[str, Param]) -> dict[str, Param]:
+    """Those that servers hold."""
+    return {name: param for name, param in params.items() if not param.is_local}
 
 
 def tied_views(params: Mapping[str, Param], arrays: Mapping[str, Array]) -> dict[str, Array]:

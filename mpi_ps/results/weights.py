@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from mpi_ps.base.arrays import Array, chunks
-from mpi_ps.base.files import binary_output, require_uncompressed
+from mpi_ps.base.files import binary_output, require_uncompressed, user_folder
 from mpi_ps.checkpoint.hdf5 import write_hdf5
 from mpi_ps.checkpoint.reader import Checkpoint
 from mpi_ps.cluster.ranks import Ranks
@@ -77,7 +77,7 @@ def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -
     if form not in WEIGHT_FORMATS:
         raise ConfigError(
             f"{path}: weights go to .npz, .h5 or .safetensors, and those of a linear model also to .csv, .tsv or "
-            ".parquet; name the file so, or give --format"
+            ".parquet; name the file so, or give --format, such as pretrained for a Hugging Face model"
         )
     if form != "safetensors":
         require_uncompressed(path, form)
@@ -90,6 +90,14 @@ def export_weights(weights: Mapping[str, Array], path: Path, form: str | None) -
             contiguous = {name: np.array(values, order="C") for name, values in weights.items()}
             out.write(safetensors.numpy.save(contiguous))
     return [path]
+
+
+def export_pretrained(model: Model, weights: Weights, folder: Path) -> list[Path]:
+    names = ["model"]  # Until the model has written them, its files' names are unknown.
+    with user_folder(folder, names) as temporary:
+        model.write_pretrained(weights, temporary)
+        names[:] = sorted(path.name for path in temporary.iterdir() if path.is_file())
+    return [folder]
 
 
 def with_all_digits(values: Array) -> Array:

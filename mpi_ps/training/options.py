@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mpi_ps.base.arrays import Array
+from mpi_ps.base.pieces import Piece
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
@@ -39,7 +40,9 @@ class TrainerOptions:
     unit: str  # What the rate counts, such as "words".
     units_per_step: float
     constants: Mapping[str, Array] = field(default_factory=dict)  # Saved and never restored, such as the ids.
+    fixed_pieces: Sequence[Piece] = ()  # Saved beside the engine's.
     evaluations: Mapping[str, Evaluation] = field(default_factory=dict)  # By split.
     monitor: Monitor | None = None
     min_learning_rate: float = 0.0  # The run ends below it.
     callbacks: Sequence[Callback] = ()
+    learning_rate: Callable[[], float] | None = None  # The present one, where the config's schedule does not set it.

@@ -3,6 +3,8 @@
 import logging
 import math
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -71,66 +73,83 @@ class Trainer:
 
     def train(self) -> str | None:
         """Returns why it stopped early, or None if the run is finished."""
+        with self.running():
+            stop_reason = None
+            while not self.is_finished and not stop_reason:
+                span = self.spans.starting_at(self.state.step)
+                stop_reason = self.end_span(span, self._train(span))
+            return self.end(stop_reason)
+
+    # A loop that takes the steps itself calls these, and `reporter.note`, in place of `train`.
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
         self.world.attempt(self._open_logs if self.world.is_root else None)
         self.state.total_steps = self.total_steps
         self._rescore_best()
+        self.reporter.start_clocks()
         try:
-            return self._loop()
+            yield
         except Error as error:
             self._keep_last_checkpoint(error)
             raise
         finally:
             self._close_logs()
 
-    def _loop(self) -> str | None:
-        self.reporter.start_clocks()
-        stop_reason = None
-        while not self._is_finished and not stop_reason:
-            span = self.spans.starting_at(self.state.step)
-            report = self._train(span)
-            records = self._record(report)
-            self._validate(span, records)
-            self._publish(records)
-            self._save_if_due(span, report)
-            self._show("running")
-            stop_reason = "run.stop_at_step" if self.spans.reaches_stop(span) else report.stop_reason
+    def end_span(self, span: range, span_seconds: float, scores: Mapping[str, float] | None = None) -> str | None:
+        """Returns the reason to stop, if there is one. `scores` go into the span's last record."""
+        report = self._add_up(span, span_seconds)
+        records = self._record(report)
+        if scores:
+            records[-1].update(scores)
+        self._validate(span, records)
+        self._publish(records)
+        self._save_if_due(span, report)
+        self._show("running")
+        return "run.stop_at_step" if self.spans.reaches_stop(span) else report.stop_reason
 
+    def end(self, stop_reason: str | None) -> str | None:
+        """Saves. Returns the reason again, or None if the run is finished."""
         self._save()
         self.store.advance(wait=True)
         if self._lacks_closing_scores():
             self._score_kept_model()
-        if self._is_finished:
+        if self.is_finished:
             self._show("finished")
             return None
         self._show("stopped", stop_reason)
         return stop_reason
 
     @property
-    def _is_finished(self) -> bool:
+    def is_finished(self) -> bool:
         return self.state.step >= self.total_steps or bool(self.state.ended_by)
 
     # Train.
 
     def _learning_rate(self, step: float) -> float:
+        if self.options.learning_rate:
+            return self.options.learning_rate()
         base = self.config.optimizer.lr * self.state.rate_scale
         return self.config.schedule.rate(base, step, self.total_steps, self.options.units_per_step)
 
-    def _train(self, span: range) -> SpanReport:
+    def _train(self, span: range) -> float:
+        """Returns the seconds that it took."""
         self.world.activity = f"training steps {span.start + 1} to {span.stop}"
         began = time.perf_counter()
         for steps in self.spans.cut_at_records(span):
             stats = self.engine.run(steps, self._learning_rate)
             self.reporter.note(steps, stats, self.spans.ends_with_record(steps))
-        span_seconds = time.perf_counter() - began
+        return time.perf_counter() - began
 
+    # Report.
+
+    def _add_up(self, span: range, span_seconds: float) -> SpanReport:
         seconds_to_go_on = span_seconds + SAVE_MARGIN * self.store.longest_save
         report = self.reporter.add_up(span_seconds, self.stops.reason(seconds_to_go_on))
         self.spans.adapt(span, report.longest_seconds)
         if self.world.is_root:
             self.layout_watch.look()
         return report
-
-    # Report.
 
     def _record(self, report: SpanReport) -> list[Record]:
         """Moves the state to the end of the span. Returns the span's records of the metrics."""
@@ -281,7 +300,7 @@ class Trainer:
         self.saved_step = self.state.step
         self.state.scores_after_save = self._lacks_closing_scores()
         self.engine.drain()
-        pieces = list(self.engine.pieces())
+        pieces = [*self.engine.pieces(), *self.options.fixed_pieces]
         for name, values in self.options.constants.items():
             pieces.append(share_of(name, values, self.world.rank, self.world.size))
         header = self.options.header | {"state": asdict(self.state)}

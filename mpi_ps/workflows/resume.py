@@ -71,16 +71,21 @@ def _differences(saved: Checkpoint, config: Config) -> dict[str, str]:
     }
 
 
-def _check_identity(job: Job, saved: Checkpoint) -> None:
+def changes_of(identity: dict[str, Any], saved: Checkpoint) -> list[str]:
+    """In words, what differs from the run that saved the checkpoint, and must not."""
     changes = []
-    for name, value in job.identity.items():
+    for name, value in identity.items():
         if saved.identity.get(name, value) == value:
             continue
         if name.startswith("the data"):  # A fingerprint would tell the user nothing.
             changes.append(f"{name} has changed")
         else:
             changes.append(f"{name} was {saved.identity[name]} and is now {value}")
-    if changes:
+    return changes
+
+
+def _check_identity(job: Job, saved: Checkpoint) -> None:
+    if changes := changes_of(job.identity, saved):
         raise ConfigError(
             f"cannot resume {job.config.run.dir}: {'; '.join(changes)}. Undo that, or choose a new run.dir "
             "(model.init_from starts it from this run)"

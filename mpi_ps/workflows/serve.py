@@ -26,7 +26,8 @@ from mpi_ps.cluster.supervision import signals
 from mpi_ps.cluster.supervision.stops import SAVE_MARGIN, STOP, Stops
 from mpi_ps.cluster.supervision.watch import claiming, watching
 from mpi_ps.engines.ps.service import threads_allowed
-from mpi_ps.engines.ps.tables.client import Client, Connection
+from mpi_ps.engines.ps.tables.client import Client
+from mpi_ps.engines.ps.tables.connection import Connection
 from mpi_ps.engines.ps.tables.server import Function, TableServer
 from mpi_ps.errors import EXIT_RESUMABLE, ConfigError
 from mpi_ps.training.report.status import mark
@@ -134,7 +135,9 @@ def _newest_checkpoint(store: Store) -> Checkpoint | None:
     saved = store.newest()
     if saved and saved.identity != IDENTITY:
         with store.world.alike():
-            raise ConfigError(f"{store.run_dir} holds a run of mpi-ps train; choose another run_dir")
+            raise ConfigError(
+                f"{store.run_dir} holds a run of mpi-ps train, or of a PyTorch script; choose another run_dir"
+            )
     store.clear_after(saved.step if saved else 0)
     if saved:
         log.info(f"resuming from {saved.folder}")

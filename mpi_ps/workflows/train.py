@@ -26,6 +26,7 @@ from mpi_ps.cluster.supervision.stops import StoppableRanks, Stopped, Stops
 from mpi_ps.cluster.supervision.watch import claiming
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
+from mpi_ps.engines.fixed import FixedArrays
 from mpi_ps.errors import ConfigError
 from mpi_ps.kinds import kind_for
 from mpi_ps.kinds.contract import Job
@@ -108,13 +109,16 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
     strategy = _choose_strategy(job, allocation, world)
     with threadpool_limits(job.config.cluster.threads or world.threads):
         engine = strategy.start(world)
-        _fill_arrays(job, engine, saved, world)
+        fixed = FixedArrays(job.fixed_arrays(), world, allocation.nodes)
+        job.started(fixed.arrays)
+        _fill_arrays(job, engine, fixed, saved, world)
         with world.alike():
             options = job.trainer_options(engine, world)
-        options = replace(options, callbacks=[*options.callbacks, *callbacks])
+        options = replace(options, callbacks=[*options.callbacks, *callbacks], fixed_pieces=fixed.pieces())
         nodes.keep_freed_memory()  # Only now, so that the large temporaries of the start are given back.
         stop_reason = Trainer(engine, options, job.config, store, state, stops, allocation.nodes).train()
         engine.close()
+        fixed.close()
 
     if stop_reason:
         log.info(f"stopped by {stop_reason} and saved at step {state.step}; run the same command to go on")
@@ -143,17 +147,18 @@ def _choose_strategy(job: Job, allocation: Allocation, world: World) -> Strategy
     return strategy
 
 
-def _fill_arrays(job: Job, engine: Engine, saved: Checkpoint | None, world: World) -> None:
+def _fill_arrays(job: Job, engine: Engine, fixed: FixedArrays, saved: Checkpoint | None, world: World) -> None:
     """From the run's checkpoint, or else from `model.init_from`. Any others keep their first values."""
     ranks = "1 rank" if world.size == 1 else f"{world.size} ranks"
+    pieces = [*engine.pieces(), *fixed.pieces()]
     if saved:
         log.info(f"resuming from {saved.folder} on {ranks}")
         world.activity = f"loading the checkpoint of step {saved.step}"
-        load_pieces(saved, engine.pieces(), world)
+        load_pieces(saved, pieces, world)
         engine.restored(saved.step)
     else:
         log.info(f"starting {Path(job.config.run.dir)}: {job.total_steps:,} steps on {ranks}")
-        job.warm_start(engine.pieces())
+        job.warm_start(pieces)
         world.barrier()  # What it reads from is about to be dropped.
         engine.restored(0)
     world.on_root(job.inputs.drop_unused)

@@ -11,16 +11,18 @@ from mpi_ps.errors import ConfigError
 SIGNAL_LEAD_SECONDS = 120  # Slurm is asked for a signal this long before the time limit.
 # Slurm may send that signal a minute early. So a shorter job relies on its clock instead.
 MIN_SIGNALLED_JOB_SECONDS = 600
+# A user's script names its run folder itself. Its job puts a link to that at the path in this variable.
+RUN_LINK_VARIABLE = "MPI_PS_RUN_LINK"
 
 _BODY = """
 # Launchers differ in the signals that they pass on, so this shell asks for a stop through the run folder.
-mkdir -p -- "$run_dir" && rm -f -- "$run_dir/stop"
+{make_folder}rm -f -- "$run_dir/stop"
 trap 'touch -- "$run_dir/stop"' USR1 USR2 TERM
 saved() {{ cat -- "$run_dir/last-checkpoint" 2>/dev/null; }}
 before=$(saved)
 
 {launch} \\
-    "${{train[@]}}" "--set=run.dir=$run_dir" &
+    "${{train[@]}}"{run_dir_option} &
 job=$!
 wait "$job"; code=$?
 while kill -0 "$job" 2>/dev/null; do wait "$job"; code=$?; done # A trapped signal ends a wait early.
@@ -51,7 +53,7 @@ exit 75
 @dataclass
 class BatchJob:
     train: list[str]  # The command, without its run.dir.
-    run_dir: str
+    run_dir: str | None  # None for a user's script.
     name: str = "mpi-ps"
     nodes: int = 1
     ranks_per_node: int = 1
@@ -70,7 +72,12 @@ class BatchJob:
         lines += [f"#SBATCH {directive}" for directive in self._directives()]
         lines.append("")
         lines += self._variables()
-        body = _BODY.format(launch=self._launch_command(), max_requeues=self.max_requeues)
+        body = _BODY.format(
+            make_folder='mkdir -p -- "$run_dir" && ' if self.run_dir else "",
+            launch=self._launch_command(),
+            run_dir_option=' "--set=run.dir=$run_dir"' if self.run_dir else "",
+            max_requeues=self.max_requeues,
+        )
         return "\n".join(lines) + "\n" + body
 
     def _directives(self) -> list[str]:
@@ -128,7 +135,11 @@ class BatchJob:
         command = self.train
         if self.container:
             command = ["apptainer", "exec", self.container, *command]
-        lines = [f"run_dir={shlex.quote(self.run_dir)}", f"train=({shlex.join(command)})"]
+        if self.run_dir:
+            lines = [f"run_dir={shlex.quote(self.run_dir)}"]
+        else:
+            lines = ['run_dir="$PWD/$SLURM_JOB_NAME-$SLURM_JOB_ID.run"', f'export {RUN_LINK_VARIABLE}="$run_dir"']
+        lines.append(f"train=({shlex.join(command)})")
         if self.sweep:
             # One shell array holds the settings of all tasks, and each task takes its slice.
             settings = [f"--set={setting}" for task in self.sweep for setting in task]

@@ -59,12 +59,11 @@ def seconds_left() -> float | None:
     return None
 
 
-def submit(script: str, run_dir: Path) -> str:
-    """Keeps the script in the run folder, and queues it. Returns the job's id."""
+def submit(script: str, path: Path) -> str:
+    """Keeps the script in this file, and queues it. Returns the job's id."""
     if not shutil.which("sbatch"):
         raise ConfigError("sbatch was not found; run this on a login node, or see the script with --dry-run")
-    run_dir.mkdir(parents=True, exist_ok=True)
-    path = run_dir / "job.sbatch"
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(script, errors="surrogateescape")
     finished = subprocess.run(
         ["sbatch", "--parsable", path],

@@ -1,10 +1,12 @@
 """Ends a job that would otherwise hang. Each rank watches itself, and another rank's heartbeat."""
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from mpi_ps.base.files import refresh
@@ -12,6 +14,7 @@ from mpi_ps.base.settings import seconds
 from mpi_ps.cluster.mpi.session import FAILURE, abort, abort_unless_agreed, record_failure
 from mpi_ps.cluster.mpi.world import World
 from mpi_ps.cluster.settings import ClusterSettings
+from mpi_ps.cluster.slurm.batch_script import RUN_LINK_VARIABLE
 from mpi_ps.cluster.supervision.claim import Claim
 from mpi_ps.cluster.supervision.heartbeats import Heartbeats
 from mpi_ps.cluster.supervision.kill_reporter import KillReporter
@@ -199,6 +202,11 @@ def _still_holds(claim: Claim, error: BaseException, world: World) -> bool:
     return claim.holds()
 
 
+def _point_to(run_dir: Path, link: Path) -> None:
+    link.unlink(missing_ok=True)
+    link.symlink_to(run_dir.absolute())
+
+
 @contextmanager
 def claiming(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator[None]:
     """Collective. Claims the run folder and watches the job for the length of the block."""
@@ -208,6 +216,8 @@ def claiming(run_dir: Path, settings: ClusterSettings, world: World) -> Iterator
     world.owns_run_dir = claim.holds
     try:
         world.on_root(lambda: claim.job_folder.remove(run_dir / FAILURE))
+        if link := os.environ.get(RUN_LINK_VARIABLE):
+            world.attempt(partial(_point_to, run_dir, Path(link)) if world.is_root else None)
         with watching(settings, world, claim):
             yield
     except BaseException as error:

@@ -72,9 +72,9 @@ class ServedEngine(ScoringEngine):
         # A tie or a limit on the norm needs each worker's own whole gradient.
         self.divides_layers = not (self.ties or self.clipping_group)
         if exchange.group:
-            self.weights = self._views(exchange.weights)
+            self.weights = exchange.views(exchange.weights)
             self.weights |= tied_views(self.ties, self.weights)
-            self.grads = self._views(exchange.gradient)
+            self.grads = exchange.views(exchange.gradient)
             self.grads |= {name: np.zeros(param.shape, np.float32) for name, param in self.ties.items()}
 
         self.stats = Stats()
@@ -84,15 +84,6 @@ class ServedEngine(ScoringEngine):
         if form:
             assert isinstance(exchange, SharedMemory)
             self.compiled = DenseSteps(form, batches, exchange)
-
-    def _views(self, flat: Array) -> dict[str, Array]:
-        slices = self.setup.slices
-        views = {}
-        for name, param in slices.params.items():
-            if not param.sparse:
-                start = self.exchange.offsets[slices.of[name].start]
-                views[name] = flat[start : start + math.prod(param.shape)].reshape(param.shape)
-        return views
 
     def pieces(self) -> list[Piece]:
         return self.exchange.pieces()
@@ -135,8 +126,8 @@ class ServedEngine(ScoringEngine):
             for step in turns:
                 self._step(step, rate(step), None)
 
-    def _request(self, data: Dataset, examples: Array) -> _Share:
-        batch = data.take(examples) if len(examples) else None
+    def _request(self, data: Dataset, examples: Array, micro_size: int | None = None) -> _Share:
+        batch = data.take_in_parts(examples, micro_size) if len(examples) else None
         wanted = self.model.lookups(batch) if batch else {}
         rows = {}
         for name in self.setup.slices.sparse_names:
@@ -150,7 +141,7 @@ class ServedEngine(ScoringEngine):
 
     def _request_step(self, step: int) -> _Share:
         examples, first_row = self.batches.share(step, self.place, len(self.sharers))
-        share = self._request(self.batches.data, examples)
+        share = self._request(self.batches.data, examples, self.batches.micro_size)
         share.first_row = first_row
         return share
 

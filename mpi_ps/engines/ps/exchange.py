@@ -1,5 +1,6 @@
 """What a worker needs of the parameter server, whether that is shared memory or ranks that answer messages."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -47,6 +48,7 @@ class Exchange:
     shard: Shard | None  # What this rank updates.
     skips: Array  # For each member whose gradients are summed, a flag for each of `Slices.optional`.
     own_skips: Array  # This rank's row of them.
+    shard_type: type[Shard] = Shard
     asks_ahead = False  # Whether the next step is known, and its rows may be requested during `push`.
     has_distinct_rows = False  # Whether the model asks for no row twice.
 
@@ -66,6 +68,15 @@ class Exchange:
         """The dense slices among these that are not frozen."""
         params = [self.slices.params[self.slices.names[number]] for number in numbers]
         return numbers[np.array([not param.sparse and not param.frozen for param in params], bool)]
+
+    def views(self, flat: Array) -> dict[str, Array]:
+        """Each dense parameter's part of `weights` or `gradient`."""
+        views = {}
+        for name, param in self.slices.params.items():
+            if not param.sparse:
+                start = self.offsets[self.slices.of[name].start]
+                views[name] = flat[start : start + math.prod(param.shape)].reshape(param.shape)
+        return views
 
     def turns(self, steps: range) -> range:
         """This replica's steps. They go by the step's number, so that short spans leave no replica out."""

@@ -17,7 +17,10 @@ class Slices:
 
     def __init__(self, params: Mapping[str, Param]) -> None:
         self.params = dict(sorted(params.items(), key=lambda item: item[1].sparse))
-        self.rows_per_slice = {name: max(1, SLICE_VALUES // param.width) for name, param in self.params.items()}
+        self.rows_per_slice = {
+            name: param.shape[0] if param.whole else max(1, SLICE_VALUES // param.width)
+            for name, param in self.params.items()
+        }
         self.of: dict[str, range] = {}
         self.names: list[str] = []
         self.rows: list[range] = []

@@ -17,6 +17,7 @@ from mpi_ps.engines.ps.workload import ServedWorkload
 from mpi_ps.engines.trial import lone_step_seconds
 from mpi_ps.models.contract import Model, Step
 from mpi_ps.models.kernel_forms import DenseForm
+from mpi_ps.models.params import served
 
 # Of a step, the share that each rank of a worker group repeats.
 REPEATED_IN_KERNEL = 0.15
@@ -86,6 +87,8 @@ class ServedStrategy(Strategy):
 
     def _first_batch(self) -> tuple[int, int]:
         """Its size, and the bytes of the sparse rows that travel for it."""
+        if not (self.setup.slices.sparse_names or self.batches.data.uneven):  # Making it could open many shards.
+            return self.batches.count(0), 0
         batch = self.batches.data.take(self.batches.examples(0))
         row_bytes = 0
         for name, rows in self.model.lookups(batch).items():
@@ -106,7 +109,7 @@ def _peak_bytes(model: Model, data: Dataset, examples: Array, training: bool) ->
     rows = model.lookups(data.take(examples))
     weights = {}
     grads = {}
-    for name, param in model.params.items():
+    for name, param in served(model.params).items():
         shape = (*rows[name].shape, *param.shape[1:]) if param.sparse else param.shape
         weights[name] = np.zeros(shape, np.float32)
         grads[name] = np.zeros(shape, np.float32)

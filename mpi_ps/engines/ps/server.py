@@ -70,8 +70,8 @@ class Server(Service):
             self.sync.poll()
         return super().poll()
 
-    def _answer(self, ranks: list[int], key: Key) -> None:
-        values = [self.shard.read(self.parts[key])] if ranks and isinstance(key, int) else []
+    def _answer(self, ranks: list[int], key: Key, with_weights: bool = True) -> None:
+        values = [self.shard.read(self.parts[key])] if ranks and with_weights and isinstance(key, int) else []
         for rank in ranks:
             self.mail.send(rank, "weights", *values, key=key, version=self.version(key))
 
@@ -80,14 +80,15 @@ class Server(Service):
         if isinstance(key, int):
             self._answer([message.sender], key)
         else:
-            tables = zip(self.shard.slices.sparse_names, message.arrays, strict=True)
+            tables = zip(message.fields["tables"], message.arrays, strict=True)
             values = [self.shard.read_rows(name, rows) for name, rows in tables]
             self.mail.send(message.sender, "rows", *values, key=key, version=self.version(key))
 
     def on_push(self, message: Message) -> None:
         key = message.fields.pop("key")
         arrays = [array if array.dtype == np.int64 else from_wire(array) for array in message.arrays]
-        self._answer(self.updater.push(key, Push(message.sender, gradient=arrays, **message.fields)), key)
+        senders = self.updater.push(key, Push(message.sender, gradient=arrays, **message.fields))
+        self._answer(senders, key, with_weights=self.shard.changes_weights)
 
     def on_ticket(self, message: Message) -> None:
         group = message.fields["group"]

@@ -88,6 +88,8 @@ def kernel_updates(
 
 
 class Shard:
+    changes_weights = True  # Whether `apply` does, so that workers need them anew.
+
     def __init__(
         self,
         slices: Slices,

@@ -40,7 +40,7 @@ class SharedMemory(Exchange):
         super().__init__(setup, world)
         self.team = Team(world, self.replica.servers, on_one_node=True)
         self.lock_free = len(self.replica.groups) > 1
-        self.shard = Shard(self.slices, np.arange(len(self.slices)), setup.optimizer, self.team.zeros)
+        self.shard = self.shard_type(self.slices, np.arange(len(self.slices)), setup.optimizer, self.team.zeros)
         self.shard.initialise(self.owned, setup.seed)
         self.weights = self.shard.weights[: self.dense_size]
         shape = (1 if self.lock_free else self.team.size, self.dense_size)

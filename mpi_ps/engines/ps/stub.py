@@ -20,7 +20,6 @@ from mpi_ps.engines.ps.replicas import DeltaSync, lines_of, peers_of
 from mpi_ps.engines.ps.routing import joined
 from mpi_ps.engines.ps.server import ROWS, Key, Server
 from mpi_ps.engines.ps.service import threads_allowed
-from mpi_ps.engines.ps.shard import Shard
 from mpi_ps.engines.ps.team_rows import Asked, TeamRows
 from mpi_ps.kernels import native
 
@@ -109,7 +108,7 @@ class Stub(Exchange):
 
     def _start_server(self, number: int) -> None:
         setup = self.setup
-        self.shard = Shard(self.slices, self.owned, setup.optimizer)
+        self.shard = self.shard_type(self.slices, self.owned, setup.optimizer)
         self.shard.initialise(self.owned, setup.seed)
         teams = [len(setup.topology.teams(group)) for group in self.replica.groups]
         self.server = Server(self.world, self.shard, self._held_by(number), consistency_for(setup.cluster), teams)
@@ -222,7 +221,7 @@ class Stub(Exchange):
             if server in self.row_servers:
                 # Asked ahead, the rows must wait for the update that is under way.
                 at_least = self.versions[ROWS, server] + 1 if self.pushed_rows else 0
-                self._ask(server, "get", *wanted, key=ROWS, at_least=at_least)
+                self._ask(server, "get", *wanted, key=ROWS, tables=list(rows), at_least=at_least)
 
     def pull_rows(self) -> dict[str, Array]:
         if self.unanswered:
@@ -281,9 +280,8 @@ class Stub(Exchange):
         by_array = []
         for name, (rows, gradient) in gradients.items():
             table = self.tables[name]
-            asked = self.asked[name]
-            if name in self.slices.optional or self.setup.optimizer.clip_norm:  # These may have other rows by now.
-                asked = table.ask(rows)
+            may_have_other_rows = name in self.slices.optional or self.setup.optimizer.clip_norm
+            asked = table.ask(rows) if may_have_other_rows else self.asked[name]
             route = asked.to_servers
             by_array.append(route.by_destination(route.rows))
             by_array.append(route.by_destination(self._on_wire(table.add_up(asked, gradient))))

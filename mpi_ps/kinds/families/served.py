@@ -16,8 +16,8 @@ from mpi_ps.errors import ConfigError
 from mpi_ps.kinds.contract import Kind, Request
 from mpi_ps.kinds.families.served_config import ServedConfig
 from mpi_ps.models.contract import Model, Weights
-from mpi_ps.models.params import resolve_params
-from mpi_ps.results.weights import TrainedModel, export_weights
+from mpi_ps.models.params import resolve_params, served
+from mpi_ps.results.weights import TrainedModel, export_pretrained, export_weights
 
 C = TypeVar("C", bound=ServedConfig)
 
@@ -50,6 +50,8 @@ class ServedKind(Kind[C]):
             raise ConfigError("--table picks among an embedding's tables; leave it out to export all the weights")
         trained = self.trained(checkpoint)
         weights = self.in_data_units(checkpoint, trained.model, trained.weights)
+        if form == "pretrained":
+            return export_pretrained(trained.model, weights, path)
         return export_weights(trained.model.exported(weights), path, form)
 
     def replay(self, checkpoint: Checkpoint, output: Path) -> int:
@@ -59,10 +61,12 @@ class ServedKind(Kind[C]):
                 f'{checkpoint.folder.parents[1]} kept no update log; train with cluster.update_log = "disk"'
             )
         model = self.saved_model(checkpoint)
-        slices = Slices(resolve_params(model, self.config.model.params))
+        params = resolve_params(model, self.config.model.params)
+        slices = Slices(served(params))
         shard = Shard(slices, np.arange(len(slices)), self.config.optimizer)
         step = replay(checkpoint, shard, cache(partial(self._require_same_rule, checkpoint)))
         weights = {name: shard.view(numbers)[1] for name, numbers in slices.of.items()}
+        weights |= {name: checkpoint.read(f"weights/{name}") for name, param in params.items() if param.is_local}
         export_weights(self.in_data_units(checkpoint, model, weights), output, None)
         return step
 

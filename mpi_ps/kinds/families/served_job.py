@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -12,7 +13,7 @@ from mpi_ps.base.pieces import Piece
 from mpi_ps.base.plugins import load_object
 from mpi_ps.checkpoint.reader import Checkpoint, open_run
 from mpi_ps.cluster.mpi.world import World
-from mpi_ps.data.batches import Batches, Dataset, random_sample
+from mpi_ps.data.batches import ENDLESS, Batches, Dataset, random_sample
 from mpi_ps.data.inputs import Inputs
 from mpi_ps.engines.contract import Allocation, Engine, Strategy
 from mpi_ps.engines.ps.consistency import consistency_for
@@ -27,7 +28,7 @@ from mpi_ps.kinds.families.fine_tuning import FineTuning, Succession
 from mpi_ps.kinds.families.served_config import EPOCHS, ServedConfig
 from mpi_ps.models.contract import Model, Param, Supplement
 from mpi_ps.models.kernel_forms import KernelForm
-from mpi_ps.models.params import resolve_params
+from mpi_ps.models.params import resolve_params, served
 from mpi_ps.training.options import Evaluation, Monitor, TrainerOptions
 from mpi_ps.training.report.trivial import SPLIT_NAMES
 
@@ -80,7 +81,8 @@ class ServedJob(Job):
 
         all_params = resolve_params(model, config.model.params)
         _require_trainable(all_params)
-        self.slices = Slices(all_params)
+        self.params = all_params
+        self.slices = Slices(served(all_params))
         params = {name: param for name, param in all_params.items() if not isinstance(param, Supplement)}
         optimizers = {name: config.optimizer.for_param(param).kind for name, param in params.items()}
         if "valid" not in splits:
@@ -127,13 +129,22 @@ class ServedJob(Job):
         workload = ServedWorkload(self.model, self.kernel_form(), self.batches, scored_data, self.suits_local_steps)
         return choose_strategy(workload, setup, allocation, self.inputs.ranks)
 
+    def fixed_arrays(self) -> dict[str, Array]:
+        return {name: cast(Array, param.init) for name, param in self.params.items() if param.is_local}
+
+    def started(self, fixed_arrays: dict[str, Array]) -> None:
+        self.model.hold(fixed_arrays)
+        for name, param in self.params.items():
+            param.init = fixed_arrays.get(name)  # Else every rank would keep all the first values.
+
     def warm_start(self, pieces: list[Piece]) -> None:
         if run := self.config.model.init_from:
             self.inputs.ranks.on_root(partial(self._fine_tuning, Path(run))).fill(pieces)
 
     def _fine_tuning(self, run: Path) -> FineTuning:
         source = open_run(run)
-        tuning = FineTuning(source, self.slices.params, self.succession(source))
+        params = {name: replace(param, init=None) for name, param in self.params.items()}  # They go to every rank.
+        tuning = FineTuning(source, params, self.succession(source))
         tuning.take_state_too(self.config.optimizer, self.batches.size)
         return tuning
 
@@ -147,6 +158,7 @@ class ServedJob(Job):
 
     def data_sizes(self) -> dict[str, int]:
         sizes = {f"examples in the {SPLIT_NAMES[split]}": len(data) for split, data in self.splits.items()}
+        sizes = {name: count for name, count in sizes.items() if count != ENDLESS}
         return sizes | {"weights of the model": int(self.slices.sizes.sum())}
 
     def constants(self) -> dict[str, Array]:

@@ -15,16 +15,17 @@ from mpi_ps.base.plugins import require_allowed
 from mpi_ps.base.settings import Share
 from mpi_ps.checkpoint.reader import Checkpoint, checkpoint_folders, open_run
 from mpi_ps.cluster.ranks import Ranks
-from mpi_ps.data.batches import DataInfo, Dataset
+from mpi_ps.data.batches import ENDLESS, DataInfo, Dataset
 from mpi_ps.data.files.paths import all_matches, named
 from mpi_ps.data.files.times import NO_TIME
 from mpi_ps.data.inputs import Inputs
+from mpi_ps.data.items.collation import as_input
+from mpi_ps.data.items.loading import load_splits
 from mpi_ps.data.prepared import Prepared
 from mpi_ps.data.table.examples import Preprocessing, TableDataset, labels_of
 from mpi_ps.data.table.field_layout import MOST_FIELDS
 from mpi_ps.data.table.given import GivenInputs
 from mpi_ps.data.table.labels import LabelStatistics
-from mpi_ps.data.table.own_data import as_input, load_splits
 from mpi_ps.data.table.readers import fingerprints_of, load_table
 from mpi_ps.data.table.settings import TableSettings
 from mpi_ps.data.table.streams import TableStream
@@ -105,7 +106,9 @@ def _find_fields(preprocessing: Preprocessing, table: Prepared, place: str) -> N
 def _read_splits(data: TableSettings, inputs: Inputs, kind: "TableKind[Any]") -> TableData:
     if data.format == "python":
         name = named(data.path)
-        custom = load_splits(name)
+        custom = load_splits(name, inputs.ranks, kind.has_step_limit)
+        if data.valid_share and "valid" not in custom and custom["train"].is_sequential:
+            raise ConfigError(f'data.valid_share cannot hold out a part of a stream; have {name} return "valid" too')
         as_given = Preprocessing(custom["train"].info(), None, 0.0, 1.0)
         return TableData(as_given, dict(custom), [name])
     earlier_run = kind.earlier_run()
@@ -152,7 +155,15 @@ class TableKind(ServedKind[C]):
     sparse_numbers = False  # Whether dense data does too.
     takes_fields = False  # Whether the inputs come as a bag for each field.
     batch_rule = batch_size.FIXED
-    job_type = TableJob
+    job_type: type[TableJob] = TableJob
+
+    @property
+    def has_step_limit(self) -> bool:
+        """Whether the config gives the run's length in steps."""
+        return False
+
+    def limit_scored_batches(self, data: Dataset) -> None:
+        """Before one process scores this data."""
 
     def earlier_run(self) -> EarlierRun:
         return EarlierRun(Path(self.config.run.dir), self.config.model.init_from, self.config.data)
@@ -270,8 +281,12 @@ class TableKind(ServedKind[C]):
         if data.format == "python" and not (request.data and request.data.exists()):
             if not request.data:
                 require_allowed(str(data.path), "data.path")
-            splits = load_splits(str(request.data or data.path))
-            yield self.changed(request.set).load(checkpoint, whole=False), most_held_out(splits)
+            examples = most_held_out(load_splits(str(request.data or data.path), request.ranks, self.has_step_limit))
+            if len(examples) == ENDLESS:
+                raise ConfigError(f'{data.path} has only a stream without a length; give --data, or return "test" too')
+            kind = self.changed(request.set)
+            kind.limit_scored_batches(examples)
+            yield kind.load(checkpoint, whole=False), examples
             return
         overrides = ["data.format=auto"]
         if request.data:
@@ -289,7 +304,9 @@ class TableKind(ServedKind[C]):
             return
         with tempfile.TemporaryDirectory() as scratch:
             prepared = load_table(path, "test", reading, preprocessing.trained, Inputs(Path(scratch)))
-            yield model, later_table(prepared, preprocessing, named(path))
+            table = later_table(prepared, preprocessing, named(path))
+            kind.limit_scored_batches(table)
+            yield model, table
 
     def export(self, checkpoint: Checkpoint, path: Path, form: str | None, table: str | None = None) -> list[Path]:
         if (form or format_of(path)) == "onnx" and not table:

@@ -25,6 +25,8 @@ class Host:
             return {key: self.tensors(inner) for key, inner in value.items()}
         if isinstance(value, tuple):
             return tuple(map(self.tensors, value))
+        if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":  # Texts have no tensor.
+            return value.tolist()
         return None if value is None else self._tensor(value.toarray() if hasattr(value, "toarray") else value)
 
     def _tensor(self, array: Array) -> torch.Tensor:
@@ -39,12 +41,14 @@ class Host:
     def computed(self, name: str, tensor: torch.Tensor) -> None:
         self.ready(name)
 
-    def backward(self, loss: torch.Tensor, tensors: Mapping[str, torch.Tensor], grads: Weights, ready: Ready) -> None:
-        self.ready = ready
+    def clear_gradients(self, tensors: Mapping[str, torch.Tensor], grads: Weights) -> None:
         for name, tensor in tensors.items():
             grads[name].fill(0)  # Autograd adds to a gradient that exists, in place.
             if tensor.requires_grad and (tensor.grad is None or tensor.grad.data_ptr() != grads[name].ctypes.data):
                 tensor.grad = torch.from_numpy(grads[name]).view(tensor.shape)
+
+    def backward(self, loss: torch.Tensor, tensors: Mapping[str, torch.Tensor], grads: Weights, ready: Ready) -> None:
+        self.ready = ready
         loss.backward()
 
 
@@ -84,6 +88,9 @@ class Gpu(Host):
             self._staging(name, tuple(tensor.shape)).copy_(tensor.grad, non_blocking=True)
             self.travelling.append((name, self.copies.record_event()))
         self._deliver()
+
+    def clear_gradients(self, tensors: Mapping[str, torch.Tensor], grads: Weights) -> None:
+        """`bind` has dropped them."""
 
     def _deliver(self) -> None:
         while self.travelling and self.travelling[0][1].query():

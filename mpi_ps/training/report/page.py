@@ -172,7 +172,7 @@ def report_page(run_dir: Path, pictures: Pictures) -> str:
     sections.append(_section(f"Throughput ({status.get('unit', 'samples')}/s)", _curves, records, ["rate"]))
     sections.append(_section("Time by rank, in the last job", _times, status["ranks"]))
     config = ""
-    if checkpoint:
+    if checkpoint and checkpoint.config:
         config = f"<h2>Config</h2><pre>{escape(tomli_w.dumps(RawConfig(checkpoint.config).values))}</pre>"
     line = f"{status['state'].capitalize()} at step {status.get('step', 0):,} of {status.get('total_steps', 0):,}."
     outcome = outcome_of(run_dir)

@@ -1,5 +1,6 @@
 """Jobs on a real Slurm. Run these as:  scripts/test-cluster pytest tests/cluster/slurm"""
 
+import json
 import os
 import pty
 import re
@@ -11,7 +12,7 @@ import time
 
 import psutil
 import pytest
-from support import ENVIRONMENT, TIMEOUT, assert_same_bits, cli, kill_tree, wait_for
+from support import ENVIRONMENT, ROOT, TIMEOUT, Run, assert_same_bits, cli, kill_tree, wait_for
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("MPI_PS_TEST_CLUSTER"), reason="needs root and Slurm: run it under scripts/test-cluster"
@@ -174,3 +175,16 @@ def test_a_killed_rank_ends_the_batch_job_with_exit_70(line):
     wait_for(lambda: training(line))
     os.kill(line.rank_pid(1), signal.SIGKILL)
     assert (ended(job), job_field(job, "ExitCode"), job_field(job, "Restarts")) == ("FAILED", "70:0", "0")
+
+
+def test_a_pytorch_script_requeues_to_its_end(tmp_path):
+    pytest.importorskip("torch")
+    run = Run(None, tmp_path / "a $(touch x) 'run'")
+    options = json.dumps({"run": str(run.dir), "overrides": {"run.stop_at_step": 17}})
+    words = [ROOT / "tests/own_loop_cases.py", "-N", 2, f"--args={shlex.quote(options)}"]
+    job = cli("submit", *words, cwd=tmp_path).out.split()[-1]
+    requeued(job)
+    assert ended(job) == "COMPLETED"
+    log = log_of(tmp_path)
+    assert log.index("requeueing") < log.index("resuming") < log.index("finished at step 39")
+    assert run.status()["state"] == "finished" and not (tmp_path / "x").exists()

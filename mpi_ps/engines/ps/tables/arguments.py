@@ -1,6 +1,7 @@
 """Checks what the user gives to a table's verbs, before any server hears of it."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike
 from mpi_ps.base.arrays import Array
 from mpi_ps.engines.ps.placement import MAX_VALUES
 from mpi_ps.errors import ConfigError, TrainingError
+
+VALUE_LIMITS = {"float32": "3.4e38", "float64": "1.8e308", "int64": "9.2e18"}  # By each type that a table can have.
 
 
 def checked_shape(table: str, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -45,9 +48,22 @@ def row_numbers(table: str, rows: ArrayLike, length: int) -> Array:
     return given.astype(np.int64, copy=False)
 
 
-def require_finite(table: str, values: Array) -> None:
-    # The extremes show a NaN too, and need no array of the values' size.
-    if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        place = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
+def checked_values(table: str, values: ArrayLike, dtype: np.dtype[Any], purpose: str = "a push to") -> Array:
+    given = np.asarray(values, None if dtype.kind == "i" else dtype)
+    if not given.size:
+        return given.astype(dtype)
+    if dtype.kind == "i":
+        if given.dtype.kind in "bi":
+            return given.astype(dtype, copy=False)
+        is_held = np.array((given >= -(2**63)) & (given < 2**63), bool)
+        is_held &= np.where(is_held, given, 0) % 1 == 0
+    elif np.isfinite(given.min()) and np.isfinite(given.max()):  # The extremes show a NaN too, and need no memory.
+        return given
+    else:
+        is_held = np.isfinite(given)
+    if not is_held.all():
+        place = tuple(np.argwhere(~is_held)[0].tolist())
         where = f", at {list(place)} of its values" if place else ""
-        raise TrainingError(f"a push to table {table} holds {values[place]}{where}; nothing of it was applied")
+        needed = ", and the table is of int64" if dtype.kind == "i" else ""
+        raise TrainingError(f"{purpose} table {table} holds {given[place]}{where}{needed}; nothing of it was applied")
+    return given.astype(dtype, copy=False)

@@ -25,9 +25,9 @@ class Room:
         return cls(host, nodes.memory_limit(), used.rss - used.shared, nodes.address_space_left())
 
 
-def require_room(table: str, shape: tuple[int, ...], layers: int, rooms: list[Room]) -> None:
+def require_room(table: str, shape: tuple[int, ...], layers: int, rooms: list[Room], value_bytes: int = 4) -> None:
     """`layers` counts the values and each optimiser state. `rooms` has one entry for each server."""
-    row_bytes = 4 * layers * math.prod(shape[1:])
+    row_bytes = value_bytes * layers * math.prod(shape[1:])
     rows_each = math.ceil(shape[0] / len(rooms))
 
     def require(rows: int, free: float, place: str) -> None:

@@ -1,0 +1,1 @@
+"""The parameter server under the user's own PyTorch loop."""

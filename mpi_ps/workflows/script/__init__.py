@@ -1,0 +1,1 @@
+"""The user's own PyTorch script as a job."""
