@@ -23,7 +23,8 @@ from mpi_ps.cluster.mpi.launcher import mpirun
 from mpi_ps.training.report.metrics import read_metrics
 
 LOOK_SECONDS = 0.1
-TUNE = [sys.executable, PEERS / "tune_gpt.py"]
+# With this folder on its path, transformers would take our kernels.py for the package of that name.
+TUNE = ["env", "-u", "PYTHONPATH", sys.executable, PEERS / "tune_gpt.py"]
 DLRM = [sys.executable, PEERS / "dlrm.py"]
 DLRM_ROWS = {"20M": 20_000_000, "800": 800}
 
@@ -138,8 +139,14 @@ def dlrm(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
     def by_config(rows: int) -> tuple[float, float]:
         settings = {"model.kind": "peers.dlrm:DlrmModel", "model.options.rows": rows, "cluster.servers": 1}
+        settings |= {"cluster.threads": 2}
         settings |= {"data.format": "python", "data.path": "peers.dlrm:Clicks", "train.batch": 2048, "train.epochs": 1}
-        train("logreg", run, 2, settings | {"optimizer.kind": "adagrad", "optimizer.lr": 0.05, "run.log_every": 10})
+        train(
+            "mlp",
+            run,
+            2,
+            settings | {"optimizer.kind": "sgd", "optimizer.lr": 0.01, "schedule.kind": "fixed", "run.log_every": 10},
+        )
         steps = [record["seconds"] / (record["step"] - record["from_step"]) for record in read_metrics(run)]
         return statistics.median(steps), _worker_megabytes(run)
 
@@ -152,7 +159,7 @@ def dlrm(arguments: argparse.Namespace, scratch: Path) -> Rows:
         measured = _measure([*DLRM, "plain", rows, run], run)
         return measured.step_seconds, measured.megabytes
 
-    tools = {"mpi_ps, from a config": by_config, "mpi_ps, in the script's loop": by_script, "PyTorch, 2 threads": plain}
+    tools = {"mpi_ps, from a config": by_config, "mpi_ps, in the script's loop": by_script, "PyTorch": plain}
     rounds = [[measure(DLRM_ROWS["20M"]) for measure in tools.values()] for _ in SEEDS]
     yield "tool", "ms a step", "the worker's peak MB", "with 800 rows; one run"
     for (name, measure), own in zip(tools.items(), zip(*rounds, strict=True), strict=True):

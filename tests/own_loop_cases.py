@@ -143,7 +143,8 @@ def main(options):
                 for optimizer in optimizers:
                     optimizer.step()
                     if options.mistake != "keeps gradients":
-                        optimizer.zero_grad()
+                        model.zero_grad() if len(optimizers) == 1 else optimizer.zero_grad()
+        optimizers[0].step()  # As scripts do for what may be left of an accumulation. Here nothing is.
         scheduler.step()
         model.eval()
         with torch.no_grad():

@@ -17,8 +17,8 @@ TABLES = 8
 DIM = 16
 NUMBERS = 13
 BATCH = 2048
-STEPS = 200
-RATE = 0.05
+STEPS = 50
+RATE = 0.01
 
 
 class Dlrm(nn.Module):
@@ -65,12 +65,12 @@ class DlrmModel(mpi_ps.TorchModel):
 
 def main(tool: str, rows: int, folder: str) -> None:
     model = Dlrm(rows, "meta" if tool == "mpi_ps" else "cpu")
-    optimizer = torch.optim.Adagrad(model.parameters(), RATE)
+    optimizer = torch.optim.SGD(model.parameters(), RATE)
     loader = DataLoader(Clicks(), BATCH, collate_fn=Clicks().collate_fn)
     epochs = range(1)
     backward = torch.Tensor.backward
     if tool == "mpi_ps":
-        overrides = {"cluster.servers": 1}
+        overrides = {"cluster.servers": 1, "cluster.threads": 2}
         job, model, optimizer, loader = mpi_ps.distribute(model, optimizer, loader, run_dir=folder, overrides=overrides)
         epochs = job.epochs(1)
         backward = job.backward

@@ -14,9 +14,9 @@ from torch import distributed
 from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM
 
-STEPS = 10
+STEPS = 6
 BATCH = 4
-TOKENS = 128
+TOKENS = 64
 
 tool, part, folder, *master = sys.argv[1:]
 rank = int(os.environ.get("PMI_RANK", 0))

@@ -20,6 +20,7 @@ from mpi_ps.engines.ps.stub import Stub
 from mpi_ps.kernels import native
 
 MOST_SLICES_IN_A_BLOCK = 4  # An optimiser's temporaries then stay in the cache.
+BUCKETS_UNDER_WAY = 8
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,13 @@ class _SummingMemory(SharedMemory):
 
 class _SummingStub(Stub):
     shard_type = SummingShard
+
+    def _ask(self, server: int, verb: str, *arrays: Array, **fields: object) -> None:
+        """All buckets are ready at once. With few under way, their messages reuse memory that is in the cache."""
+        most = BUCKETS_UNDER_WAY * len(self.lanes)
+        if self.unanswered >= most:
+            self._until(lambda: self._take_answers() or self.unanswered < most)
+        super()._ask(server, verb, *arrays, **fields)
 
 
 class GradientSums:

@@ -36,18 +36,25 @@ class LocalGradients:
     def _present(self) -> dict[str, torch.Tensor]:
         return {name: tensor.grad for name, tensor in self.tensors.items() if tensor.grad is not None}
 
-    def backward(self, loss: torch.Tensor) -> None:
+    def start_again(self) -> None:
+        """After a sum, and before the next. What was summed should have been zeroed by now."""
         doubtful = self.summed | self.spoilt
-        self.spoilt = {
-            name for name, grad in self._present().items() if name in doubtful and grad.is_cpu and grad.any()
-        }
+        present = self._present()
+        self.spoilt = {name for name, grad in present.items() if name in doubtful and grad.is_cpu and grad.any()}
         self.summed = set()
+        self._note_as_computed()
+
+    def _note_as_computed(self) -> None:
+        self.as_computed = {name: (id(grad), changes_to(grad)) for name, grad in self._present().items()}
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self.start_again()
         self.in_backward = True
         try:
             loss.backward()
         finally:
             self.in_backward = False
-        self.as_computed = {name: (id(grad), changes_to(grad)) for name, grad in self._present().items()}
+        self._note_as_computed()
 
     def require_as_computed(self, names: Collection[str]) -> None:
         for name, grad in self._present().items():

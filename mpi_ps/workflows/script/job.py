@@ -107,6 +107,7 @@ class TorchJob:
         self._share: BatchShare | None = None  # Of the present batch.
         self._awaits_step = False  # Whether there are gradients that a checkpoint would lose.
         self._is_summed = False
+        self._stepped: set[int] = set()  # The optimisers that have used the present sum.
         self._stats = Stats()
         self._scores: dict[str, float] = {}
 
@@ -289,6 +290,7 @@ class TorchJob:
         if not self._is_summed:
             self._together("a step of the optimiser", self._engine.add_up)
             self._is_summed = True
+            self._stepped = set()
 
     def clip_grad_norm_(self, parameters: Iterable[torch.Tensor], max_norm: float) -> torch.Tensor:
         """In place of PyTorch's function. It clips the whole batch's gradient, and returns its length before that."""
@@ -305,7 +307,12 @@ class TorchJob:
         closure = keywords.get("closure") or next(iter(arguments[1:]), None)
         with torch.enable_grad():
             loss = closure() if closure else None
+        if self._is_summed and number in self._stepped:  # No backward pass came between its two steps.
+            assert self._engine.gradients
+            self._engine.gradients.start_again()
+            self._is_summed = False
         self._add_up(self._optimizers[number].names)
+        self._stepped.add(number)
         self._together(f"the step of optimiser {number + 1}", self._engine.begin_update, number)
         return ((optimizer, lambda: loss), {}) if closure else None
 
