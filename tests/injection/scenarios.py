@@ -196,7 +196,7 @@ SCENARIOS = {
     ),
     "train recommend": Training("recommend", data__path=GRAPH, **RANKING | {"train__batch": 90}),
     "resume the next item": Training(
-        "next-item", True, data__path=GRAPH, data__items=DATA / "attributes.csv", **RANKING | {"train__batch": 90}
+        "next-item", True, data__path=GRAPH, data__items=DATA / "attributes.csv", **RANKING | {"train__batch": 40}
     ),
     "resume triples": Training("triples", True, data__path=DATA / "triples.txt", **RANKING | {"train__batch": 50}),
     "train a factorisation machine": Training(
