@@ -78,7 +78,8 @@ def test_scores_and_lists_are_those_of_sorting_every_unseen_item(recommend, tast
     assert model.score([(7, next(iter(listed))), (7, "new")]) == pytest.approx(
         [max(listed.values()), np.nan], nan_ok=True
     )
-    assert "'7x' has no vector; did you mean '7'" in errors(cli("neighbours", recommend.dir, "7x", code=65, ranks=2))[0]
+    refused = cli("neighbours", recommend.dir, "7x", code=65, ranks=2)
+    assert f"'7x' has no vector in {recommend.dir}; did you mean '7'" in errors(refused)[0]
 
 
 def test_held_out_pairs_validate_end_the_run_by_patience_and_are_not_recommended(recommend, tastes):
