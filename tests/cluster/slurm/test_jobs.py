@@ -41,12 +41,17 @@ def training(run, after=0):
     )
 
 
+def has_ended(job):
+    return job_field(job, "JobState") not in ("PENDING", "RUNNING", "COMPLETING")
+
+
 def requeued(job):
-    wait_for(lambda: job_field(job, "Restarts") != "0", 100)
+    wait_for(lambda: has_ended(job) or job_field(job, "Restarts") != "0", 100)
+    assert job_field(job, "Restarts") != "0"
 
 
 def ended(job):
-    wait_for(lambda: job_field(job, "JobState") not in ("PENDING", "RUNNING", "COMPLETING"), 100)
+    wait_for(lambda: has_ended(job), 100)
     return job_field(job, "JobState")
 
 
@@ -55,8 +60,12 @@ def log_of(folder):
 
 
 @pytest.fixture(autouse=True)
-def empty_queue():
+def empty_queue(tmp_path):
+    """It also prints what became of the jobs, which pytest shows if the test failed."""
     yield
+    print(slurm("sinfo", "--Node", "--format=%N %T %E").stdout)
+    print(slurm("squeue", "--states=all", "--format=%i %T %r %M").stdout)
+    print(log_of(tmp_path))
     slurm("scancel", "--me")
 
 
