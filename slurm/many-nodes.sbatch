@@ -32,15 +32,20 @@ if [ "$code" -eq 0 ] || ! grep -qs '"state": "stopped"' -- "$run_dir/status.json
 fi
 me=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
 me=${me:-$SLURM_JOB_ID}
+state() { # A busy controller may not answer at once.
+    for _ in 1 2 3 4 5; do squeue --noheader --jobs "$me" --format %T && return; sleep 2; done
+}
 if [ "$(saved)" = "$before" ]; then
     echo "mpi-ps: not requeued, as this job saved no progress" >&2
     exit "$code"
 elif [ "${SLURM_RESTART_COUNT:-0}" -ge 200 ]; then
     echo "mpi-ps: not requeued, as it has been 200 times; submit it again to go on" >&2
-elif [ "$(squeue --noheader --jobs "$me" --format %T)" != RUNNING ]; then
+elif [ "$(state)" != RUNNING ]; then
     echo "mpi-ps: not requeued, as the job was cancelled or pre-empted" >&2
 else
     echo "mpi-ps: saved at step $(saved); requeueing $me" >&2
-    scontrol requeue "$me"
+    for _ in 1 2 3; do
+        if scontrol requeue "$me" || [ "$(state)" != RUNNING ]; then break; fi
+    done
 fi
 exit 75

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -111,6 +112,19 @@ def test_a_job_that_makes_no_progress_is_not_requeued(line, tmp_path):
     job = submit(line, model__dim=7)
     assert (ended(job), job_field(job, "Restarts"), job_field(job, "ExitCode")) == ("FAILED", "0", "2:0")
     assert "not requeued" in log_of(tmp_path)
+
+
+@pytest.mark.parametrize(("command", "last_word"), [("squeue", "%T"), ("scontrol", "[0-9]*")])
+def test_a_job_requeues_though_the_controller_fails_to_answer_once(line, tmp_path, command, last_word):
+    failed = tmp_path / "failed"
+    (tmp_path / command).write_text(
+        f'#!/bin/bash\ncase "${{@: -1}}" in {last_word}) [ "$SLURM_JOB_ID" ] && mkdir {failed} && exit 1 ;; esac\n'
+        f'exec {shutil.which(command)} "$@"\n'
+    )
+    (tmp_path / command).chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"}
+    requeued(cli("submit", *line.words(run__stop_at_step=5), cwd=tmp_path, env=path).out.split()[-1])
+    assert failed.exists()
 
 
 def test_a_job_stops_ahead_of_its_wall_time_and_srun_gets_its_cpus(mlp, tmp_path):
