@@ -9,6 +9,7 @@ from types import TracebackType
 
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.mpi.session import EXIT_INTERRUPTED
+from mpi_ps.cluster.supervision import signals
 from mpi_ps.errors import Error
 
 
@@ -31,6 +32,7 @@ class ScriptLifetime:
             exit_code = self._fail(error)
             sys.stdout.flush()
             os._exit(exit_code)  # Python has chosen its code by now.
+        signals.ignore()  # A launcher sends TERM to the other ranks when the first exits with 75.
 
     def _fail(self, error: BaseException) -> int:
         """Returns the exit code. If other ranks may not have failed, it ends the job and does not return."""
