@@ -139,7 +139,6 @@ def dlrm(arguments: argparse.Namespace, scratch: Path) -> Rows:
 
     def by_config(rows: int) -> tuple[float, float]:
         settings = {"model.kind": "peers.dlrm:DlrmModel", "model.options.rows": rows, "cluster.servers": 1}
-        settings |= {"cluster.threads": 2}
         settings |= {"data.format": "python", "data.path": "peers.dlrm:Clicks", "train.batch": 2048, "train.epochs": 1}
         train(
             "mlp",
@@ -155,11 +154,12 @@ def dlrm(arguments: argparse.Namespace, scratch: Path) -> Rows:
         printed, _ = output([*mpirun(2), *DLRM, "mpi_ps", rows, run], 2)
         return statistics.median(json.loads(printed)), _worker_megabytes(run)
 
-    def plain(rows: int) -> tuple[float, float]:
-        measured = _measure([*DLRM, "plain", rows, run], run)
+    def plain(threads: int, rows: int) -> tuple[float, float]:
+        measured = _measure(["env", f"OMP_NUM_THREADS={threads}", *DLRM, "plain", rows, run], run)
         return measured.step_seconds, measured.megabytes
 
-    tools = {"mpi_ps, from a config": by_config, "mpi_ps, in the script's loop": by_script, "PyTorch": plain}
+    tools = {"mpi_ps, from a config": by_config, "mpi_ps, in the script's loop": by_script}
+    tools |= {"PyTorch, 1 thread": partial(plain, 1), "PyTorch, 2 threads": partial(plain, 2)}
     rounds = [[measure(DLRM_ROWS["20M"]) for measure in tools.values()] for _ in SEEDS]
     yield "tool", "ms a step", "the worker's peak MB", "with 800 rows; one run"
     for (name, measure), own in zip(tools.items(), zip(*rounds, strict=True), strict=True):

@@ -70,7 +70,7 @@ def main(tool: str, rows: int, folder: str) -> None:
     epochs = range(1)
     backward = torch.Tensor.backward
     if tool == "mpi_ps":
-        overrides = {"cluster.servers": 1, "cluster.threads": 2}
+        overrides = {"cluster.servers": 1}
         job, model, optimizer, loader = mpi_ps.distribute(model, optimizer, loader, run_dir=folder, overrides=overrides)
         epochs = job.epochs(1)
         backward = job.backward

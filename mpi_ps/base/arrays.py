@@ -25,6 +25,14 @@ def unit_length(vectors: Array) -> Array:
     return vectors / np.maximum(lengths, MIN_LENGTH)
 
 
+def distinct(numbers: Array) -> Array:
+    """Sorted. `np.unique` hashes them first, which takes several times as long."""
+    ordered = np.sort(numbers, axis=None)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
+
+
 def chunks(count: int, item_bytes: int) -> Iterator[slice]:
     size = max(1, CHUNK_BYTES // max(1, item_bytes))
     for start in range(0, count, size):

@@ -7,7 +7,7 @@ class ClusterSettings(Settings):
     servers: Whole = 0
     """How many of the last ranks only serve. With 0, servers share the workers' ranks."""
     threads: Count | None = None
-    """BLAS threads for each rank. Unset, the cores that a rank has to itself."""
+    """Threads of BLAS and PyTorch for each rank. Unset, the cores that a rank has to itself."""
     ranks_per_node: Count | None = None
     """Treats each group of this many ranks on a machine as a node of its own."""
     timeout: Duration = "5m"

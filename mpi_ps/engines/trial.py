@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 import psutil
-from threadpoolctl import threadpool_limits
 
+from mpi_ps.base.threads import computing_threads
 from mpi_ps.cluster import nodes
 from mpi_ps.cluster.mpi.lone import lone_world
 from mpi_ps.cluster.mpi.world import World
@@ -39,7 +39,7 @@ def lone_step_seconds(start: Callable[[World], Engine], model_bytes: int, thread
     free = min(psutil.virtual_memory().available, nodes.memory_limit(), nodes.address_space_left())
     if model_bytes > MOST_MEMORY_SHARE * free:
         return None
-    with threadpool_limits(threads):
+    with computing_threads(threads):
         engine = start(lone_world())
         engine.restored(0)
         nodes.keep_freed_memory()

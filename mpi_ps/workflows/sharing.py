@@ -4,8 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from threadpoolctl import threadpool_limits
-
+from mpi_ps.base.threads import computing_threads
 from mpi_ps.cluster.mpi import launcher
 from mpi_ps.cluster.mpi.session import session
 from mpi_ps.cluster.ranks import Ranks
@@ -26,5 +25,5 @@ def shared_work() -> Iterator[Ranks]:
         return
     with session() as world, watching(ClusterSettings(), world), world.alike():
         world.share_cores()
-        with threadpool_limits(world.threads):
+        with computing_threads(world.threads):
             yield world

@@ -10,11 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from mpi_ps.base.console import log_to_console
 from mpi_ps.base.raw_config import ConfigSource, Overrides, RawConfig
 from mpi_ps.base.settings import seconds
+from mpi_ps.base.threads import computing_threads
 from mpi_ps.checkpoint.loading import load_pieces
 from mpi_ps.checkpoint.reader import Checkpoint, newest_step
 from mpi_ps.checkpoint.store import Store
@@ -107,7 +106,7 @@ def _start_or_resume(raw_config: RawConfig, store: Store, stops: Stops, callback
     world.share_cores()
     allocation = allocation_of(world, job.config.cluster)
     strategy = _choose_strategy(job, allocation, world)
-    with threadpool_limits(job.config.cluster.threads or world.threads):
+    with computing_threads(job.config.cluster.threads or world.threads):
         engine = strategy.start(world)
         fixed = FixedArrays(job.fixed_arrays(), world, allocation.nodes)
         job.started(fixed.arrays)
