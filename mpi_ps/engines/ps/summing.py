@@ -20,7 +20,7 @@ from mpi_ps.engines.ps.stub import Stub
 from mpi_ps.kernels import native
 
 MOST_SLICES_IN_A_BLOCK = 4  # An optimiser's temporaries then stay in the cache.
-BUCKETS_UNDER_WAY = 8
+BUCKETS_UNDER_WAY = 2  # For each server. With more, short messages wait behind long ones.
 
 
 @dataclass(frozen=True)
