@@ -26,11 +26,13 @@ from mpi_ps.results.embeddings.knowledge import KnowledgeGraph
 DISTANCE_RATES = {"transe": 0.15, "rotate": 0.7}
 DISTANCE_PENALTY = 0.0005  # A distance is large only between long vectors, so they must be free to grow.
 # The next four are by the number of triples for each entity.
-PRODUCT_PENALTIES = {2: 0.13, 11: 0.025, 16: 0.013}  # Few triples are easy to learn by heart.
+PRODUCT_PENALTIES = {2: 0.13, 11: 0.032, 16: 0.013}  # Few triples are easy to learn by heart.
 PRODUCT_RATES = {2: 0.4, 10: 0.2}
 NEGATIVES = {3: 1024, 8: 256}  # In a sparse graph, a sample of the entities seldom holds a near miss.
 DIMENSIONS = {3: 512, 8: 1024}
-MOST_ENTITIES_WIDE = 10**6  # Beyond this, memory counts for more than the last points of a score.
+# By the number of entities. Among many, more negatives gain more than longer vectors.
+LEAST_NEGATIVES = {2_000: 256, 16_000: 1024}
+MOST_DIMENSIONS = {2_000: 1024, 16_000: 512}
 
 
 class TripleModel(RankingSettings):
@@ -40,9 +42,9 @@ class TripleModel(RankingSettings):
     """ComplEx (Trouillon et al. 2016), DistMult (Yang et al. 2015), TransE (Bordes et al. 2013) or RotatE (Sun et al.
     2019). The first and the last have `dim` / 2 complex numbers."""
     dim: Annotated[Count, Field(le=1 << 14)] | None = None  # type: ignore[assignment]
-    """The length of a vector. Unset, 1,024 in a dense graph of up to a million entities, and else 512."""
+    """The length of a vector. Unset, 1,024 in a small dense graph, and else 512."""
     negatives: Negatives | None = None  # type: ignore[assignment]
-    """Negatives for each sample. The samples of a group share theirs. Unset, from 256 in a dense graph to 1,024."""
+    """Negatives for each sample. The samples of a group share theirs. Unset, from 256 in a small dense graph to 1,024."""
     ramp_epochs: Annotated[int, Field(ge=0)] = 24
     """The first half of these epochs has a quarter of the negatives, the second half. Early on, more do little good."""
     penalty: NonNegative | None = None
@@ -92,12 +94,14 @@ def _power_of_two(near: float) -> int:
 
 def _suited_settings(score: str, graph: Prepared) -> dict[str, float]:
     triples = graph.facts["arcs"] / 2  # Each has an arc both ways.
-    per_entity = triples / graph.facts["nodes"]
+    entities = graph.facts["nodes"]
+    per_entity = triples / entities
     is_distance = score in DISTANCE_RATES
-    is_huge = graph.facts["nodes"] > MOST_ENTITIES_WIDE
+    dim = min(_between(DIMENSIONS, per_entity), _between(MOST_DIMENSIONS, entities))
+    negatives = max(_between(NEGATIVES, per_entity), _between(LEAST_NEGATIVES, entities))
     return {
-        "model.dim": min(DIMENSIONS.values()) if is_huge else _power_of_two(_between(DIMENSIONS, per_entity)),
-        "model.negatives": _power_of_two(_between(NEGATIVES, per_entity)),
+        "model.dim": _power_of_two(dim),
+        "model.negatives": _power_of_two(negatives),
         "model.penalty": DISTANCE_PENALTY if is_distance else round(_between(PRODUCT_PENALTIES, per_entity), 3),
         "optimizer.lr": DISTANCE_RATES[score] if is_distance else round(_between(PRODUCT_RATES, per_entity), 2),
     }

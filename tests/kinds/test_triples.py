@@ -130,6 +130,15 @@ def test_a_sparse_graph_gets_a_higher_penalty_and_more_negatives_and_an_update_k
     assert chosen == {"dense": (0.013, 256), "sparse": (0.13, 1024), "update": (0.013, 256)}
 
 
+def test_a_large_dense_graph_gets_more_negatives_and_shorter_vectors(tmp_path):
+    ends = np.random.default_rng(0).integers(10_000, size=(90_000, 2))
+    (tmp_path / "large.tsv").write_text("".join(f"e{head}\tr{head % 3}\te{tail}\n" for head, tail in ends.tolist()))
+    run = Run("triples", tmp_path / "run", data__path=tmp_path / "large.tsv", train__batch=1024)
+    run.train(code=75, run__stop_at_step=1)
+    model = settings_of(run)["model"]
+    assert (model["dim"], model["negatives"]) == (512, 1024)
+
+
 @pytest.mark.parametrize(("score", "rate"), [("transe", 0.15), ("rotate", 0.7)])
 def test_a_distance_has_its_own_rate_and_almost_no_penalty(triples, score, rate):
     triples.train(0, model__score=score, train__epochs=1)
