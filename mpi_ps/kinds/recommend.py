@@ -88,7 +88,7 @@ class RecommendJob(RankingJob):
     def __init__(self, config: RecommendConfig, inputs: Inputs) -> None:
         model = config.model
         # One week's few values may look like anything, so an update reads them as its run did.
-        earlier_facts = inputs.ranks.on_root(partial(facts_of, model.init_from))
+        earlier_facts = inputs.ranks.on_root(partial(_facts_of, model.init_from))
         config.data = config.data.like(earlier_facts)
         pairs = load_graph(config.data, inputs)
         fill_unset(config, inputs, {"model.temperature": _default_temperature(pairs)})
@@ -116,7 +116,7 @@ class RecommendJob(RankingJob):
         return some_users(examples)
 
 
-def facts_of(start: str | None) -> dict[str, Any]:
+def _facts_of(start: str | None) -> dict[str, Any]:
     run = earlier_run(start)
     return run.facts if run else {}
 
@@ -127,7 +127,7 @@ class Recommend(RankingKind[RecommendConfig]):
     columns = ("user", "item")
 
     def store(self, data: Any, folder: Path) -> None:
-        self.config.data = self.config.data.like(facts_of(self.config.model.init_from))
+        self.config.data = self.config.data.like(_facts_of(self.config.model.init_from))
         super().store(data, folder)
 
     def job(self, inputs: Inputs) -> RecommendJob:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.kernels import native
@@ -45,8 +46,8 @@ class Router:
         return Route(*native.route_rows(numbers, self.rows_per_slice, self.destination_of, self.destinations))
 
 
-def joined(parts: list[Array], width: int) -> Array:
+def joined(parts: list[Array], width: int, dtype: DTypeLike = np.float32) -> Array:
     """The rows of values that came from each destination, end to end."""
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate([np.empty((0, width), np.float32), *parts])
+    return np.concatenate([np.empty((0, width), dtype), *parts])

@@ -61,6 +61,12 @@ def move_to_servers(table: nn.Module, **settings: Any) -> Param:
     return param
 
 
+def padding_place(rows: Array, padding_row: int | None) -> int | None:
+    """The `padding_idx` of a layer that holds just these rows of its table."""
+    places = np.flatnonzero(rows == padding_row)
+    return int(places[0]) if len(places) else None
+
+
 def require_usable(name: str, tensor: torch.Tensor, is_trained: bool) -> None:
     if tensor.is_meta:
         raise ConfigError(

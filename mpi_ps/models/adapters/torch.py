@@ -15,7 +15,14 @@ from mpi_ps.data.batches import Batch
 from mpi_ps.errors import ConfigError, TrainingError
 from mpi_ps.models.adapters.buffers import Buffer
 from mpi_ps.models.adapters.devices import Host, choose_device
-from mpi_ps.models.adapters.tensors import like, move_to_servers, require_usable, sparse_tables, stored_array
+from mpi_ps.models.adapters.tensors import (
+    like,
+    move_to_servers,
+    padding_place,
+    require_usable,
+    sparse_tables,
+    stored_array,
+)
 from mpi_ps.models.contract import Model, Param, Step, Weights
 from mpi_ps.models.scores import Auc
 
@@ -157,7 +164,7 @@ class TorchModel(Model):
             host.bind(tensor, weights[name], lasting=name not in self._tables)
         for name, rows in self.lookups(batch).items():
             self._rows[name] = host.tensors(rows)
-            self._tables[name].padding_idx = next(iter(np.flatnonzero(rows == self._padding[name]).tolist()), None)
+            self._tables[name].padding_idx = padding_place(rows, self._padding[name])
         self._load_buffers(weights)
         if self.module.training != training:
             self.module.train(training)

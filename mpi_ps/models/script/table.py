@@ -10,7 +10,7 @@ from torch import nn
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.errors import ConfigError, TrainingError
-from mpi_ps.models.adapters.tensors import move_to_servers
+from mpi_ps.models.adapters.tensors import move_to_servers, padding_place
 from mpi_ps.models.contract import OptimizerName
 
 # PyTorch's optimisers for sparse gradients, and ours that have the same formulas.
@@ -33,7 +33,6 @@ class ServedTable:
             )
         self.name = name
         self.layer = layer
-        self.optimizer = optimizer
         self.group = group
         self.padding_row = layer.padding_idx
         self.param = move_to_servers(layer, scale=first_spread, optimizer=rule, epsilon=group.get("eps"))
@@ -58,7 +57,7 @@ class ServedTable:
             raise TrainingError(f"the module looked up an id in {self.name} outside 0 to {length - 1}")
         layer.weight = nn.Parameter(torch.from_numpy(pull(self.name, rows)).to(ids.device))
         layer.weight.register_hook(partial(self._note_gradient, rows))
-        layer.padding_idx = next(iter(np.flatnonzero(rows == self.padding_row).tolist()), None)
+        layer.padding_idx = padding_place(rows, self.padding_row)
         return places.to(ids.dtype), *others
 
     def _let_go(self, layer: nn.Module, inputs: Any, outputs: Any) -> None:

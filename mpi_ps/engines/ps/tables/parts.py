@@ -26,9 +26,9 @@ FIRST_CAPACITY = 64  # Rows of a table with keys. It doubles whenever they run o
 ROW_BITS = 40  # Of a key's hash, those that choose its random first values.
 
 
-def table_slices(shape: tuple[int, ...], **settings: Any) -> Slices:
+def table_slices(shape: tuple[int, ...]) -> Slices:
     """All tables go by one name here, so that those of one shape are placed alike and combine in place."""
-    return Slices({"table": Param(shape, decay_scale=1, **settings)})
+    return Slices({"table": Param(shape, decay_scale=1)})
 
 
 class TablePart:

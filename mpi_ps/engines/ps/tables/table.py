@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from mpi_ps.base.arrays import Array
 from mpi_ps.cluster.mpi.mailbox import Message
-from mpi_ps.engines.ps.routing import Route
+from mpi_ps.engines.ps.routing import Route, joined
 from mpi_ps.engines.ps.tables import keys as key_forms
 from mpi_ps.engines.ps.tables.addressing import RowKeys, RowNumbering
 from mpi_ps.engines.ps.tables.arguments import checked_values
@@ -50,8 +50,7 @@ class Table:
         return values
 
     def _rows_from(self, route: Route, answers: list[Message]) -> Array:
-        parts = [answer.arrays[0] for answer in answers]
-        distinct = parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, self._width), self.dtype), *parts])
+        distinct = joined([answer.arrays[0] for answer in answers], self._width, self.dtype)
         return route.as_asked(distinct).reshape(-1, *self.shape[1:])
 
     def start_pull(self, rows: ArrayLike | None = None, version: int = 0) -> Pending[Array]:
