@@ -19,7 +19,7 @@ SAMPLED_VALUES = 16  # Of each weight. They show most changes that PyTorch does 
 class ScriptModules:
     def __init__(self, modules: Sequence[nn.Module], optimizers: Sequence[Any], first_spread: float) -> None:
         self.root = modules[0] if len(modules) == 1 else nn.ModuleList(modules)
-        # By the id of a parameter. The parameters are kept alive with it.
+        # By the id of a parameter.
         self.names = {id(tensor): name for name, tensor in self.root.named_parameters()}
         groups = self._groups_of(optimizers)
 

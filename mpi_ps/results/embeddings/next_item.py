@@ -9,6 +9,7 @@ from mpi_ps.base.arrays import Array, runs_from, starts_of, unit_length
 from mpi_ps.data.bags import distinct_rows
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.graph.histories import NO_ITEM, last_items
+from mpi_ps.data.graph.sequences import trained_lengths
 from mpi_ps.data.graph.settings import SequenceSettings
 from mpi_ps.models.next_item import PLACES
 from mpi_ps.results.embeddings.list_scores import pair_keys
@@ -63,8 +64,7 @@ class NextItem(Recommender):
     def _histories(self, users: Array) -> Baskets:
         offsets = self._graph["offsets"]
         starts = offsets[users]
-        counts = offsets[users + 1] - starts
-        counts = np.maximum(counts - self._hidden, np.minimum(counts, 1))
+        counts = trained_lengths(offsets[users + 1] - starts, self._hidden)
         later = self._later_pairs
         later_starts = np.searchsorted(later[:, 0], users)
         later_counts = np.searchsorted(later[:, 0], users, "right") - later_starts
