@@ -44,7 +44,8 @@ class TripleModel(RankingSettings):
     dim: Annotated[Count, Field(le=1 << 14)] | None = None  # type: ignore[assignment]
     """The length of a vector. Unset, 1,024 in a small dense graph, and else 512."""
     negatives: Negatives | None = None  # type: ignore[assignment]
-    """Negatives for each sample. The samples of a group share theirs. Unset, from 256 in a small dense graph to 1,024."""
+    """Negatives for each sample. The samples of a group share theirs. Unset, from 256 in a small dense graph
+    to 1,024."""
     ramp_epochs: Annotated[int, Field(ge=0)] = 24
     """The first half of these epochs has a quarter of the negatives, the second half. Early on, more do little good."""
     penalty: NonNegative | None = None
