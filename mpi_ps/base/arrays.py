@@ -25,8 +25,8 @@ def unit_length(vectors: Array) -> Array:
     return vectors / np.maximum(lengths, MIN_LENGTH)
 
 
-def distinct(numbers: Array) -> Array:
-    """Sorted. `np.unique` hashes them first, which takes several times as long."""
+def sorted_distinct(numbers: Array) -> Array:
+    """Like `np.unique`, which hashes them first, and so takes several times as long."""
     ordered = np.sort(numbers, axis=None)
     is_first = np.ones(len(ordered), bool)
     is_first[1:] = ordered[1:] != ordered[:-1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpi_ps.base.arrays import Array
+from mpi_ps.base.arrays import Array, sorted_distinct
 from mpi_ps.data.files.rows import name_spans
 from mpi_ps.data.spill.staging import Staging
 from mpi_ps.data.spill.stored import Stored
@@ -64,8 +64,8 @@ def order_of(keys: Array) -> Array:
     """NumPy sorts 16 bits by radix and 64 by vectors, but complex numbers slowly."""
     if keys.dtype.kind != "c":
         return np.argsort(keys, kind="stable" if keys.itemsize <= 2 else None)
-    order, levels = np.argsort(keys.imag), np.sort(keys.real)
-    levels = levels[np.diff(levels, prepend=-np.inf) > 0]
+    order = np.argsort(keys.imag)
+    levels = sorted_distinct(keys.real)
     major = np.searchsorted(levels, keys.real).astype(np.min_scalar_type(len(levels)))
     return order[np.argsort(major[order], kind="stable")]
 

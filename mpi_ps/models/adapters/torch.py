@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from mpi_ps.base import rng
-from mpi_ps.base.arrays import Array, distinct
+from mpi_ps.base.arrays import Array, sorted_distinct
 from mpi_ps.data.batches import Batch
 from mpi_ps.errors import ConfigError, TrainingError
 from mpi_ps.models.adapters.buffers import Buffer
@@ -142,7 +142,7 @@ class TorchModel(Model):
         lookups = {}
         for name in self._tables:
             ids = [np.asarray(self.rows(name, part), np.int64).ravel() for part in batch.parts or [batch]]
-            lookups[name] = distinct(np.concatenate(ids))
+            lookups[name] = sorted_distinct(np.concatenate(ids))
         return lookups
 
     def _renumber(self, name: str, table: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
